@@ -51,8 +51,10 @@ async function readSlot(nvml: NvmlLibrary, index: number): Promise<Found | LeftO
 
 async function describe(nvml: NvmlLibrary, device: bigint): Promise<Omit<Gpu, 'index' | 'uuid'>> {
   const { total, reserved } = await readMemory(nvml, device);
+  const brand = await nvml.uint('nvmlDeviceGetBrand', device).catch(orUnknown);
   return {
     model: await nvml.text('nvmlDeviceGetName', device),
+    ...(brand ? { brand } : {}),
     minor: await nvml.uint('nvmlDeviceGetMinorNumber', device),
     busId: await nvml.busId('nvmlDeviceGetPciInfo_v3', device),
     memoryBytes: total - reserved,

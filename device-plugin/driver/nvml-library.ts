@@ -26,6 +26,7 @@ const PARAMETERS = {
   nvmlDeviceGetHandleByIndex_v2: ['uint', 'void *'],
   nvmlDeviceGetUUID: ['uintptr_t', 'void *', 'uint'],
   nvmlDeviceGetName: ['uintptr_t', 'void *', 'uint'],
+  nvmlDeviceGetBrand: ['uintptr_t', 'void *'],
   nvmlDeviceGetMinorNumber: ['uintptr_t', 'void *'],
   nvmlDeviceGetPciInfo_v3: ['uintptr_t', 'void *'],
   nvmlDeviceGetMigMode: ['uintptr_t', 'void *', 'void *'],

@@ -27,6 +27,8 @@ export const gpu = z.object({
   index: z.int(),
   uuid: z.string(),
   model: z.string(),
+  /** NVML's nvmlBrandType_t, such as 2 for Tesla, 5 for GeForce and 14 for NVIDIA. Absent if it cannot tell. */
+  brand: z.int().optional(),
   /** The N of /dev/nvidiaN. */
   minor: z.int(),
   busId: z.string(),

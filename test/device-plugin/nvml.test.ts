@@ -47,11 +47,19 @@ describe('NVML', () => {
       index: 1,
       uuid: uuids[1],
       model: 'Fake GPU 16GB',
+      brand: 14,
       minor: 1,
       busId: '00000000:00:07.0',
       memoryBytes: 16 * 1024 * MIB - RESERVED_BYTES,
       reservedBytes: 503_316_480,
     });
+  });
+
+  it("gives a GPU's brand, unless NVML cannot tell", async () => {
+    driver.setSettings('brand 0 5');
+    driver.setFault('bare 1');
+    const [geForce, bare] = (await nvml.inventory(PATIENT)).gpus;
+    assert.deepEqual([geForce.brand, 'brand' in bare], [5, false]);
   });
 
   it('lists more processes than its first buffer holds, and forgets one that is killed', async () => {

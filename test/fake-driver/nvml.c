@@ -1,6 +1,6 @@
 /* A test double of libnvidia-ml.so.1, with the layouts and return codes of the real one.
  *
- * Three files at the driver's root steer it; controls.ts writes them. GPU is a minor number.
+ * Four files at the driver's root steer it; controls.ts writes them. GPU is a minor number.
  *
  * `fault` has lines `WORD [GPU]`, and breaks it until they go. Without a GPU, `hang` and `crash` hit all, and
  * the others the first.
@@ -17,6 +17,9 @@
  *   stale     that sample is older than was asked for
  *   bare      it has no sensors, events, topology or utilisation, like an old or virtual GPU
  *
+ * `settings` has lines `WORD GPU NUMBER`.
+ *   brand     its nvmlBrandType_t; the default is 14, as on an H100
+ *
  * `xids` has lines `GPU XID`. Each one that is appended is an event.
  *
  * `topology` has lines `nvlink GPU GPU COUNT`, `switch GPU 0 COUNT` and `pcie GPU GPU LEVEL`. */
@@ -31,7 +34,7 @@
 
 #include "nvml-double.h"
 
-enum { RECOVERY_ACTION_FIELD = 230 };
+enum { RECOVERY_ACTION_FIELD = 230, BRAND_NVIDIA = 14 };
 
 struct memory_v2 {
   unsigned version;
@@ -94,6 +97,16 @@ bool has_fault(const char *name, const struct gpu *gpu) {
   }
   fclose(file);
   return found;
+}
+
+static unsigned setting(const char *name, const struct gpu *gpu, unsigned otherwise) {
+  FILE *file = open_control("settings");
+  if (!file) return otherwise;
+  char word[16];
+  for (unsigned minor, value; fscanf(file, "%15s %u %u", word, &minor, &value) == 3;)
+    if (strcmp(word, name) == 0 && minor == gpu->minor) otherwise = value;
+  fclose(file);
+  return otherwise;
 }
 
 void nap(void) { nanosleep(&(struct timespec){.tv_nsec = NAP_MS * 1000000}, NULL); }
@@ -185,6 +198,12 @@ int nvmlDeviceGetUUID(const struct gpu *gpu, char *uuid, unsigned size) {
 int nvmlDeviceGetName(const struct gpu *gpu, char *name, unsigned size) {
   CHECK(gpu, name);
   return copy_text(name, size, gpu->name);
+}
+
+int nvmlDeviceGetBrand(const struct gpu *gpu, unsigned *brand) {
+  CHECK_OPTIONAL(gpu, brand);
+  *brand = setting("brand", gpu, BRAND_NVIDIA);
+  return SUCCESS;
 }
 
 int nvmlDeviceGetMinorNumber(const struct gpu *gpu, unsigned *minor) {
