@@ -6,7 +6,12 @@ import { dyingWithUs, run, which } from './command.ts';
 import { progress } from './progress.ts';
 
 /** Installs conda-forge packages as the cache entry `name`, and gives its folder. */
-export function condaPackages(name, specs, signal) {
+export const condaPackages = (name, specs, signal) => installed(name, specs, signal);
+
+/** The same, without what they depend on. */
+export const condaPackagesAlone = (name, specs, signal) => installed(name, ['--no-deps', ...specs], signal);
+
+function installed(name, request, signal) {
   const install = async (entry, work) => {
     if (!which('micromamba'))
       throw new Error('micromamba, which fetches them from conda-forge, is not on PATH');
@@ -16,7 +21,7 @@ export function condaPackages(name, specs, signal) {
       if (existsSync(join(homedir(), file))) copyFileSync(join(homedir(), file), join(work, file));
     const prefix = join(work, 'prefix');
     const create = ['micromamba', 'create', '--quiet', '--yes', '--prefix', prefix];
-    await run(dyingWithUs([...create, '--override-channels', '--channel', 'conda-forge', ...specs]), {
+    await run(dyingWithUs([...create, '--override-channels', '--channel', 'conda-forge', ...request]), {
       signal,
       env: {
         HOME: work,
