@@ -1,13 +1,27 @@
 import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { constants, copyFile, mkdir, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import {
+  constants,
+  copyFile,
+  cp,
+  mkdir,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  stat,
+  writeFile,
+} from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import * as z from 'zod';
 import { ignoring, type Logger, messageOf } from '../../shared/service/index.js';
 
-const SCRIPTS = ['hook.js', 'container-root.js', 'driver-entries.js', 'ld-cache.js'];
+/** Scripts are named by their path below this folder, and have the same path in a copy. */
+const SCRIPT_ROOT = fileURLToPath(new URL('..', import.meta.url));
+const LINKER_HOOK = 'linker/hook.js';
+const LINKER_IMPORTS = ['container-root', 'driver-entries', 'ld-cache'].map((name) => `linker/${name}.js`);
 const PROBE_TIMEOUT_MS = 60_000;
 /** All of the hook's environment. Node would otherwise read the node's OpenSSL settings, and may reject them. */
 export const HOOK_ENVIRONMENT = { OPENSSL_CONF: '/dev/null' };
@@ -23,19 +37,29 @@ export type HookCommand = readonly [string, ...string[]];
  */
 export class HookFolder {
   readonly #dir: string;
-  /** Undefined if the hook cannot run here. It never rejects. */
+  readonly #copy: Promise<((script: string) => HookCommand) | undefined>;
+  /** The linker hook's. Undefined if it cannot run here. It never rejects. */
   readonly command: Promise<HookCommand | undefined>;
 
-  /** Starts installing. Call it only while holding the agent's state. */
-  constructor(dir: string, log: Logger) {
+  /**
+   * Starts installing. Call it only while holding the agent's state.
+   * `moreScripts` are other hooks and all that they import, by their paths below device-plugin/.
+   */
+  constructor(dir: string, log: Logger, moreScripts: readonly string[] = []) {
     this.#dir = dir;
-    this.command = this.#install().catch((error: unknown) => {
+    this.#copy = this.#install([LINKER_HOOK, ...LINKER_IMPORTS, ...moreScripts]).catch((error: unknown) => {
       log.warn(
         { reason: messageOf(error) },
         `cannot run the linker hook from ${dir}, so an image's own libcuda may hide the driver's; run \`ration doctor\``,
       );
       return undefined;
     });
+    this.command = this.commandFor(LINKER_HOOK);
+  }
+
+  /** What runs one of the scripts. Undefined if no hook can run here. It never rejects. */
+  async commandFor(script: string): Promise<HookCommand | undefined> {
+    return (await this.#copy)?.(script);
   }
 
   /** Removes each copy that is not the current one, and has none of the programs `inUse`. */
@@ -48,20 +72,21 @@ export class HookFolder {
     }
   }
 
-  async #install(): Promise<HookCommand> {
-    const scripts = SCRIPTS.map((name) => fileURLToPath(new URL(name, import.meta.url)));
+  async #install(scripts: readonly string[]): Promise<(script: string) => HookCommand> {
     const libraries = nodeLibraries();
     const copy = join(this.#dir, await fingerprint(scripts, [process.execPath, ...libraries]));
     const loader = libraries.map((path) => basename(path)).find((name) => name.startsWith('ld-'));
-    const node = [join(copy, 'node'), join(copy, 'hook.js')] as const;
-    const command: HookCommand = loader ? [join(copy, loader), '--library-path', copy, ...node] : node;
+    const commandFor = (script: string): HookCommand => {
+      const node = [join(copy, 'node'), join(copy, script)] as const;
+      return loader ? [join(copy, loader), '--library-path', copy, ...node] : node;
+    };
     try {
-      await probe(command);
+      await probe(commandFor(LINKER_HOOK));
     } catch {
-      await fill(copy, [...scripts, ...libraries]);
-      await probe(command);
+      await fill(copy, scripts, libraries);
+      await probe(commandFor(LINKER_HOOK));
     }
-    return command;
+    return commandFor;
   }
 }
 
@@ -75,7 +100,7 @@ function nodeLibraries(): string[] {
 
 async function fingerprint(scripts: readonly string[], binaries: readonly string[]): Promise<string> {
   const hash = createHash('sha256');
-  for (const path of scripts) hash.update(await readFile(path));
+  for (const path of scripts) hash.update(await readFile(join(SCRIPT_ROOT, path)));
   for (const path of binaries) {
     const { size, mtimeMs } = await stat(path);
     hash.update(`${path} ${size} ${mtimeMs}\n`);
@@ -83,12 +108,14 @@ async function fingerprint(scripts: readonly string[], binaries: readonly string
   return hash.digest('hex').slice(0, 16);
 }
 
-async function fill(copy: string, files: readonly string[]): Promise<void> {
+async function fill(copy: string, scripts: readonly string[], libraries: readonly string[]): Promise<void> {
   const partial = `${copy}.partial`;
   await rm(partial, { recursive: true, force: true });
   await mkdir(partial, { recursive: true, mode: 0o700 });
   await copyFile(process.execPath, join(partial, 'node'), constants.COPYFILE_FICLONE);
-  for (const path of files) await copyFile(path, join(partial, basename(path)), constants.COPYFILE_FICLONE);
+  for (const path of scripts) await cp(join(SCRIPT_ROOT, path), join(partial, path));
+  for (const path of libraries)
+    await copyFile(path, join(partial, basename(path)), constants.COPYFILE_FICLONE);
   await writeFile(join(partial, 'package.json'), '{ "type": "module" }\n');
   await rm(copy, { recursive: true, force: true });
   await rename(partial, copy);

@@ -25,6 +25,8 @@ export interface Confinement {
   /** In place of the driver's. */
   readonly libraries: Installation['libraries'];
   readonly mounts: readonly Mount[];
+  /** The runtime runs each at createRuntime, with the container's state as input. A failure stops the container. */
+  readonly hooks?: readonly HookCommand[];
 }
 
 export interface SpecOptions {
@@ -78,6 +80,10 @@ export function specFor(
     ...exposeIn(libraries, (confinement ?? driver).libraries),
     ...exposeIn(programs, driver.programs),
   ]);
+  const hooks = [
+    ...(linkerHook ? [linkerCommand(linkerHook, confinement ?? driver, limitsFolder)] : []),
+    ...(confinement?.hooks ?? []),
+  ];
   const edits = {
     env: [
       `${UUIDS_VARIABLE}${gpus.map(({ uuid }) => uuid).join(',')}`,
@@ -96,22 +102,26 @@ export function specFor(
       ...paths,
       options: [writable ? 'rw' : 'ro', 'nosuid', 'nodev', 'bind'],
     })),
-    ...(linkerHook && { hooks: [hookFor(linkerHook, confinement ?? driver, limitsFolder)] }),
+    ...(hooks.length > 0 && { hooks: hooks.map(hookFor) }),
   };
   // 0.5.0 is the first version with a device node's hostPath, and runtimes reject versions newer than they know.
   return { cdiVersion: '0.5.0', kind: CDI_KIND, devices: [{ name: container.token, containerEdits: edits }] };
 }
 
-/** At createRuntime the root file system exists, on the node, with no volume on it and no process in it. */
-function hookFor(
+function linkerCommand(
   command: HookCommand,
   driver: Pick<Installation, 'libraries'>,
   limitsFolder: string,
-): z.infer<typeof hook> {
+): HookCommand {
+  return [...command, join(limitsFolder, LINKER_ERROR_FILE), RED_HAT_LIBRARIES, ...driver.libraries.keys()];
+}
+
+/** At createRuntime the root file system exists, on the node, with no volume on it and no process in it. */
+function hookFor(command: HookCommand): z.infer<typeof hook> {
   return {
     hookName: 'createRuntime',
     path: command[0],
-    args: [...command, join(limitsFolder, LINKER_ERROR_FILE), RED_HAT_LIBRARIES, ...driver.libraries.keys()],
+    args: [...command],
     env: Object.entries(HOOK_ENVIRONMENT).map((variable) => variable.join('=')),
   };
 }

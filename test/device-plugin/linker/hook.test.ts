@@ -180,6 +180,18 @@ describe('the linker hook', () => {
     );
   });
 
+  it("shares its Node with a confinement's hooks, which run after it", async () => {
+    const script = 'enforcement/stand-ins.js';
+    const folder = new HookFolder(scratch.dir(), log, [script]);
+    const command = [...(await folder.commandFor(script)), 'argument'];
+    const confine = async () => ({ libraries: driver.libraries, mounts: [], hooks: [command] });
+    const { edits, create } = await container({ hooks: folder, enforcer: { confine } });
+
+    assert.equal(create(), undefined);
+    const [linker, second] = edits.hooks;
+    assert.deepEqual(second, { ...linker, args: command });
+  });
+
   it('is left out of specs, with a warning, if it cannot be installed', async () => {
     const file = join(scratch.dir(), 'file');
     writeFileSync(file, '');
