@@ -76,6 +76,10 @@ STREAM_API(cuStreamBeginCapture, (void *stream), begin(stream, per_thread, NULL,
 STREAM_API(cuStreamBeginCapture_v2, (void *stream, int mode), begin(stream, per_thread, NULL, mode))
 STREAM_API(cuStreamBeginCaptureToGraph, (void *stream, void *graph, void *after, void *edges, size_t count, int mode),
            begin(stream, per_thread, graph, mode))
+STREAM_API(cuStreamBeginRecaptureToGraph, (void *stream, int mode, void *graph, void *callback, void *data),
+           begin(stream, per_thread, graph, mode))
+/* No real driver has this one. It stands for a way to begin that the stand-in has not heard of. */
+STREAM_API(cuStreamBeginUnforeseenCapture, (void *stream, int mode), begin(stream, per_thread, NULL, mode))
 STREAM_API(cuStreamEndCapture, (void *stream, void **graph), finish(stream, per_thread, graph))
 STREAM_API(cuStreamIsCapturing, (void *stream, int *status), get_status(stream, per_thread, status))
 API(cuThreadExchangeStreamCaptureMode, (int *mode), exchange_mode(mode))

@@ -1,4 +1,6 @@
 /* Contexts, primary and created, and each thread's stack of them. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
@@ -90,13 +92,18 @@ static int get_primary_state(int ordinal, unsigned *flags, int *active) {
 
 static int push(void *context) {
   if (!context || depth == STACK_DEPTH) return INVALID_VALUE;
-  stack[depth++] = alive(context, CONTEXT);
+  struct context *pushed = stack[depth++] = alive(context, CONTEXT);
+  if (pushed->green && pushed->user && pushed->user != this_thread()) {
+    fputs("fake libcuda: a green context was made current to a second thread\n", stderr);
+    abort();
+  }
+  pushed->user = this_thread();
   return SUCCESS;
 }
 
 static int pop(void **context) {
   if (depth == 0) return INVALID_CONTEXT;
-  depth--;
+  stack[--depth]->user = 0;
   if (context) *context = stack[depth];
   return SUCCESS;
 }
@@ -117,6 +124,18 @@ static int create_context(void **out, int ordinal) {
   struct context *context = new_context(device);
   TRY(activate(context));
   return push(*out = context);
+}
+
+/* Its handle serves as both kinds of context. */
+static int create_green(void **out, int ordinal) {
+  TRY(create_context(out, ordinal));
+  stack[depth - 1]->green = true;
+  return pop(NULL);
+}
+
+static int from_green(void **context, void *green) {
+  *context = alive(green, CONTEXT);
+  return SUCCESS;
 }
 
 static int destroy(struct context *context) {
@@ -156,6 +175,9 @@ API(cuCtxCreate_v3, (void **context, void *affinity, int count, unsigned flags, 
 API(cuCtxCreate_v4, (void **context, void *parameters, unsigned flags, int device), create_context(context, device))
 API(cuCtxDestroy, (void *context), destroy(context))
 API(cuCtxDestroy_v2, (void *context), destroy(context))
+API(cuGreenCtxCreate, (void **green, void *resources, int device, unsigned flags), create_green(green, device))
+API(cuCtxFromGreenCtx, (void **context, void *green), from_green(context, green))
+API(cuGreenCtxDestroy, (void *green), destroy(green))
 API(cuCtxPushCurrent_v2, (void *context), push(context))
 API(cuCtxPopCurrent_v2, (void **context), pop(context))
 API(cuCtxSetCurrent, (void *context), set_current(context))

@@ -1,7 +1,8 @@
 /* A test double of libcuda.so.1: what its parts share.
  *
  * Memory is only counted, in the ledger that the fake NVML reads. Every kernel is taken for `chain(out, n)`, and
- * keeps the GPU's timeline busy for 2n nanoseconds. One lock guards all of a process's state. */
+ * keeps the GPU's timeline busy for 2n nanoseconds. One lock guards all of a process's state. A wait for a stream or an
+ * event lets go of it. Any other wait keeps it, as some of the real driver's do, and so holds up other threads. */
 #ifndef DRIVER_H
 #define DRIVER_H
 
@@ -53,6 +54,9 @@ struct context {
   /* `reached` is as of the last look at the timeline. */
   int64_t queued[LANES], reached[LANES];
   struct stream *legacy;
+  /* A green one may be current to one thread only, which is its `user`. */
+  bool green;
+  unsigned user;
 };
 
 struct stream {
@@ -115,8 +119,9 @@ static inline uint64_t round_up(uint64_t bytes, uint64_t step) {
 /* process.c */
 bool enter(void);
 int leave(int result);
-/* Sleeps without the lock. */
+/* The first sleeps without the lock, and the second with it. */
 void doze(int64_t ns);
+void doze_locked(int64_t ns);
 /* Keeps the CPU busy for as long as the real call would. */
 void spend(int64_t ns);
 unsigned this_thread(void);
@@ -146,6 +151,7 @@ int use_stream(void *handle, bool per_thread, struct stream **stream);
 int find_stream(void *handle, bool per_thread, struct stream **stream);
 int64_t time_to(struct context *context, struct mark mark);
 void wait_for(struct context *context, struct mark mark);
+void wait_locked(struct context *context, struct mark mark);
 void drain(struct context *context);
 void submit(struct stream *stream, int64_t ns);
 

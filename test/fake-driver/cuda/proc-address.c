@@ -36,6 +36,10 @@ static const struct revision {
     {"cuMemAllocPitch", 3020, "_v2"},
     {"cuMemFree", 3020, "_v2"},
     {"cuMemGetInfo", 3020, "_v2"},
+    {"cuMemcpyDtoDAsync", 3020, "_v2"},
+    {"cuMemcpyDtoH", 3020, "_v2"},
+    {"cuMemcpyDtoHAsync", 3020, "_v2"},
+    {"cuMemcpyHtoD", 3020, "_v2"},
     {"cuStreamBeginCapture", 10010, "_v2"},
     {"cuStreamDestroy", 4000, "_v2"},
 };
@@ -63,6 +67,7 @@ static int look_up(const char *name, void **function, int version, uint64_t flag
   *function = NULL;
   if (strncmp(name, "cu", 2) != 0 || strchr(name, '_')) return NO_SUCH_SYMBOL;
   if (flags & PROC_PER_THREAD) *function = own_symbol(name, suffix, "_ptsz");
+  if (!*function && flags & PROC_PER_THREAD) *function = own_symbol(name, suffix, "_ptds");
   if (!*function) *function = own_symbol(name, suffix, "");
   return *function ? FOUND : missing;
 }

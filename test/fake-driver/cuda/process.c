@@ -29,9 +29,8 @@ int leave(int result) {
 
 /* The real driver spins, and so wakes on time. This sleeps, until shortly before the time. The thread's own
  * sleeps keep their slack. */
-void doze(int64_t ns) {
+void doze_locked(int64_t ns) {
   int64_t until = now_ns() + ns, sleep = ns - WAKING_NS;
-  pthread_mutex_unlock(&lock);
   if (sleep > 0) {
     int slack = prctl(PR_GET_TIMERSLACK);
     prctl(PR_SET_TIMERSLACK, 1UL);
@@ -39,6 +38,11 @@ void doze(int64_t ns) {
     prctl(PR_SET_TIMERSLACK, (unsigned long)slack);
   }
   spend(until - now_ns());
+}
+
+void doze(int64_t ns) {
+  pthread_mutex_unlock(&lock);
+  doze_locked(ns);
   pthread_mutex_lock(&lock);
 }
 

@@ -42,21 +42,24 @@ int64_t time_to(struct context *context, struct mark mark) {
   return *reached < mark.position ? mark.position - *reached + delay : 0;
 }
 
-void wait_for(struct context *context, struct mark mark) {
-  for (int64_t ns; (ns = time_to(alive(context, CONTEXT), mark)) > 0;) doze(ns < LONGEST_DOZE_NS ? ns : LONGEST_DOZE_NS);
+static void wait_by(void (*sleep)(int64_t), struct context *context, struct mark mark) {
+  for (int64_t ns; (ns = time_to(alive(context, CONTEXT), mark)) > 0;) sleep(ns < LONGEST_DOZE_NS ? ns : LONGEST_DOZE_NS);
 }
+
+void wait_for(struct context *context, struct mark mark) { wait_by(doze, context, mark); }
+
+void wait_locked(struct context *context, struct mark mark) { wait_by(doze_locked, context, mark); }
 
 void drain(struct context *context) {
   for (unsigned lane = 0; lane < LANES; lane++)
-    if (context->queued[lane]) wait_for(context, (struct mark){lane, context->queued[lane]});
+    if (context->queued[lane]) wait_locked(context, (struct mark){lane, context->queued[lane]});
 }
 
 /* As on a real driver, a launch waits while the queue is full. */
 void submit(struct stream *stream, int64_t ns) {
   struct context *context = stream->object.owner;
   struct mark *slot = &context->recent[context->launches++ % QUEUE_DEPTH];
-  wait_for(context, *slot);
-  alive(stream, STREAM);
+  wait_locked(context, *slot);
   unsigned lane = stream->tail.lane;
   context->queued[lane] = timeline_submit(&context->device->timeline, context->client, lane, ns);
   *slot = stream->tail = (struct mark){lane, context->queued[lane]};
@@ -96,6 +99,13 @@ static int get_context(void *handle, bool per_thread, void **context) {
   return SUCCESS;
 }
 
+static int get_green(void *handle, void **green) {
+  struct stream *stream;
+  TRY(find_stream(handle, false, &stream));
+  *green = stream->object.owner->green ? stream->object.owner : NULL;
+  return SUCCESS;
+}
+
 API(cuStreamCreate, (void **stream, unsigned flags), create_stream(stream, flags))
 API(cuStreamCreateWithPriority, (void **stream, unsigned flags, int priority), create_stream(stream, flags))
 API(cuStreamDestroy, (void *stream), destroy(stream))
@@ -103,3 +113,4 @@ API(cuStreamDestroy_v2, (void *stream), destroy(stream))
 STREAM_API(cuStreamQuery, (void *stream), observe(stream, per_thread, false))
 STREAM_API(cuStreamSynchronize, (void *stream), observe(stream, per_thread, true))
 STREAM_API(cuStreamGetCtx, (void *stream, void **context), get_context(stream, per_thread, context))
+API(cuStreamGetGreenCtx, (void *stream, void **green), get_green(stream, green))

@@ -9,10 +9,17 @@
 #include <unistd.h>
 
 /* With this cost of a switch, two clients that always have work get 45.9% each, as on an H200. */
-enum { CLIENTS = 64, SLICE_NS = 2000000, SWITCH_NS = 179000, ROLL_CALL_NS = 5000000 };
+enum { CLIENTS = 64, SLICE_NS = 2000000, SWITCH_NS = 179000, ROLL_CALL_NS = 5000000, STAMPS = 128 };
+
+/* A lane's latest stamps. Each holds a position until it is reached, and then the time. */
+struct stamps {
+  uint64_t asked, reached;
+  int64_t values[STAMPS];
+};
 
 struct client {
   int64_t queued[LANES], done[LANES];
+  struct stamps stamps[LANES];
 };
 
 struct schedule {
@@ -54,15 +61,27 @@ static void drop_work(struct client *client) {
   for (int lane = 0; lane < LANES; lane++) client->done[lane] = client->queued[lane];
 }
 
+static void reach_stamps(struct client *client, int lane, int64_t time, int64_t lanes) {
+  struct stamps *stamps = &client->stamps[lane];
+  for (; stamps->reached < stamps->asked; stamps->reached++) {
+    int64_t *value = &stamps->values[stamps->reached % STAMPS];
+    if (*value > client->done[lane]) return;
+    *value = time - (client->done[lane] - *value) * lanes;
+  }
+}
+
 /* Runs a busy client for about `most`, or until a lane runs dry, and gives the time that took. */
-static int64_t run(struct client *client, int64_t most) {
+static int64_t run(struct client *client, int64_t time, int64_t most) {
   int64_t lanes = busy_lanes(client), each = (most + lanes - 1) / lanes;
   for (int lane = 0; lane < LANES; lane++) {
     int64_t left = client->queued[lane] - client->done[lane];
     if (left > 0 && left < each) each = left;
   }
-  for (int lane = 0; lane < LANES; lane++)
-    if (client->done[lane] < client->queued[lane]) client->done[lane] += each;
+  for (int lane = 0; lane < LANES; lane++) {
+    if (client->done[lane] == client->queued[lane]) continue;
+    client->done[lane] += each;
+    reach_stamps(client, lane, time + each * lanes, lanes);
+  }
   return each * lanes;
 }
 
@@ -84,7 +103,7 @@ static void advance(struct schedule *schedule, int64_t now) {
     /* A client that runs dry loses the rest of its slice, which is why short steps lose to long ones. */
     if (schedule->slice_left > 0 && busy_lanes(client)) {
       int64_t behind = now - schedule->time;
-      int64_t took = run(client, behind < schedule->slice_left ? behind : schedule->slice_left);
+      int64_t took = run(client, schedule->time, behind < schedule->slice_left ? behind : schedule->slice_left);
       schedule->time += took;
       schedule->slice_left -= took;
     } else if (!start_slice(schedule)) {
@@ -153,6 +172,23 @@ int64_t timeline_submit(struct timeline *timeline, int client, unsigned lane, in
   int64_t position = schedule->clients[client].queued[lane] += ns;
   guard(timeline, F_UNLCK);
   return position;
+}
+
+uint64_t timeline_stamp(struct timeline *timeline, int client, unsigned lane) {
+  struct client *asker = &look(timeline)->clients[client];
+  struct stamps *stamps = &asker->stamps[lane];
+  uint64_t stamp = stamps->asked++;
+  if (stamps->asked - stamps->reached > STAMPS) stamps->reached++;
+  stamps->values[stamp % STAMPS] = asker->queued[lane];
+  reach_stamps(asker, (int)lane, now_ns(), 1);
+  guard(timeline, F_UNLCK);
+  return stamp;
+}
+
+/* Only the client itself writes over a stamp that is reached. */
+int64_t timeline_stamped(struct timeline *timeline, int client, unsigned lane, uint64_t stamp) {
+  const struct stamps *stamps = &timeline->schedule->clients[client].stamps[lane];
+  return stamps->asked - stamp > STAMPS ? now_ns() : stamps->values[stamp % STAMPS];
 }
 
 int64_t timeline_position(struct timeline *timeline, int client, unsigned lane, int64_t *delay) {

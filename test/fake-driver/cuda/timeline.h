@@ -30,6 +30,11 @@ void timeline_leave(struct timeline *timeline, int client);
 /* Queues work, and gives the lane's position at which it is done. */
 int64_t timeline_submit(struct timeline *timeline, int client, unsigned lane, int64_t ns);
 
+/* Asks for the time at which a lane finishes the work that it has now, and gives the number of that stamp. */
+uint64_t timeline_stamp(struct timeline *timeline, int client, unsigned lane);
+/* The time of a stamp that the lane has reached. One that many later stamps have displaced gives a later time. */
+int64_t timeline_stamped(struct timeline *timeline, int client, unsigned lane, uint64_t stamp);
+
 /* The position that a lane has reached. `delay` is the least time until it moves on. */
 int64_t timeline_position(struct timeline *timeline, int client, unsigned lane, int64_t *delay);
 #pragma GCC visibility pop
