@@ -61,6 +61,6 @@ function gpuCells(gpu: GpuSummary): string[] {
     String(gpu.allocations.length),
     String(gpu.coreFree),
     `${memoryUnits(gpu.memoryFreeBytes)} (${Math.floor(gpu.memoryFreeBytes / 2 ** 20)}Mi)`,
-    gpu.healthy ? 'healthy' : `UNHEALTHY: ${gpu.fault ?? ''}`,
+    gpu.healthy ? `healthy${gpu.restriction ? `, ${gpu.restriction}` : ''}` : `UNHEALTHY: ${gpu.fault ?? ''}`,
   ];
 }

@@ -1,5 +1,5 @@
 import { fileURLToPath } from 'node:url';
-import type { Command } from 'commander';
+import type { Command, Option } from 'commander';
 import type { GpuAgentOptions } from '../device-plugin/agent.js';
 import { flag, parseBoolean, parseSeconds } from './flags.js';
 
@@ -21,10 +21,19 @@ function parseSize(text: string): number {
   return Math.ceil(Number(count) * (unit.toLowerCase() === 'g' ? 1024 : 1)) * MIB;
 }
 
+export function integratedGpuMemoryFlag(): Option {
+  return flag(
+    '--integrated-gpu-memory <size>',
+    'the memory to share out of a GPU that reports no size, such as a GB10 (default: none)',
+    parseSize,
+  );
+}
+
 export function addEnforcementFlags(command: Command): void {
   const options = [
     flag('--stand-in [boolean]', 'cap memory and pace compute inside containers', parseBoolean).default(true),
     flag('--headroom <size>', 'memory kept free on each GPU', parseSize).default(256 * MIB, '256Mi'),
+    integratedGpuMemoryFlag(),
     flag(
       '--context-memory <size>',
       'what a CUDA context is charged (default: 518Mi, or 0 with --compat)',

@@ -3,6 +3,7 @@ import {
   gpuAgentStatus,
   type GpuStatus,
 } from '../device-plugin/report/status-schema.js';
+import { describeRestriction } from '../shared/gpu/restriction.js';
 import { drawBar, letterOf } from './gpu-bar.js';
 import { renderCpuStatus } from './gpu-cpu-table.js';
 import { printable, renderTable } from './table.js';
@@ -43,7 +44,9 @@ function renderGpu(gpu: GpuStatus): string {
   const rows = tenantRows(gpu);
   const body = [
     `core   ${drawBar(cores, 100, gpu.healthy)} ${gpu.coreGranted}% granted, ${gpu.coreFree}% free, ${percent(gpu.utilizationPercent)} busy`,
-    `memory ${drawBar(memories, gpu.memoryBytes, gpu.healthy)} ${size(gpu.memoryGrantedBytes)} granted, ${size(gpu.memoryFreeBytes)} free, ${size(gpu.memoryUsedBytes)} used`,
+    gpu.memoryBytes === 0
+      ? `memory of unknown size, ${size(gpu.memoryUsedBytes)} used`
+      : `memory ${drawBar(memories, gpu.memoryBytes, gpu.healthy)} ${size(gpu.memoryGrantedBytes)} granted, ${size(gpu.memoryFreeBytes)} free, ${size(gpu.memoryUsedBytes)} used`,
     ...(rows.length > 0 ? renderTable(TENANT_HEADER, rows).split('\n') : []),
   ];
   return [printable(facts.filter(Boolean).join('  ')), ...body.map((line) => `  ${line}`)].join('\n');
@@ -57,7 +60,7 @@ function tenantRows({ bookings, tenants, strangers }: GpuStatus): string[][] {
       tenant.role === 'app' ? tenant.container : `${tenant.container} (${tenant.role})`,
       tenant.coreLimit > tenant.core ? `${tenant.core}-${tenant.coreLimit}%` : `${tenant.core}%`,
       percent(tenant.utilizationPercent),
-      size(tenant.memoryGrantedBytes),
+      tenant.memoryGrantedBytes === 0 ? 'all' : size(tenant.memoryGrantedBytes),
       size(tenant.memoryUsedBytes),
       tenant.pids.join(',') || '-',
     ]),
@@ -91,6 +94,9 @@ function notes({ gpus, leftOut, enforced, shares }: GpuAgentStatus): string {
   const verb = uncapped.length > 1 ? 'are' : 'is';
   return [
     ...leftOut.map(({ index, reason }) => `GPU ${index} is left out: ${reason}`),
+    ...gpus.flatMap(({ index, restriction }) =>
+      restriction ? describeRestriction(`GPU ${index}`, restriction) : [],
+    ),
     ...gpus.flatMap(({ index, usageProblem }) =>
       usageProblem ? `The use of GPU ${index} is unknown: ${usageProblem}` : [],
     ),

@@ -22,6 +22,7 @@ interface GpuFlags extends AgentFlags {
   cdiDir: string;
   linkerHook: boolean;
   gpus: GpuSelection;
+  integratedGpuMemory?: number;
   minShareMemory?: number;
   ignoreXids: number[];
   recoverySeconds: number;

@@ -22,6 +22,7 @@ import { serveResource } from './kubelet/serve-resource.js';
 import { HookFolder } from './linker/hook-folder.js';
 import { publishNodeReport } from './node-report/publisher.js';
 import { registerMetrics } from './report/metrics.js';
+import { restrictionReporter } from './report/restrictions.js';
 import type { GpuAgentStatus } from './report/status-schema.js';
 import { buildStatus } from './report/status.js';
 import { strangerReporter } from './report/strangers.js';
@@ -55,6 +56,8 @@ export interface GpuAgentOptions extends EnforcementOptions, CpuOptions {
   gpus?: GpuSelection;
   /** Kept free on each GPU. Default 0. */
   headroomBytes?: number;
+  /** The size of each GPU that reports none. If absent, such a GPU is only given whole. */
+  integratedGpuMemory?: number;
   /** In units. */
   minShareMemory?: number;
   /** Besides applications' own. */
@@ -110,6 +113,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
     hostRoot,
     gpus: options.gpus,
     headroomBytes: options.headroomBytes,
+    integratedBytes: options.integratedGpuMemory,
     probeIntervalMs: sampleMs,
     callTimeoutMs: options.nvmlTimeoutMs,
     log,
@@ -220,6 +224,9 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   service.onStop(folder.watch({ onSocketHint, onCheckpointChange: reconcile }, log));
   await binder.reconcile();
   signal.throwIfAborted();
+  const reportRestrictions = restrictionReporter(shares, tellNode);
+  health.onChange(() => reportRestrictions(health.gpus ?? []));
+  reportRestrictions(health.gpus ?? []);
   publishNodeReport(service, { client, nodeName, hostRoot, rules, driver, health, shares, pods, cpus });
   void meter.run(sampleMs, signal);
   const guarding = watchdog.run(sampleMs, signal);

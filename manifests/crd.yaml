@@ -127,8 +127,14 @@ spec:
                             minor: { type: integer, description: The N of /dev/nvidiaN. }
                             model: { type: string, description: Its product name. }
                             memory: *bytes
-                            healthy: { type: boolean, description: Whether it takes new pods. }
+                            healthy: { type: boolean, description: Whether it has no fault. }
                             fault: { type: string, description: Why it is not healthy. }
+                            restriction:
+                              description: >-
+                                With ExclusiveMode or MemoryUnknown it is only given whole, and with
+                                ComputeProhibited it takes no new pod. Its memory is 0 if it reports no size.
+                              type: string
+                              enum: [ComputeProhibited, ExclusiveMode, MemoryUnknown]
                             zoneUnknown:
                               description: The machine does not say where it is attached, so it is listed in the first zone.
                               type: boolean

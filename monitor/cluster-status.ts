@@ -1,4 +1,5 @@
-import { CORE_PER_GPU } from '../shared/gpu/resources.js';
+import { freeOf, sum } from '../shared/gpu/load.js';
+import type { Restriction } from '../shared/gpu/restriction.js';
 import { KubeClient } from '../shared/kube/index.js';
 import { gpusOf } from '../shared/report/node-report.js';
 import { createLogger, pause, RationError } from '../shared/service/index.js';
@@ -17,6 +18,7 @@ export interface GpuSummary {
   zone: number | null;
   healthy: boolean;
   fault: string | null;
+  restriction?: Restriction;
   memoryBytes: number;
   /** Both are zero while it is unhealthy. */
   coreFree: number;
@@ -68,23 +70,23 @@ export async function readClusterStatus(kubeconfig: string | undefined): Promise
 
 function summarize({ name, report, flaw }: NodeBook, anomalies: readonly Anomaly[]): NodeSummary {
   const gpus = (report ? gpusOf(report) : []).map((gpu): GpuSummary => {
-    const { index, uuid, model, healthy, allocations } = gpu;
-    const free = (whole: number, amount: 'core' | 'memory'): number =>
-      healthy
-        ? Math.max(
-            0,
-            allocations.reduce((left, each) => left - each[amount], whole),
-          )
-        : 0;
+    const { index, uuid, model, healthy, restriction, memory: memoryBytes } = gpu;
+    const allocations = gpu.allocations.map(({ consumer, core, memory }) => ({
+      consumer,
+      core,
+      memoryBytes: memory,
+    }));
+    const free = freeOf({ memoryBytes, restriction }, allocations.reduce(sum, { core: 0, memoryBytes: 0 }));
     return {
       ...{ index, uuid, model },
       zone: gpu.zoneUnknown ? null : (report?.zones.find((zone) => zone.gpus.includes(gpu))?.id ?? null),
       healthy,
       fault: gpu.fault ?? null,
-      memoryBytes: gpu.memory,
-      coreFree: free(CORE_PER_GPU, 'core'),
-      memoryFreeBytes: free(gpu.memory, 'memory'),
-      allocations: allocations.map(({ consumer, core, memory }) => ({ consumer, core, memoryBytes: memory })),
+      ...(restriction && { restriction }),
+      memoryBytes,
+      coreFree: healthy ? free.core : 0,
+      memoryFreeBytes: healthy ? free.memoryBytes : 0,
+      allocations,
     };
   });
   return {

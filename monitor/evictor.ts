@@ -6,7 +6,7 @@ import { type ClusterPod, labelOf } from './cluster/cluster-pod.js';
 import type { NodeBook } from './cluster/node-book.js';
 
 /** Another node may do better. A request that is wrong in itself would fail there too. */
-const UNFIT = ['NoRoom', 'TooLarge', 'NoMatchingGpu'];
+const UNFIT = ['NoRoom', 'TooLarge', 'NoMatchingGpu', 'GpuRestricted'];
 /** These would put the pod back on the same node. */
 const NODE_BOUND = ['DaemonSet', 'Node'];
 

@@ -5,48 +5,83 @@ import {
   usualRoots,
 } from '../../device-plugin/driver/installation.js';
 import { NvmlClient, START_TIMEOUT_MS } from '../../device-plugin/driver/nvml-client.js';
+import type { Inventory } from '../../device-plugin/driver/nvml-messages.js';
+import { restrictionOf } from '../../device-plugin/health/restrictions.js';
+import { wordingOf } from '../../shared/gpu/restriction.js';
 import { messageOf } from '../../shared/service/index.js';
-import { failed, ok, type Verdict, warning } from './finding.js';
+import { failed, ok, skipped, type Verdict, warning } from './finding.js';
+
+export interface ExaminedDriver {
+  readonly verdict: Verdict;
+  /** Absent if no driver can be used. */
+  readonly inventory?: Inventory;
+}
 
 /** Tries each copy of the driver as the agent does, and judges by the first that works. */
-export async function checkDriver(driverRoot: string | undefined, hostRoot: string): Promise<Verdict> {
+export async function examineDriver(
+  driverRoot: string | undefined,
+  hostRoot: string,
+): Promise<ExaminedDriver> {
   const roots = driverRoot === undefined ? usualRoots(hostRoot) : [driverRoot];
-  let firstFailure: Verdict | undefined;
+  let firstFailure: ExaminedDriver | undefined;
   for (const location of await locateDrivers(roots, hostRoot)) {
     const client = new NvmlClient(location.nvml);
-    const verdict = await checkCopy(client, location).finally(() => client.close());
-    if (verdict.status !== 'failed') return verdict;
-    firstFailure ??= verdict;
+    const copy = await examineCopy(client, location).finally(() => client.close());
+    if (copy.verdict.status !== 'failed') return copy;
+    firstFailure ??= copy;
   }
   return (
-    firstFailure ??
-    failed(
-      `there is no libnvidia-ml.so.VERSION under ${roots.join(', ')}`,
-      'install the NVIDIA driver, or set --driver-root; on a node without GPUs, use --agent blkio',
-    )
+    firstFailure ?? {
+      verdict: failed(
+        `there is no libnvidia-ml.so.VERSION under ${roots.join(', ')}`,
+        'install the NVIDIA driver, or set --driver-root; on a node without GPUs, use --agent blkio',
+      ),
+    }
   );
 }
 
-async function checkCopy(client: NvmlClient, location: DriverLocation): Promise<Verdict> {
+export function checkSharing(inventory: Inventory | undefined, integratedBytes = 0): Verdict {
+  if (!inventory?.gpus.length) return skipped('the driver check failed');
+  const restricted = inventory.gpus.flatMap((gpu) => {
+    const restriction = restrictionOf({ ...gpu, memoryBytes: gpu.memoryBytes || integratedBytes });
+    return restriction ? { index: gpu.index, ...wordingOf(restriction) } : [];
+  });
+  if (restricted.length === 0) return ok('every usable GPU can be shared');
+  return warning(
+    restricted.map(({ index, effect }) => `GPU ${index} ${effect}`).join('; '),
+    [...new Set(restricted.map(({ fix }) => fix))].join('; '),
+  );
+}
+
+async function examineCopy(client: NvmlClient, location: DriverLocation): Promise<ExaminedDriver> {
   try {
-    const { driverVersion, gpus, leftOut } = await client.inventory(START_TIMEOUT_MS);
-    const summary = `${driverVersion} under ${location.root}, with ${gpus.length} usable GPU${gpus.length === 1 ? '' : 's'}`;
-    const { libraries } = await readInstallation(location, driverVersion, gpus);
-    if (leftOut.length > 0 || gpus.length === 0) {
-      return (gpus.length > 0 ? warning : failed)(
-        [summary, ...leftOut.map(({ index, reason }) => `GPU ${index}: ${reason}`)].join('; '),
-        'turn MIG off with `nvidia-smi -i INDEX -mig 0`; for a GPU that does not answer, look for Xid errors in dmesg',
-      );
-    }
-    if (libraries.has('libcuda.so.1')) return ok(summary);
-    return warning(
-      `${summary}, but no libcuda.so.${driverVersion}`,
-      "install the driver's CUDA library, such as libcuda1 or nvidia-driver-cuda-libs",
-    );
+    const inventory = await client.inventory(START_TIMEOUT_MS);
+    return { inventory, verdict: await checkCopy(inventory, location) };
   } catch (error) {
-    return failed(
-      `cannot use ${location.nvml}: ${messageOf(error)}`,
-      "make `nvidia-smi` work on the node, which takes a reboot after an upgrade, and run privileged, with the node's /dev",
+    return {
+      verdict: failed(
+        `cannot use ${location.nvml}: ${messageOf(error)}`,
+        "make `nvidia-smi` work on the node, which takes a reboot after an upgrade, and run privileged, with the node's /dev",
+      ),
+    };
+  }
+}
+
+async function checkCopy(
+  { driverVersion, gpus, leftOut }: Inventory,
+  location: DriverLocation,
+): Promise<Verdict> {
+  const summary = `${driverVersion} under ${location.root}, with ${gpus.length} usable GPU${gpus.length === 1 ? '' : 's'}`;
+  const { libraries } = await readInstallation(location, driverVersion, gpus);
+  if (leftOut.length > 0 || gpus.length === 0) {
+    return (gpus.length > 0 ? warning : failed)(
+      [summary, ...leftOut.map(({ index, reason }) => `GPU ${index}: ${reason}`)].join('; '),
+      'turn MIG off with `nvidia-smi -i INDEX -mig 0`; for a GPU that does not answer, look for Xid errors in dmesg',
     );
   }
+  if (libraries.has('libcuda.so.1')) return ok(summary);
+  return warning(
+    `${summary}, but no libcuda.so.${driverVersion}`,
+    "install the driver's CUDA library, such as libcuda1 or nvidia-driver-cuda-libs",
+  );
 }

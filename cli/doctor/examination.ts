@@ -6,7 +6,7 @@ import { KubeClient } from '../../shared/kube/index.js';
 import { messageOf } from '../../shared/service/index.js';
 import { type AgentName, AGENTS, checkNode, checkRights, readNode } from './api.js';
 import { checkCgroups, checkIoController, checkPids } from './cgroups.js';
-import { checkDriver } from './driver.js';
+import { checkSharing, examineDriver } from './driver.js';
 import { failed, type Finding, ok, skipped, type Verdict, warning } from './finding.js';
 import { checkLinkerHook, checkWritable } from './folders.js';
 import {
@@ -31,6 +31,7 @@ export interface ExaminationOptions {
   stateDir: string;
   cdiDir: string;
   driverRoot?: string;
+  integratedGpuMemory?: number;
   cpuPolicy?: CpuPolicy;
   hostRoot?: string;
   procRoot?: string;
@@ -88,6 +89,7 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
   const cgroups = once(() => Cgroups.discover({ procRoot }));
   const runtime = once(() => cri.version());
   const features = once(() => cri.features());
+  const driver = once(() => examineDriver(options.driverRoot, hostRoot));
   const node = once(() => readNode(api(), nodeName));
   const allocatable = async (): Promise<Record<string, string> | undefined> => {
     const found = await node().catch(() => undefined);
@@ -152,7 +154,12 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
       after: ['kubelet-socket'],
       run: async () => checkRivals(folder, await allocatable()),
     },
-    { check: 'driver', agent: 'gpu', run: () => checkDriver(options.driverRoot, hostRoot) },
+    { check: 'driver', agent: 'gpu', run: async () => (await driver()).verdict },
+    {
+      check: 'gpu-sharing',
+      agent: 'gpu',
+      run: async () => checkSharing((await driver()).inventory, options.integratedGpuMemory),
+    },
     { check: 'state-folder', run: () => checkWritable(stateDir, '--state-dir') },
     {
       check: 'linker-hook',

@@ -1,3 +1,4 @@
+import { totalmem } from 'node:os';
 import { isDeepStrictEqual } from 'node:util';
 import { type Backoff, backoffDelay, type Logger, messageOf, pause } from '../../shared/service/index.js';
 import { type GpuSelection, selectGpus } from './gpu-selection.js';
@@ -26,6 +27,8 @@ export interface DriverOptions {
   gpus?: GpuSelection | undefined;
   /** Kept free on each GPU, beside what the driver reserves. */
   headroomBytes?: number | undefined;
+  /** The size of each GPU that reports none. */
+  integratedBytes?: number | undefined;
   probeIntervalMs: number;
   /** How long a call may take before NVML counts as hung. */
   callTimeoutMs?: number | undefined;
@@ -194,7 +197,7 @@ export class Driver {
   }
 
   async #open(client: NvmlClient, location: DriverLocation): Promise<Session> {
-    const { gpus: selection, headroomBytes = 0, hostRoot, callTimeoutMs, log } = this.#options;
+    const { gpus: selection, hostRoot, callTimeoutMs, log } = this.#options;
     const inventory = await client.inventory(START_TIMEOUT_MS, callTimeoutMs);
     // If no GPU answers and none is called lost, the fault is more likely the driver's, or ours.
     const unexplained = inventory.leftOut.filter(({ cause }) => cause === 'stuck' || cause === 'other');
@@ -205,7 +208,7 @@ export class Driver {
     )
       throw new Error(`no GPU answers${reasonsOf(inventory)}`);
     const { managed, unmatched } = selectGpus(inventory, selection);
-    const gpus = managed.gpus.map((gpu) => withHeadroom(gpu, headroomBytes));
+    const gpus = managed.gpus.map((gpu) => sized(gpu, this.#options));
     const unmanaged = inventory.gpus.filter((gpu) => !managed.gpus.includes(gpu));
     const readFiles = (): Promise<Installation> =>
       readInstallation(location, inventory.driverVersion, gpus, unmanaged);
@@ -245,7 +248,7 @@ export class Driver {
       // NVML attaches to GPUs when it starts, so it may never see one that has come back.
       if (!stuck && (failed.length > 0 || inventory.leftOut.some(({ uuid }) => uuid === undefined))) return;
       const now = await client.inventory(START_TIMEOUT_MS, this.#options.callTimeoutMs);
-      if (!now.leftOut.some(isStuck) && !isDeepStrictEqual(now, inventory)) return;
+      if (!now.leftOut.some(isStuck) && !isSameHardware(now, inventory)) return;
     }
   }
 
@@ -271,11 +274,27 @@ function isStuck({ cause }: { readonly cause?: string | undefined }): boolean {
   return cause === 'stuck';
 }
 
+/** Probes follow the compute mode, so a change of that needs no new NVML. */
+function isSameHardware(one: Inventory, other: Inventory): boolean {
+  const withoutModes = (inventory: Inventory): Inventory => ({
+    ...inventory,
+    gpus: inventory.gpus.map((gpu) => ({ ...gpu, computeMode: undefined })),
+  });
+  return isDeepStrictEqual(withoutModes(one), withoutModes(other));
+}
+
 function reasonsOf({ leftOut }: Inventory): string {
   return leftOut.map(({ index, reason }) => `; GPU ${index}: ${reason}`).join('');
 }
 
-function withHeadroom(gpu: Gpu, bytes: number): Gpu {
-  if (bytes >= gpu.memoryBytes) throw new Error(`--headroom leaves nothing of GPU ${gpu.index}; lower it`);
-  return { ...gpu, memoryBytes: gpu.memoryBytes - bytes, reservedBytes: gpu.reservedBytes + bytes };
+/** The GPU with the memory that pods may have. */
+function sized(gpu: Gpu, { headroomBytes = 0, integratedBytes = 0 }: DriverOptions): Gpu {
+  if (gpu.memoryBytes === 0 && integratedBytes > totalmem()) {
+    const total = Math.floor(totalmem() / 2 ** 20);
+    throw new Error(`--integrated-gpu-memory is more than the node's ${total}Mi of memory; lower it`);
+  }
+  const bytes = gpu.memoryBytes || integratedBytes;
+  if (bytes === 0) return gpu;
+  if (headroomBytes >= bytes) throw new Error(`--headroom leaves nothing of GPU ${gpu.index}; lower it`);
+  return { ...gpu, memoryBytes: bytes - headroomBytes, reservedBytes: gpu.reservedBytes + headroomBytes };
 }

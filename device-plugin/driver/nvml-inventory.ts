@@ -50,7 +50,8 @@ async function readSlot(nvml: NvmlLibrary, index: number): Promise<Found | LeftO
 }
 
 async function describe(nvml: NvmlLibrary, device: bigint): Promise<Omit<Gpu, 'index' | 'uuid'>> {
-  const { total, reserved } = await readMemory(nvml, device);
+  const { total = 0, reserved = 0 } = (await readMemory(nvml, device)) ?? {};
+  const computeMode = await nvml.uint('nvmlDeviceGetComputeMode', device).catch(orUnknown);
   const brand = await nvml.uint('nvmlDeviceGetBrand', device).catch(orUnknown);
   return {
     model: await nvml.text('nvmlDeviceGetName', device),
@@ -59,6 +60,7 @@ async function describe(nvml: NvmlLibrary, device: bigint): Promise<Omit<Gpu, 'i
     busId: await nvml.busId('nvmlDeviceGetPciInfo_v3', device),
     memoryBytes: total - reserved,
     reservedBytes: reserved,
+    ...(computeMode !== undefined && { computeMode }),
   };
 }
 

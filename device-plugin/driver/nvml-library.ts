@@ -30,6 +30,7 @@ const PARAMETERS = {
   nvmlDeviceGetMinorNumber: ['uintptr_t', 'void *'],
   nvmlDeviceGetPciInfo_v3: ['uintptr_t', 'void *'],
   nvmlDeviceGetMigMode: ['uintptr_t', 'void *', 'void *'],
+  nvmlDeviceGetComputeMode: ['uintptr_t', 'void *'],
   nvmlDeviceGetMemoryInfo_v2: ['uintptr_t', 'void *'],
   nvmlDeviceGetComputeRunningProcesses_v2: ['uintptr_t', 'void *', 'void *'],
   nvmlDeviceGetComputeRunningProcesses_v3: ['uintptr_t', 'void *', 'void *'],

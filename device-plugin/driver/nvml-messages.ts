@@ -32,9 +32,11 @@ export const gpu = z.object({
   /** The N of /dev/nvidiaN. */
   minor: z.int(),
   busId: z.string(),
-  /** Its memory, less what the driver reserves. */
+  /** Its memory, less what the driver reserves. 0 for an integrated GPU, such as a GB10, which reports none. */
   memoryBytes: z.number(),
   reservedBytes: z.number(),
+  /** NVML's nvmlComputeMode_t. Absent if it cannot tell. */
+  computeMode: z.int().optional(),
 });
 export type Gpu = z.infer<typeof gpu>;
 
@@ -76,6 +78,7 @@ const reading = z.object({
   utilizationPercent: z.number().nullable(),
   temperatureCelsius: z.number().nullable(),
   powerWatts: z.number().nullable(),
+  computeMode: z.int().nullable(),
   /** Why it must not be used, although it answers. */
   defect: z.string().nullable(),
 });

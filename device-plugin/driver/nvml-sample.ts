@@ -12,11 +12,14 @@ const FIELD_VALUE = { size: 40, fieldId: 0, nvmlReturn: 28, value: 32 };
 const MAX_RECORDS = 4096;
 const TEMPERATURE_GPU = 0;
 const RECOVERY_ACTION_FIELD = 230;
-/** The other actions concern peer-to-peer traffic only. */
+/** None, and two that concern only traffic between GPUs: draining it, and recovering the IMEX domain. */
+const HARMLESS_ACTIONS = [0, 3, 5];
 const RECOVERY_ACTIONS = new Map([
   [1, 'the driver asks for it to be reset'],
   [2, 'the driver asks for the node to be rebooted'],
   [4, 'the driver asks for it to be drained and reset'],
+  [6, 'the driver asks for its PCIe bus to be reset'],
+  [7, 'the driver asks for the system to be rebooted'],
 ]);
 
 /** Reads what GPUs are doing, so that one that stops answering does not cost the readings of the others. */
@@ -47,7 +50,7 @@ async function readGpu(nvml: NvmlLibrary, uuid: string, busySinceMs: number | un
         ...(await readProcesses(nvml, `nvmlDeviceGetComputeRunningProcesses_${version}`, device)),
       ].map((process) => [process.pid, process]),
     );
-    const { total, reserved, free } = await readMemory(nvml, device);
+    const memory = await readMemory(nvml, device);
     const rates = await nvml
       .struct(UTILIZATION.size, 'nvmlDeviceGetUtilizationRates', device)
       .catch(orUnknown);
@@ -56,12 +59,15 @@ async function readGpu(nvml: NvmlLibrary, uuid: string, busySinceMs: number | un
     const busy = busySinceMs === undefined ? undefined : readBusy(nvml, device, busySinceMs).catch(orUnknown);
     return {
       uuid,
-      usedBytes: total - reserved - free,
+      usedBytes: memory
+        ? memory.total - memory.reserved - memory.free
+        : [...processes.values()].reduce((sum, { memoryBytes }) => sum + memoryBytes, 0),
       processes: [...processes.values()],
       busy: (await busy) ?? null,
       utilizationPercent: rates?.readUInt32LE(UTILIZATION.gpu) ?? null,
       temperatureCelsius: celsius ?? null,
       powerWatts: milliwatts === undefined ? null : milliwatts / 1000,
+      computeMode: (await nvml.uint('nvmlDeviceGetComputeMode', device).catch(orUnknown)) ?? null,
       defect: (await readDefect(nvml, device)) ?? null,
     };
   } catch (error) {
@@ -74,13 +80,16 @@ export function causeOf({ status }: NvmlError): 'lost' | 'other' {
   return status === STATUS.gpuIsLost || status === STATUS.resetRequired ? 'lost' : 'other';
 }
 
+/** Undefined for an integrated GPU, which uses the node's memory. */
 export async function readMemory(
   nvml: NvmlLibrary,
   device: bigint,
-): Promise<{ total: number; reserved: number; free: number }> {
+): Promise<{ total: number; reserved: number; free: number } | undefined> {
   const memory = Buffer.alloc(MEMORY_V2.size);
   memory.writeUInt32LE(MEMORY_V2.version);
-  await nvml.call('nvmlDeviceGetMemoryInfo_v2', device, memory);
+  const status = await nvml.try('nvmlDeviceGetMemoryInfo_v2', device, memory);
+  if (status === STATUS.notSupported) return undefined;
+  nvml.check('nvmlDeviceGetMemoryInfo_v2', status);
   const field = (offset: number): number => Number(memory.readBigUInt64LE(offset));
   return { total: field(MEMORY_V2.total), reserved: field(MEMORY_V2.reserved), free: field(MEMORY_V2.free) };
 }
@@ -151,5 +160,10 @@ async function readDefect(nvml: NvmlLibrary, device: bigint): Promise<string | u
   field.writeUInt32LE(RECOVERY_ACTION_FIELD, FIELD_VALUE.fieldId);
   const status = await nvml.try('nvmlDeviceGetFieldValues', device, 1, field);
   const known = status === STATUS.success && field.readUInt32LE(FIELD_VALUE.nvmlReturn) === STATUS.success;
-  return known ? RECOVERY_ACTIONS.get(field.readUInt32LE(FIELD_VALUE.value)) : undefined;
+  const action = field.readUInt32LE(FIELD_VALUE.value);
+  if (!known || HARMLESS_ACTIONS.includes(action)) return undefined;
+  return (
+    RECOVERY_ACTIONS.get(action) ??
+    `the driver asks for recovery action ${action}, which \`nvidia-smi -q\` names`
+  );
 }

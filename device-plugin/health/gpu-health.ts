@@ -1,6 +1,8 @@
 import type { Peer } from '../../shared/gpu/connection.js';
+import type { Restriction } from '../../shared/gpu/restriction.js';
 import type { DriverObserver, LoadedDriver } from '../driver/driver.js';
 import type { Gpu, GpuSample, Link, Xid } from '../driver/nvml-messages.js';
+import { restrictionOf } from './restrictions.js';
 
 /**
  * A program's own mistakes, after which the GPU is sound: it stopped processing (8, 43), a bad push buffer (11),
@@ -20,6 +22,7 @@ export interface ManagedGpu extends Gpu {
   readonly numaNode: number | undefined;
   readonly peers: ReadonlyMap<string, Peer>;
   readonly fault: string | undefined;
+  readonly restriction?: Restriction | undefined;
 }
 
 export interface HealthOptions {
@@ -87,9 +90,11 @@ export class GpuHealth implements DriverObserver {
     for (const sample of samples) {
       const entry = this.#entries.get(sample.uuid);
       if (!entry) continue;
-      const before = entry.fault;
+      const { fault, gpu } = entry;
+      const computeMode = ('error' in sample ? undefined : sample.computeMode) ?? gpu.computeMode;
+      if (computeMode !== gpu.computeMode) entry.gpu = { ...gpu, computeMode };
       this.#judge(entry, sample, someAnswer);
-      changed ||= entry.fault !== before;
+      changed ||= entry.fault !== fault || entry.gpu !== gpu;
     }
     if (changed) this.#publish();
   }
@@ -139,6 +144,7 @@ export class GpuHealth implements DriverObserver {
         numaNode: driver.numaNodes.get(gpu.uuid),
         peers: peersOf(gpu.uuid, driver.links),
         fault,
+        restriction: restrictionOf(gpu),
       }))
       .sort((a, b) => a.index - b.index);
     for (const listener of this.#listeners) listener();

@@ -1,4 +1,5 @@
 import { deviceIds, type GpuCapacity, type ResourceKind } from '../../shared/gpu/resources.js';
+import { admits, type Restriction } from '../../shared/gpu/restriction.js';
 
 /** What is listed to kubelet for one resource. */
 export interface Offer {
@@ -14,6 +15,16 @@ export interface Holder {
   readonly gpus: readonly string[];
 }
 
+export interface OfferedGpu extends GpuCapacity {
+  readonly fault?: string | undefined;
+  readonly restriction?: Restriction | undefined;
+}
+
+/** Whether a GPU takes any new pod. */
+export function isUsable(gpu: OfferedGpu): boolean {
+  return gpu.fault === undefined && admits(gpu, 'whole');
+}
+
 export const NO_OFFER: Offer = { ids: [], withdrawn: new Set() };
 
 /**
@@ -23,7 +34,7 @@ export const NO_OFFER: Offer = { ids: [], withdrawn: new Set() };
  */
 export function offerOf(
   kind: ResourceKind,
-  gpus: readonly (GpuCapacity & { readonly fault?: string | undefined })[],
+  gpus: readonly OfferedGpu[],
   holders: readonly Holder[],
   { closed = false, previous = NO_OFFER } = {},
 ): Offer {
@@ -34,7 +45,7 @@ export function offerOf(
   const counters = deviceIds(kind, gpus);
   const all = new Set(counters);
   const ids = [...counters, ...[...spared].filter((id) => !all.has(id)).sort()];
-  const usable = closed ? [] : gpus.filter(({ uuid }) => !faulty.has(uuid));
+  const usable = closed ? [] : gpus.filter(isUsable);
   const excess = ids.length - (usable.length === gpus.length ? counters : deviceIds(kind, usable)).length;
   if (excess === 0) return { ids, withdrawn: new Set() };
 

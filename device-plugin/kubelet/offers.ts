@@ -6,9 +6,9 @@ import type { GpuHealth } from '../health/gpu-health.js';
 import type { CdiSupport } from '../shares/cdi-support.js';
 import type { ShareBook } from '../shares/share-book.js';
 import type { Admissions, KubeletCheckpoint } from './kubelet-checkpoint.js';
-import { type Holder, NO_OFFER, type Offer, offerOf } from './offer.js';
+import { type Holder, isUsable, NO_OFFER, type Offer, type OfferedGpu, offerOf } from './offer.js';
 
-type Gpus = GpuHealth['remembered'];
+type Gpus = readonly OfferedGpu[];
 
 export interface OfferSources {
   driver: Driver;
@@ -69,7 +69,7 @@ export class Offers {
 
     const previous = this.#offers[kind];
     const offer = offerOf(kind, gpus, holders, { closed, previous });
-    const sound = !closed && gpus.every(({ fault }) => fault === undefined);
+    const sound = !closed && gpus.every(isUsable);
     if (sound && offer.ids.length === deviceIds(kind, gpus).length)
       this.#plain.set(kind, { gpus, ids: new Set(offer.ids) });
     else this.#plain.delete(kind);

@@ -19,6 +19,8 @@ export interface RegistrationOptions {
   folder: PluginFolder;
   api: DevicePluginApi;
   handlers: PluginHandlers;
+  /** Until there is a GPU, nothing is registered. A GPU that reports no memory gives that resource no IDs. */
+  hasGpu: () => boolean;
   log: Logger;
 }
 
@@ -53,7 +55,7 @@ export class Registration {
 
   get problem(): string | undefined {
     if (this.#attempt?.server.listing === 'open') return undefined;
-    if (this.#options.handlers.deviceIds().length === 0) return 'there is no GPU to offer';
+    if (!this.#options.hasGpu()) return 'there is no GPU to offer';
     return this.#failure ?? 'waiting for kubelet to list the devices';
   }
 
@@ -70,8 +72,8 @@ export class Registration {
   }
 
   async #mend(): Promise<void> {
-    const { folder, api, handlers } = this.#options;
-    if (this.#stopped || handlers.deviceIds().length === 0) return;
+    const { folder, api, handlers, hasGpu } = this.#options;
+    if (this.#stopped || !hasGpu()) return;
     if (this.#attempt && this.#attempt.sockets === this.#identifySockets() && isAlive(this.#attempt)) return;
 
     // kubelet keys disconnects by resource name, so an old stream must not outlive a new registration.

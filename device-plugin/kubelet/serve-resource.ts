@@ -32,6 +32,7 @@ export function serveResource(
     folder,
     api,
     log: service.log,
+    hasGpu: () => offers.of('core').ids.length > 0,
     handlers: {
       deviceIds: () => offers.of(kind).ids,
       withdrawnIds: () => offers.of(kind).withdrawn,
@@ -42,6 +43,7 @@ export function serveResource(
   });
   offers.onChange((changed) => {
     if (changed === kind) registration.announceDevices();
+    else void registration.check();
   });
   service.onStop(() => registration.stop());
   service.readiness.follow(registration.resourceName, () => registration.problem);

@@ -1,8 +1,7 @@
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
-import { gpuLoad, podLoad } from '../../shared/gpu/load.js';
+import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
 import { withRoles } from '../../shared/gpu/pod-containers.js';
 import type { Rules } from '../../shared/gpu/request.js';
-import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import type { Pod } from '../../shared/kube/index.js';
 import { type Amounts, consumerOf, type WrittenReport } from '../../shared/report/node-report.js';
 import {
@@ -20,7 +19,10 @@ import type { ManagedGpu } from '../health/gpu-health.js';
 import type { Share } from '../shares/share.js';
 
 type WrittenZone = WrittenReport['zones'][number];
-type Gpu = Pick<ManagedGpu, 'uuid' | 'index' | 'minor' | 'model' | 'memoryBytes' | 'numaNode' | 'fault'>;
+type Gpu = Pick<
+  ManagedGpu,
+  'uuid' | 'index' | 'minor' | 'model' | 'memoryBytes' | 'numaNode' | 'fault' | 'restriction'
+>;
 
 export interface Books {
   readonly rules: Rules;
@@ -66,13 +68,7 @@ export function buildReport(books: Books): WrittenReport {
   );
   const free = gpus
     .filter(({ fault }) => fault === undefined)
-    .map(({ uuid, memoryBytes }) => {
-      const load = gpuLoad(shares, uuid);
-      return {
-        core: Math.max(0, CORE_PER_GPU - load.core),
-        bytes: Math.max(0, memoryBytes - load.memoryBytes),
-      };
-    });
+    .map((gpu) => freeOf(gpu, gpuLoad(shares, gpu.uuid)));
   return {
     summary: {
       gpus: gpus.length,
@@ -81,7 +77,7 @@ export function buildReport(books: Books): WrittenReport {
       waitingPods: waiting.length,
       freeCore: free.reduce((sum, { core }) => sum + core, 0),
       largestFreeCore: Math.max(0, ...free.map(({ core }) => core)),
-      freeMemory: formatBytes(total(free.map(({ bytes }) => quantityOf(bytes)))),
+      freeMemory: formatBytes(total(free.map(({ memoryBytes }) => quantityOf(memoryBytes)))),
     },
     rules: {
       compat: rules.gpuManager ? 'gpu-manager' : 'none',
@@ -94,7 +90,7 @@ export function buildReport(books: Books): WrittenReport {
 }
 
 function describeGpu(gpu: Gpu, shares: readonly Share[]): NonNullable<WrittenZone['gpus']>[number] {
-  const { uuid, index, minor, model, fault } = gpu;
+  const { uuid, index, minor, model, fault, restriction } = gpu;
   const allocations = shares.flatMap((share) => {
     const { core, memoryBytes } = podLoad(share.containers, uuid);
     return core > 0
@@ -110,6 +106,7 @@ function describeGpu(gpu: Gpu, shares: readonly Share[]): NonNullable<WrittenZon
     memory,
     healthy: fault === undefined,
     ...(fault !== undefined && { fault }),
+    ...(restriction && { restriction }),
     allocations,
   };
 }

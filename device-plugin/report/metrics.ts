@@ -44,12 +44,22 @@ const FAMILIES: Readonly<Record<string, Family>> = {
     labels: ['index', 'reason'],
     series: ({ leftOut }) => leftOut.map(({ index, reason }) => [{ index: String(index), reason }, 1]),
   },
-  healthy: perGpu('1 while a GPU is offered, and 0 while it is withdrawn.', (gpu) => Number(gpu.healthy)),
+  healthy: perGpu('1 while a GPU has no fault, and 0 while it is withdrawn for one.', (gpu) =>
+    Number(gpu.healthy),
+  ),
+  restricted: {
+    help: 'A healthy GPU that is only given whole, or not at all. Always 1.',
+    labels: ['gpu', 'reason'],
+    series: ({ gpus }) =>
+      gpus.flatMap(({ uuid, restriction }): Series[] =>
+        restriction ? [[{ gpu: uuid, reason: restriction }, 1]] : [],
+      ),
+  },
   core_granted_percent: perGpu("A GPU's core that pods have booked.", (gpu) => gpu.coreGranted),
   core_free_percent: perGpu("A GPU's core that a new pod can get.", (gpu) => gpu.coreFree),
   memory_capacity_bytes: perGpu(
     "A GPU's memory, less the driver's reserve and the headroom.",
-    (gpu) => gpu.memoryBytes,
+    (gpu) => gpu.memoryBytes || null,
   ),
   memory_granted_bytes: perGpu("A GPU's memory that pods have booked.", (gpu) => gpu.memoryGrantedBytes),
   memory_free_bytes: perGpu("A GPU's memory that a new pod can get.", (gpu) => gpu.memoryFreeBytes),
@@ -75,7 +85,8 @@ const FAMILIES: Readonly<Record<string, Family>> = {
   ),
   container_memory_granted_bytes: perTenant(
     'GPU memory granted to a container.',
-    (each) => each.memoryGrantedBytes,
+    // A whole GPU that reports no size is granted as 0.
+    (each) => each.memoryGrantedBytes || null,
   ),
   container_core_granted_percent: perTenant("A GPU's core granted to a container.", (each) => each.core),
   container_core_limit_percent: perTenant(

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { RESTRICTIONS } from '../../shared/gpu/restriction.js';
 import { LIMIT_STATES } from '../../shared/service/limit-state.js';
 import { cpuStatus } from './cpu-status-schema.js';
 
@@ -43,6 +44,9 @@ const gpu = z.object({
   healthy: z.boolean(),
   /** Why it is not. */
   fault: z.string().optional(),
+  /** Why it is only given whole, or not at all. */
+  restriction: z.enum(RESTRICTIONS).optional(),
+  /** 0 if it reports no size, and none is configured. */
   memoryBytes: z.number(),
   reservedBytes: z.number(),
   coreGranted: z.number(),

@@ -1,6 +1,5 @@
-import { gpuLoad, podLoad } from '../../shared/gpu/load.js';
+import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
 import { REFUSAL_STATES } from '../../shared/gpu/refusal.js';
-import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import type { LoadedDriver } from '../driver/driver.js';
 import type { Watchdog } from '../enforcement/watchdog.js';
 import type { ManagedGpu } from '../health/gpu-health.js';
@@ -80,6 +79,7 @@ function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: Sta
   }
 
   const granted = gpuLoad(shares, gpu.uuid);
+  const free = freeOf(gpu, granted);
   const healthy = gpu.fault === undefined;
   return {
     index: gpu.index,
@@ -89,12 +89,13 @@ function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: Sta
     numaNode: gpu.numaNode ?? null,
     healthy,
     ...(!healthy && { fault: gpu.fault }),
+    ...(gpu.restriction && { restriction: gpu.restriction }),
     memoryBytes: gpu.memoryBytes,
     reservedBytes: gpu.reservedBytes,
     coreGranted: granted.core,
     memoryGrantedBytes: granted.memoryBytes,
-    coreFree: healthy ? CORE_PER_GPU - granted.core : 0,
-    memoryFreeBytes: healthy ? Math.max(0, gpu.memoryBytes - granted.memoryBytes) : 0,
+    coreFree: healthy ? free.core : 0,
+    memoryFreeBytes: healthy ? free.memoryBytes : 0,
     memoryUsedBytes: reading?.usedBytes ?? null,
     utilizationPercent: reading ? meter.ofGpu(gpu.uuid) : null,
     temperatureCelsius: reading?.temperatureCelsius ?? null,

@@ -127,7 +127,9 @@ function decide(
   const known = tokensOf(admitted).some((token) => seen.published.has(token));
   const rules = known ? { ...seen.rules, minShareMemory: 1, sharing: true } : seen.rules;
   const annotations = known ? {} : pod.annotations;
-  const gpus = known ? seen.gpus?.map((gpu) => ({ ...gpu, fault: undefined })) : seen.gpus;
+  const gpus = known
+    ? seen.gpus?.map((gpu) => ({ ...gpu, fault: undefined, restriction: undefined }))
+    : seen.gpus;
 
   const applicants: (Applicant & { token: Token })[] = [];
   for (const { name, role } of pod.containers) {

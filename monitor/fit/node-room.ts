@@ -43,12 +43,13 @@ export function nodeRoomOf(
   leaving: (uid: string) => boolean = () => false,
 ): NodeRoom {
   const reported = gpusOf(report);
-  const gpus = reported.map(({ uuid, model, minor, memory, healthy, fault }) => ({
+  const gpus = reported.map(({ uuid, model, minor, memory, healthy, fault, restriction }) => ({
     uuid,
     model,
     minor,
     memoryBytes: memory,
     fault: healthy ? undefined : (fault ?? 'unhealthy'),
+    restriction,
   }));
   const held = reported.map(({ uuid, allocations }) => ({
     uuid,
@@ -68,7 +69,7 @@ export function nodeRoomOf(
     const containers = place(pod, node, occupants);
     if (!('reason' in containers)) occupants.push({ containers });
   }
-  const sound = gpus.map(({ uuid, memoryBytes }) => ({ uuid, memoryBytes }));
+  const sound = gpus.map(({ uuid, memoryBytes, restriction }) => ({ uuid, memoryBytes, restriction }));
   return { rules: report.rules, gpus, rooms: roomsLeft(gpus, occupants), empty: roomsLeft(sound, []) };
 }
 

@@ -1,6 +1,7 @@
 import { podLoad } from '../../shared/gpu/load.js';
 import { type Applicant, describeRequests, type Room, sketchPod } from '../../shared/gpu/placement.js';
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
+import { admits } from '../../shared/gpu/restriction.js';
 import type { ClusterPod } from '../cluster/cluster-pod.js';
 import { applicationOf, isOversized, MAX_GPU_CONTAINERS, type NodeRoom } from './node-room.js';
 
@@ -33,9 +34,14 @@ export function judge(pod: ClusterPod, node: NodeRoom | undefined): Verdict {
   const { applicants } = application;
   if (fitsIn(applicants, node.rooms)) return FITS;
   const wants = describeRequests(applicants);
-  return fitsIn(applicants, node.empty)
-    ? { fits: false, message: `no GPU has room for ${wants}`, hopeless: false }
-    : { fits: false, message: `the GPUs are too few or too small for ${wants}`, hopeless: true };
+  if (fitsIn(applicants, node.empty))
+    return { fits: false, message: `no GPU has room for ${wants}`, hopeless: false };
+  const restrictions = [...new Set(node.gpus.flatMap(({ restriction }) => restriction ?? []))].sort();
+  const lack =
+    restrictions.length > 0
+      ? `too few, too small or restricted (${restrictions.join(', ')})`
+      : 'too few or too small';
+  return { fits: false, message: `the GPUs are ${lack} for ${wants}`, hopeless: true };
 }
 
 /**
@@ -99,5 +105,7 @@ function holdsAlone({ gpu, free }: Room, { request, allowed }: Applicant): boole
         free.memoryBytes >= gpu.memoryBytes &&
         gpu.memoryBytes * request.count >= request.memoryBytes
       : free.core >= request.core && free.memoryBytes >= request.memoryBytes;
-  return roomy && gpu.fault === undefined && (allowed?.includes(gpu.uuid) ?? true);
+  return (
+    roomy && gpu.fault === undefined && admits(gpu, request.kind) && (allowed?.includes(gpu.uuid) ?? true)
+  );
 }

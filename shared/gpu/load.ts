@@ -1,4 +1,6 @@
 import type { Grant, Role } from './grant.js';
+import { CORE_PER_GPU } from './resources.js';
+import { admits, type Restriction } from './restriction.js';
 
 /** An amount of one GPU. */
 export interface Load {
@@ -39,4 +41,16 @@ export function podLoad(containers: readonly Tenant[], uuid: string): Load {
 /** What all of `pods` have booked of a GPU. */
 export function gpuLoad(pods: readonly { readonly containers: readonly Tenant[] }[], uuid: string): Load {
   return pods.reduce((load, pod) => sum(load, podLoad(pod.containers, uuid)), NONE);
+}
+
+/** What a new pod can get of a healthy GPU, of which others have `booked` some. */
+export function freeOf(
+  gpu: { readonly memoryBytes: number; readonly restriction?: Restriction | undefined },
+  booked: Load,
+): Load {
+  if (!admits(gpu, booked.core > 0 ? 'share' : 'whole')) return NONE;
+  return {
+    core: Math.max(0, CORE_PER_GPU - booked.core),
+    memoryBytes: Math.max(0, gpu.memoryBytes - booked.memoryBytes),
+  };
 }

@@ -5,6 +5,7 @@ import { gpuLoad, type Load, podLoad, type Tenant } from './load.js';
 import type { Grant, Role } from './grant.js';
 import type { Refusal } from './refusal.js';
 import type { Request } from './request.js';
+import { admits, describeRestriction, type Restriction } from './restriction.js';
 
 /** Fitting a pod's containers is bin packing. This much work settles any likely pod, and bounds the rest. */
 const MAX_STEPS = 20_000;
@@ -15,6 +16,7 @@ export type Strategy = (typeof STRATEGIES)[number];
 export interface PlaceableGpu extends GpuCapacity, ConnectedGpu {
   /** While it has one, it takes no new tenant. */
   readonly fault?: string | undefined;
+  readonly restriction?: Restriction | undefined;
 }
 
 export interface Applicant {
@@ -59,10 +61,17 @@ export function placePod<A extends Applicant>(
   const narrowed = rooms.every(isOpen) ? '' : ' that its annotations allow';
   const empty = roomsLeft(gpus, []).filter(isOpen);
   if (!search(applicants, empty, 'pack')) {
+    const causes = empty.flatMap(({ gpu: { uuid, restriction } }) =>
+      restriction ? describeRestriction(shortUuid(uuid), restriction) : [],
+    );
+    if (causes.length > 0 && search(applicants, empty.map(unrestricted), 'pack'))
+      return { reason: 'GpuRestricted', message: `no GPU${narrowed} takes ${wants}: ${causes.join('. ')}` };
     const message = `this node's GPUs${narrowed} are too few or too small for ${wants}; they hold ${describeRooms(empty)}`;
     return { reason: 'TooLarge', message };
   }
-  const free = rooms.filter(isOpen).map((room) => describeRoom(room, room.gpu.fault !== undefined));
+  const free = rooms
+    .filter(isOpen)
+    .map((room) => describeRoom(room, room.gpu.fault === undefined ? room.gpu.restriction : 'unhealthy'));
   return {
     reason: 'NoRoom',
     message: `no GPU${narrowed} has room for ${wants}; free now: ${free.join(', ')}`,
@@ -95,6 +104,12 @@ export function roomsLeft(gpus: readonly PlaceableGpu[], pods: Parameters<typeof
     const { core, memoryBytes } = gpuLoad(pods, gpu.uuid);
     return { gpu, free: { core: CORE_PER_GPU - core, memoryBytes: gpu.memoryBytes - memoryBytes } };
   });
+}
+
+/** An empty GPU as it could be. One that reports no size could have any. */
+function unrestricted({ gpu, free }: Room): Room {
+  const memoryBytes = gpu.memoryBytes || Number.MAX_SAFE_INTEGER;
+  return { gpu: { ...gpu, memoryBytes, restriction: undefined }, free: { ...free, memoryBytes } };
 }
 
 function isHealthy({ gpu }: Room): boolean {
@@ -159,7 +174,7 @@ function mayUse({ allowed }: Applicant, { uuid }: GpuCapacity): boolean {
 function optionsOf(container: Applicant & Tenant, pod: readonly Tenant[], rooms: readonly Room[]): Option[] {
   const { request } = container;
   return rooms
-    .filter(({ gpu }) => mayUse(container, gpu))
+    .filter(({ gpu }) => mayUse(container, gpu) && admits(gpu, request.kind))
     .filter(({ gpu }) => request.kind === 'share' || gpu.memoryBytes * request.count >= request.memoryBytes)
     .map(({ gpu, free }) => {
       const grant: Grant =
@@ -188,7 +203,7 @@ function rankShares(options: readonly Option[], strategy: Strategy): Option[][] 
   return options.toSorted((a, b) => compareCosts(cost(a), cost(b))).map((option) => [option]);
 }
 
-/** What the pod has booked already comes first. Then the best connected, and last the smallest. */
+/** What the pod has booked already comes first. Then the best connected, those that take no shares, and the smallest. */
 function rankWholeGpus(options: readonly Option[], count: number, onStep: () => void): Option[][] {
   const free = options.map(({ gpu }) => gpu);
   return cheapestSets(options, count, (set) => {
@@ -197,6 +212,7 @@ function rankWholeGpus(options: readonly Option[], count: number, onStep: () => 
     return [
       set.reduce((sum, { addedCore }) => sum + addedCore, 0),
       ...connectionCost(gpus, free),
+      gpus.filter((gpu) => admits(gpu, 'share')).length,
       gpus.reduce((sum, { memoryBytes }) => sum + memoryBytes, 0),
     ];
   });
@@ -216,10 +232,10 @@ function describeRequest({ name, request }: Applicant): string {
 }
 
 function describeRooms(rooms: readonly Room[]): string {
-  return rooms.map((room) => describeRoom(room, false)).join(', ') || 'nothing';
+  return rooms.map((room) => describeRoom(room)).join(', ') || 'nothing';
 }
 
-function describeRoom({ gpu, free }: Room, unhealthy: boolean): string {
-  const state = unhealthy ? 'unhealthy' : `core ${free.core}, memory ${memoryUnits(free.memoryBytes)}`;
+function describeRoom({ gpu, free }: Room, condition?: string): string {
+  const state = condition ?? `core ${free.core}, memory ${memoryUnits(free.memoryBytes)}`;
   return `${shortUuid(gpu.uuid)} (${state})`;
 }

@@ -10,6 +10,7 @@ export const REFUSAL_STATES = {
   SharingOff: 'unsupported',
   NoMatchingGpu: 'unsupported',
   TooLarge: 'unsupported',
+  GpuRestricted: 'unsupported',
   NoRoom: 'pending',
   NoDriver: 'pending',
   NoCdi: 'pending',

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { DEFAULT_RULES, type Rules } from '../gpu/request.js';
 import { CORE_PER_GPU, GPU_MANAGER_RESOURCE_NAMES, RESOURCE_NAMES } from '../gpu/resources.js';
+import { RESTRICTIONS } from '../gpu/restriction.js';
 import { countOf, parseQuantity } from './quantity.js';
 
 export const REPORT_API_VERSION = 'kube-ration.io/v1alpha1';
@@ -28,6 +29,7 @@ const gpu = z.object({
   memory: quantity.transform(countOf),
   healthy: z.boolean(),
   fault: z.string().optional(),
+  restriction: z.enum(RESTRICTIONS).optional(),
   zoneUnknown: z.boolean().optional(),
   allocations: z
     .array(

@@ -105,6 +105,12 @@ describe('ration doctor', () => {
     assert.deepEqual([options.stateDir, options.cdiDir].filter(existsSync), []);
   });
 
+  it('is content with a GPU that reports no memory, once its size is configured', async () => {
+    driver.setFault('unsized 1');
+    options.integratedGpuMemory = 2 ** 30;
+    assert.deepEqual(await complaints(), {});
+  });
+
   const unasked = /^skipped: the \S+ check failed$/;
   for (const [what, cause, expected] of [
     [
@@ -208,17 +214,30 @@ describe('ration doctor', () => {
     [
       'no driver',
       () => delete options.driverRoot,
-      { driver: /^failed: there is no libnvidia-ml.* => install the NVIDIA driver/ },
+      { driver: /^failed: there is no libnvidia-ml.* => install the NVIDIA driver/, 'gpu-sharing': unasked },
     ],
     [
       'a driver that does not load',
       () => writeFileSync(driver.nvml, ''),
-      { driver: /^failed: cannot use .* => make `nvidia-smi` work/ },
+      { driver: /^failed: cannot use .* => make `nvidia-smi` work/, 'gpu-sharing': unasked },
     ],
     [
       'no nvidia-uvm',
       () => rmSync(join(driver.root, 'dev/nvidia-uvm')),
-      { driver: /^failed: .*nvidia-modprobe -u/ },
+      { driver: /^failed: .*nvidia-modprobe -u/, 'gpu-sharing': unasked },
+    ],
+    [
+      'compute modes that bar sharing',
+      () => driver.setSettings('mode 0 3', 'mode 1 2'),
+      {
+        'gpu-sharing':
+          /^warning: GPU 0 is only given whole.*; GPU 1 takes no new pod.* => run `nvidia-smi --compute-mode=DEFAULT` on the node$/,
+      },
+    ],
+    [
+      'a GPU that reports no memory',
+      () => driver.setFault('unsized 1'),
+      { 'gpu-sharing': /^warning: GPU 1 .*no memory size => set --integrated-gpu-memory/ },
     ],
     [
       'no libcuda',
@@ -291,7 +310,7 @@ describe('ration doctor', () => {
     rmSync(driver.root, { recursive: true });
     cluster.denied = ['get persistentvolumes'];
     options.agent = 'gpu';
-    assert.deepEqual(Object.keys(await complaints()), ['driver']);
+    assert.deepEqual(Object.keys(await complaints()), ['driver', 'gpu-sharing']);
     options.agent = 'blkio';
     assert.deepEqual(Object.keys(await complaints()), ['api-rights']);
   });

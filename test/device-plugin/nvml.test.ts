@@ -52,6 +52,7 @@ describe('NVML', () => {
       busId: '00000000:00:07.0',
       memoryBytes: 16 * 1024 * MIB - RESERVED_BYTES,
       reservedBytes: 503_316_480,
+      computeMode: 0,
     });
   });
 
@@ -137,6 +138,28 @@ describe('NVML', () => {
     const [first, second] = await nvml.sample(uuids, PATIENT);
     assert.match(first.defect, /asks for it to be reset/);
     assert.match(second.defect, /failed to remap/);
+  });
+
+  it('takes any recovery action for a defect, but for those that concern only peers', async () => {
+    const defects = [];
+    for (const action of [0, 1, 2, 3, 4, 5, 6, 7, 8]) {
+      driver.setSettings(`recovery 0 ${action}`);
+      defects.push((await nvml.sample([uuids[0]], PATIENT))[0].defect);
+    }
+    assert.deepEqual(
+      defects.flatMap((defect, action) => (defect === null ? action : [])),
+      [0, 3, 5],
+    );
+    assert.match(defects[6], /PCIe bus/);
+    assert.match(defects[8], /recovery action 8/);
+  });
+
+  it("lists a GPU that reports no memory, and takes its processes' for what is in use", async () => {
+    driver.setFault('unsized 0');
+    await Promise.all([hold(100, 0), hold(200, 0)]);
+    const { gpus, leftOut } = await nvml.inventory(PATIENT);
+    assert.deepEqual([gpus[0].memoryBytes, gpus[0].reservedBytes, leftOut], [0, 0, []]);
+    assert.equal((await nvml.sample(uuids, PATIENT))[0].usedBytes, 300 * MIB);
   });
 
   it('counts NVLinks, direct and through switches, and tells how far apart GPUs are on PCIe', async () => {

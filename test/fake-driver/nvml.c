@@ -12,6 +12,7 @@
  *   unknown   calls on it fail with an unknown error
  *   mig       it is in MIG mode
  *   reset     the driver asks for it to be reset
+ *   unsized   it reports no memory, like a GB10
  *   remap     it has failed to remap a row of memory
  *   wild      the first sample of a process's utilisation is far above 100%
  *   stale     that sample is older than was asked for
@@ -19,6 +20,8 @@
  *
  * `settings` has lines `WORD GPU NUMBER`.
  *   brand     its nvmlBrandType_t; the default is 14, as on an H100
+ *   mode      its nvmlComputeMode_t: 0 is the default, 2 prohibited and 3 exclusive
+ *   recovery  the nvmlDeviceGpuRecoveryAction_t that the driver asks for
  *
  * `xids` has lines `GPU XID`. Each one that is appended is an event.
  *
@@ -154,6 +157,11 @@ int nvmlInit_v2(void) {
   return SUCCESS;
 }
 
+int nvmlInitWithFlags(unsigned flags) {
+  (void)flags;
+  return nvmlInit_v2();
+}
+
 /* The ledger stays open: closing it would drop the locks by which this process holds memory through libcuda. */
 int nvmlShutdown(void) {
   if (users == 0) return UNINITIALIZED;
@@ -237,6 +245,12 @@ int nvmlDeviceGetMigMode(const struct gpu *gpu, unsigned *current, unsigned *pen
   return SUCCESS;
 }
 
+int nvmlDeviceGetComputeMode(const struct gpu *gpu, unsigned *mode) {
+  CHECK_OPTIONAL(gpu, mode);
+  *mode = setting("mode", gpu, 0);
+  return SUCCESS;
+}
+
 int nvmlDeviceGetSupportedEventTypes(const struct gpu *gpu, unsigned long long *types) {
   CHECK(gpu, types);
   *types = 0xff9f;
@@ -246,6 +260,7 @@ int nvmlDeviceGetSupportedEventTypes(const struct gpu *gpu, unsigned long long *
 int nvmlDeviceGetMemoryInfo_v2(const struct gpu *gpu, struct memory_v2 *memory) {
   CHECK(gpu, memory);
   if (memory->version != (sizeof *memory | 2u << 24)) return ARGUMENT_VERSION_MISMATCH;
+  if (has_fault("unsized", gpu)) return NOT_SUPPORTED;
   memory->total = gpu->total;
   memory->reserved = gpu->reserved;
   memory->used = ledger_used(&ledger, gpu);
@@ -256,6 +271,7 @@ int nvmlDeviceGetMemoryInfo_v2(const struct gpu *gpu, struct memory_v2 *memory) 
 /* The first version gives total, free and used, and counts what is reserved as used. */
 int nvmlDeviceGetMemoryInfo(const struct gpu *gpu, unsigned long long memory[3]) {
   CHECK(gpu, memory);
+  if (has_fault("unsized", gpu)) return NOT_SUPPORTED;
   memory[0] = gpu->total;
   memory[2] = gpu->reserved + ledger_used(&ledger, gpu);
   memory[1] = memory[0] - memory[2];
@@ -355,7 +371,7 @@ int nvmlDeviceGetFieldValues(const struct gpu *gpu, int count, struct field_valu
     values[i].type = 1;
     values[i].status = known ? SUCCESS : NOT_SUPPORTED;
     /* The value of a field that failed is undefined. */
-    values[i].value.ui = known ? has_fault("reset", gpu) : 1;
+    values[i].value.ui = known ? setting("recovery", gpu, has_fault("reset", gpu)) : 1;
   }
   return SUCCESS;
 }

@@ -46,7 +46,8 @@ const scene = fc.record({
     all.map(([large, luck], index) => ({
       ...{ uuid: uuidOf(index), index, minor: index, numaNode: undefined },
       model: large ? 'NVIDIA H100' : 'NVIDIA A100',
-      memoryBytes: (large ? 80 : 40) * UNIT + 12_345,
+      memoryBytes: luck === 8 ? 0 : (large ? 80 : 40) * UNIT + 12_345,
+      restriction: { 6: 'ComputeProhibited', 7: 'ExclusiveMode', 8: 'MemoryUnknown' }[luck],
       fault: luck === 9 ? 'lost' : undefined,
     })),
   ),

@@ -64,3 +64,28 @@ describe('a failing GPU on a real node', () => {
     });
   });
 });
+
+describe('GPUs that cannot be shared, on a real node', () => {
+  const node = useGpuNode({
+    args: ['--sample-seconds', '1'],
+    prepare: ({ driver }) => driver.setFault('unsized 0', 'unsized 1'),
+    memory: '0',
+  });
+
+  it('are given whole and reported, and a pod runs on when its GPU is prohibited', async () => {
+    const { lab, driver } = node;
+    const annotations = { 'kube-ration.io/gpu-uuid': driver.gpus[0].uuid };
+    const pod = await node.start({ annotations, limits: gpu(100), command: holdCommand(100) });
+    driver.setSettings('mode 0 2');
+    await node.eventOf(pod, 'GpuRestricted', /prohibits CUDA/);
+    await node.offering('100', '0');
+    await eventually(async () => {
+      const { stdout } = await lab.ration(['status', '--cluster', '--kubeconfig', lab.kubeconfig]);
+      assert.match(
+        stdout,
+        / 0 +0 \(0Mi\) +healthy, ComputeProhibited\n.* 100 +0 \(0Mi\) +healthy, MemoryUnknown\n/,
+      );
+    }, lab.patience);
+    assert.deepEqual((await lab.get(pod)).status.containerStatuses, pod.status.containerStatuses);
+  });
+});

@@ -9,9 +9,9 @@ import { Lab } from '../lab/lab.ts';
 /**
  * Call inside `describe`. Runs `ration gpu` on two fake GPUs for the suite, and gives each test a namespace.
  * `args` are more flags for it, and `resources` the names that it then serves. `prepare(node)` runs before
- * it starts. After each test, every share must have been freed.
+ * it starts, and `memory` is the units that it then offers, if not all. After each test, every share must have been freed.
  */
-export function useGpuNode({ args = [], resources = [CORE, MEMORY], prepare } = {}) {
+export function useGpuNode({ args = [], resources = [CORE, MEMORY], prepare, memory } = {}) {
   const node = {
     /** The agent's part of `ration status -o json`. */
     async status() {
@@ -44,7 +44,7 @@ export function useGpuNode({ args = [], resources = [CORE, MEMORY], prepare } = 
     await prepare?.(node);
     node.agent = await node.lab.startAgent('gpu', ['--driver-root', node.driver.root, ...args]);
     await node.agent.ready();
-    await node.offering();
+    await node.offering('200', memory);
   });
   beforeEach(async () => {
     node.namespace = await node.lab.namespace();
