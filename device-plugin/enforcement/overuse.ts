@@ -4,6 +4,13 @@ import type { Tenant } from './tenant.js';
 
 /** NVML's utilisation is noisy even when averaged, so only this many points above the limit count. */
 const COMPUTE_MARGIN = 15;
+/**
+ * What the driver may take for a process without an allocation that the stand-in could refuse: the modules of cuDNN
+ * and cuBLAS are hundreds of MiB, and each KiB of a kernel's stack is 264 MiB of local memory on an H100.
+ */
+const OVERHEAD_PER_PROCESS_BYTES = 768 * 2 ** 20;
+/** Neighbours bear the overhead, so more processes do not earn more than this. */
+const MAX_OVERHEAD_BYTES = 2 * 2 ** 30;
 
 const REASONS = { memory: 'GpuMemoryOveruse', compute: 'GpuComputeOveruse', bypass: 'GpuStandInBypassed' };
 export type OveruseKind = keyof typeof REASONS;
@@ -21,6 +28,14 @@ export function totalBytes(processes: readonly GpuProcess[]): number {
   return processes.reduce((sum, { memoryBytes }) => sum + memoryBytes, 0);
 }
 
+/** How far above its share a container may be. Only what its processes hold under the stand-in can be overhead. */
+function overheadAllowance({ processes, bypassing }: Use): number {
+  const bytes = processes
+    .filter(({ pid }) => !bypassing.some((each) => each.pid === pid))
+    .reduce((sum, { memoryBytes }) => sum + Math.min(memoryBytes, OVERHEAD_PER_PROCESS_BYTES), 0);
+  return Math.min(bytes, MAX_OVERHEAD_BYTES);
+}
+
 /** Each way in which a container is beyond its share at this moment, with the Event that would say so. */
 export function overuseOf(tenant: Tenant, use: Use): Map<OveruseKind, KubeEvent> {
   const found = new Map<OveruseKind, KubeEvent>();
@@ -31,8 +46,13 @@ export function overuseOf(tenant: Tenant, use: Use): Map<OveruseKind, KubeEvent>
       message: `container "${tenant.name}" ${what}`,
     });
   const used = totalBytes(use.processes);
-  if (used > tenant.memoryBytes) {
-    note('memory', `holds ${mib(used)} of ${tenant.uuid}, above its share of ${mib(tenant.memoryBytes)}`);
+  const allowance = overheadAllowance(use);
+  if (used > tenant.memoryBytes + allowance) {
+    const margin = allowance > 0 ? ` and ${mib(allowance)} for the driver's overhead` : '';
+    note(
+      'memory',
+      `holds ${mib(used)} of ${tenant.uuid}, above its share of ${mib(tenant.memoryBytes)}${margin}`,
+    );
   }
   const busy = Math.round(use.utilizationPercent ?? 0);
   if (busy > tenant.coreLimit + COMPUTE_MARGIN) {

@@ -4,6 +4,7 @@ import { statSync, truncateSync, writeFileSync } from 'node:fs';
 import { Registry } from 'prom-client';
 import sinon from 'sinon';
 import { lockHolders, unseenBytes } from '../../../device-plugin/enforcement/ledger-file.ts';
+import { overuseOf } from '../../../device-plugin/enforcement/overuse.ts';
 import { Watchdog } from '../../../device-plugin/enforcement/watchdog.ts';
 import { eventually } from '../../eventually.ts';
 import { holdCommand } from '../../fake-driver/build.ts';
@@ -131,6 +132,32 @@ describe('the watchdog', () => {
     assert.deepEqual(state.told, ['GpuMemoryOveruse', 'GpuProcessKilled']);
     assert.deepEqual(state.kill.args, [[4_000_000, 'SIGKILL']]);
   });
+
+  it("spares a container that the driver's overhead has taken above its share", async () => {
+    const state = watching({ graceMs: 0 });
+    state.usage.processes[0].memoryBytes = (1024 + 768) * MIB;
+    await state.watchdog.look(0);
+    assert.deepEqual([state.told, state.kill.callCount], [[], 0]);
+  });
+
+  for (const [what, under, past, allowed] of [
+    ['one process', [], [], 768],
+    ['two', [1000], [], 1536],
+    ['many', Array(7).fill(1000), [], 2048],
+    ['one, and another that holds little', [10], [], 778],
+    ['one, and another that bypasses the stand-in', [], [1000], 768],
+  ]) {
+    it(`allows ${allowed} MiB of overhead for ${what}`, () => {
+      const overuseAt = (mib) => {
+        const rest = [...under, ...past].reduce((left, each) => left - each, mib);
+        const processes = [rest, ...under, ...past].map((each, pid) => ({ pid, memoryBytes: each * MIB }));
+        const use = { processes, bypassing: processes.slice(1 + under.length), utilizationPercent: 0 };
+        return overuseOf({ name: 'c', uuid: 'g', memoryBytes: 8192 * MIB, coreLimit: 50 }, use).get('memory');
+      };
+      assert.equal(overuseAt(8192 + allowed), undefined);
+      assert.match(overuseAt(8194 + allowed).message, new RegExp(`share of 8192 MiB and ${allowed} MiB for`));
+    });
+  }
 
   it('spares a pid that is no longer in the container', async () => {
     const { watchdog, kill, told } = watching({ owner: 'another', graceMs: 0 });
