@@ -8,15 +8,9 @@ import type { Gpu } from './nvml-messages.js';
 const USUAL_ROOTS = ['run/nvidia/driver', 'home/kubernetes/bin/nvidia', 'usr/local/nvidia', '.'];
 
 export const DEBIAN_LIBRARIES = `usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu`;
-/** Red Hat keeps 32-bit libraries in usr/lib, so only the first folder with NVML in it counts. */
-const LIBRARY_LAYOUTS = [
-  [`${DEBIAN_LIBRARIES}/nvidia/current`, DEBIAN_LIBRARIES],
-  [DEBIAN_LIBRARIES],
-  ['usr/lib64'],
-  ['lib64'],
-  ['usr/lib'],
-] as const;
-const PROGRAM_FOLDERS = ['usr/bin', 'bin', 'usr/lib/nvidia/current'];
+/** After Debian's. Red Hat keeps 32-bit libraries in usr/lib, so only the first folder with NVML in it counts. */
+const OTHER_LIBRARIES = ['usr/lib64', 'lib64', 'usr/lib'];
+const PROGRAM_FOLDERS = ['usr/bin', 'bin'];
 const PROGRAMS = ['nvidia-smi'];
 /** The driver's compiler for GPUs before Blackwell. No other library that CUDA loads lacks the version in its name. */
 const UNVERSIONED = /^libnvidia-nvvm\d+\.so\.\d+$/;
@@ -34,6 +28,7 @@ export interface DriverLocation {
   /** Where `dev/` lies: the root, or the node's own if the root has none, as on GKE. */
   readonly deviceRoots: readonly string[];
   readonly libraryFolders: readonly string[];
+  readonly programFolders: readonly string[];
   readonly nvml: string;
 }
 
@@ -63,16 +58,26 @@ export function usualRoots(hostRoot: string): string[] {
 export async function locateDrivers(roots: readonly string[], hostRoot: string): Promise<DriverLocation[]> {
   const found: DriverLocation[] = [];
   for (const root of roots) {
-    for (const layout of LIBRARY_LAYOUTS) {
-      const folder = join(root, layout[0]);
-      const copies = (await list(folder))
+    const copiesIn = async (folder: string, flavour?: string): Promise<DriverLocation[]> => {
+      const own = flavour === undefined ? folder : join(folder, 'nvidia', flavour);
+      const programs = [...PROGRAM_FOLDERS, `usr/lib/nvidia/${flavour ?? 'current'}`];
+      const location = {
+        root,
+        deviceRoots: [...new Set([root, hostRoot])],
+        libraryFolders: [...new Set([own, folder])].map((path) => join(root, path)),
+        programFolders: programs.map((path) => join(root, path)),
+      };
+      return (await list(join(root, own)))
         .filter((name) => /^libnvidia-ml\.so\.\d+(\.\d+)+$/.test(name))
-        .sort((a, b) => b.localeCompare(a, 'en', { numeric: true }));
-      const libraryFolders = layout.map((path) => join(root, path));
-      const deviceRoots = [...new Set([root, hostRoot])];
-      found.push(...copies.map((name) => ({ root, deviceRoots, libraryFolders, nvml: join(folder, name) })));
-      if (copies.length > 0) break;
-    }
+        .map((name) => ({ ...location, nvml: join(root, own, name) }));
+    };
+    // Debian installs drivers side by side, each in a folder such as nvidia/current or nvidia/tesla-535.
+    const flavours = [...(await list(join(root, DEBIAN_LIBRARIES, 'nvidia'))), undefined];
+    let copies = (await Promise.all(flavours.map((flavour) => copiesIn(DEBIAN_LIBRARIES, flavour)))).flat();
+    for (const folder of OTHER_LIBRARIES) if (copies.length === 0) copies = await copiesIn(folder);
+    found.push(
+      ...copies.sort((a, b) => basename(b.nvml).localeCompare(basename(a.nvml), 'en', { numeric: true })),
+    );
   }
   return found;
 }
@@ -175,10 +180,10 @@ async function followWithin(folder: string, name: string): Promise<string | unde
   return undefined;
 }
 
-async function programs({ root }: DriverLocation): Promise<Map<string, string>> {
+async function programs({ programFolders }: DriverLocation): Promise<Map<string, string>> {
   const found = new Map<string, string>();
   for (const name of PROGRAMS) {
-    const candidates = PROGRAM_FOLDERS.map((folder) => join(root, folder, name));
+    const candidates = programFolders.map((folder) => join(folder, name));
     // A link, as to Debian's alternatives, may lead out of the root, so it is the last resort.
     const hostPath = (await firstFile(candidates, lstat)) ?? (await firstFile(candidates, stat));
     if (hostPath !== undefined) found.set(name, hostPath);

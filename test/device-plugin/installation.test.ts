@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
-import { basename, join, relative } from 'node:path';
+import { basename, dirname, join, relative } from 'node:path';
 import { locateDrivers, readInstallation, usualRoots } from '../../device-plugin/driver/installation.ts';
 import { useScratch, writeTree } from '../scratch.ts';
 
@@ -36,6 +36,8 @@ describe("the NVIDIA driver's files", () => {
   for (const [layout, libraries, programs, dev] of [
     ['Ubuntu', DEBIAN, 'usr/bin', 'dev'],
     ['Debian', `${DEBIAN}/nvidia/current`, 'usr/lib/nvidia/current', 'dev'],
+    ["Debian 12's Tesla driver", `${DEBIAN}/nvidia/tesla`, 'usr/lib/nvidia/tesla', 'dev'],
+    ["Debian 13's Tesla driver", `${DEBIAN}/nvidia/tesla-535`, 'usr/lib/nvidia/tesla-535', 'dev'],
     ['Red Hat', 'usr/lib64', 'usr/bin', 'dev'],
     ['GKE', 'home/kubernetes/bin/nvidia/lib64', 'home/kubernetes/bin/nvidia/bin', 'dev'],
     [
@@ -104,6 +106,19 @@ describe("the NVIDIA driver's files", () => {
     const root = host(['usr/lib64/libnvidia-ml.so.95.1', `usr/lib64/libnvidia-ml.so.${VERSION}`]);
     const names = (await locateDrivers([root], root)).map(({ nvml }) => basename(nvml));
     assert.deepEqual(names, [`libnvidia-ml.so.${VERSION}`, 'libnvidia-ml.so.95.1']);
+  });
+
+  it("are kept apart when several of Debian's drivers are installed, and each is tried", async () => {
+    const flavours = { current: '550.163.01', 'tesla-580': VERSION, 'tesla-535': '535.274.02' };
+    const filesOf = ([flavour, version]) => [
+      `${DEBIAN}/nvidia/${flavour}/libnvidia-ml.so.${version}`,
+      `${DEBIAN}/libnvidia-gpucomp.so.${version}`,
+      `usr/lib/nvidia/${flavour}/nvidia-smi`,
+    ];
+    const root = host(Object.entries(flavours).flatMap(filesOf));
+    const tried = (await locateDrivers([root], root)).map(({ nvml }) => basename(dirname(nvml)));
+    assert.deepEqual(tried, ['tesla-580', 'current', 'tesla-535']);
+    assert.deepEqual([...new Set(Object.values((await find(root)).files))], filesOf(['tesla-580', VERSION]));
   });
 
   it('are refused, with the command that makes it, when a device node is missing', async () => {
