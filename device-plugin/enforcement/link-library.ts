@@ -1,8 +1,10 @@
 import { ELF, type ElfExports, SHT_DYNSYM } from './elf-exports.js';
+import { REAL_FOLDER, type StandInNames } from './stand-ins.js';
 
 const [SHT_PROGBITS, SHT_STRTAB, SHT_HASH, SHT_DYNAMIC] = [1, 3, 5, 6];
 const [PT_LOAD, PT_DYNAMIC, PT_GNU_STACK] = [1, 2, 0x6474e551];
-const DT = { NEEDED: 1, HASH: 4, STRTAB: 5, SYMTAB: 6, STRSZ: 10, SYMENT: 11, SONAME: 14 };
+const DT = { NEEDED: 1, HASH: 4, STRTAB: 5, SYMTAB: 6, STRSZ: 10, SYMENT: 11, SONAME: 14, RUNPATH: 29 };
+const RUNPATH = `$ORIGIN:${REAL_FOLDER}`;
 const [SEGMENT_SIZE, SEGMENT_COUNT, READ_WRITE, GLOBAL_FUNCTION] = [56, 3, 6, 0x12];
 const [DYNSYM, DYNSTR, TEXT] = [1, 2, 3];
 
@@ -18,15 +20,16 @@ function fields(...pairs: readonly (readonly [number, number])[]): Buffer {
 }
 
 /**
- * A container's `libcuda.so`. The stand-in will not do, as `-lcuda` must find every function in the very file.
- * Nor will the driver, as `dlopen("libcuda.so")` would then pass the stand-in by. This library lists all
- * functions for the linker, but its hash table is empty, so the loader finds none and goes on to `needed`.
+ * What a container with a share finds under each of libcuda's names. The stand-in will not do, as a linker must
+ * find every function in the very file. Nor will the driver, as `dlopen` would then pass the stand-in by. This
+ * library lists all functions for the linker, but its hash table is empty, so the loader finds none and goes on to
+ * the stand-in.
  */
-export function linkLibrary({ machine, functions }: ElfExports, soname: string, needed: string): Buffer {
+export function linkLibrary({ machine, functions }: ElfExports, { soname, standIn }: StandInNames): Buffer {
   const sectionNames = ['.dynsym', '.dynstr', '.text', '.hash', '.dynamic'];
   const offsets = new Map<string, number>();
   let text = '\0';
-  for (const name of [...sectionNames, soname, needed, ...functions]) {
+  for (const name of [...sectionNames, soname, standIn, RUNPATH, ...functions]) {
     offsets.set(name, text.length);
     text += `${name}\0`;
   }
@@ -50,7 +53,7 @@ export function linkLibrary({ machine, functions }: ElfExports, soname: string, 
   const chains = functions.length + 1;
   const hash = add(Buffer.concat([fields([4, 1], [4, chains]), Buffer.alloc(4 * (1 + chains))]));
   const tags = [
-    ...[DT.NEEDED, nameAt(needed), DT.SONAME, nameAt(soname), DT.HASH, hash.at],
+    ...[DT.NEEDED, nameAt(standIn), DT.SONAME, nameAt(soname), DT.RUNPATH, nameAt(RUNPATH), DT.HASH, hash.at],
     ...[DT.STRTAB, strings.at, DT.STRSZ, strings.size, DT.SYMTAB, symbols.at, DT.SYMENT, ELF.symbol, 0, 0],
   ];
   const dynamic = add(fields(...tags.map((word) => [8, word] as const)));

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
 import { codeOf, ignoring, messageOf, RationError } from '../../shared/service/index.js';
 import type { Exposed, Installation } from '../driver/installation.js';
@@ -8,9 +8,13 @@ import { readElfExports } from './elf-exports.js';
 import { linkLibrary } from './link-library.js';
 import { REAL_FOLDER, STAND_INS } from './stand-ins.js';
 
+/** NVIDIA's OpenCL goes to the kernel driver by itself, so no stand-in could cap or pace it. */
+const OPENCL = 'libnvidia-opencl.so';
+
 /** The driver's libraries as a container with a share has them. */
 export interface StoodIn {
   readonly libraries: Installation['libraries'];
+  /** What the names in `libraries` lead on to: each stand-in, and the driver's own file. */
   readonly realOnes: readonly Exposed[];
 }
 
@@ -50,27 +54,36 @@ export class StandInFolder {
 
   /** Removes each copy that is neither current nor among `inUse`. */
   async sweep(inUse: readonly string[]): Promise<void> {
-    const needed = new Set([...inUse, ...(this.#current?.stoodIn.libraries.values() ?? [])]);
+    const { libraries, realOnes = [] } = this.#current?.stoodIn ?? {};
+    const needed = new Set([
+      ...inUse,
+      ...(libraries?.values() ?? []),
+      ...realOnes.map(({ hostPath }) => hostPath),
+    ]);
     for (const name of (await readdir(this.#dir).catch(ignoring('ENOENT'))) ?? []) {
       if (!needed.has(join(this.#dir, name))) await rm(join(this.#dir, name), { force: true });
     }
   }
 
   async #install(driver: Installation): Promise<StoodIn> {
-    const libraries = new Map(driver.libraries);
+    const libraries = new Map([...driver.libraries].filter(([name]) => !name.startsWith(OPENCL)));
     const realOnes: Exposed[] = [];
-    for (const { stem, soname, real } of STAND_INS) {
-      const file = driver.libraries.get(soname);
-      const content = this.#built.get(soname);
+    for (const names of STAND_INS) {
+      const file = driver.libraries.get(names.soname);
+      const content = this.#built.get(names.soname);
       if (file === undefined || !content) continue;
-      const standIn = await this.#keep(soname, content);
-      for (const [name, target] of driver.libraries) if (target === file) libraries.set(name, standIn);
       const exported = await readElfExports(file).catch((cause: unknown) => {
         throw new Error(`cannot read the driver's ${file}: ${messageOf(cause)}`, { cause });
       });
-      // The link library has the soname itself, so it asks for the stand-in by the name with the version.
-      libraries.set(stem, await this.#keep(stem, linkLibrary(exported, soname, basename(file))));
-      realOnes.push({ hostPath: file, containerPath: `${REAL_FOLDER}/${real}` });
+      const link = await this.#keep(names.stem, linkLibrary(exported, names));
+      for (const [name, target] of driver.libraries) if (target === file) libraries.set(name, link);
+      realOnes.push(
+        { hostPath: file, containerPath: `${REAL_FOLDER}/${names.real}` },
+        {
+          hostPath: await this.#keep(names.soname, content),
+          containerPath: `${REAL_FOLDER}/${names.standIn}`,
+        },
+      );
     }
     return { libraries, realOnes };
   }

@@ -1,8 +1,17 @@
-/** The driver's libraries that a container with a share gets a stand-in for, and the real one's name there. */
-export const STAND_INS = [
-  { stem: 'libcuda.so', soname: 'libcuda.so.1', real: 'libcuda.real.so' },
-  { stem: 'libnvidia-ml.so', soname: 'libnvidia-ml.so.1', real: 'libnvidia-ml.real.so' },
-] as const;
+export type StandInNames = Readonly<Record<'stem' | 'soname' | 'standIn' | 'real', string>>;
 
-/** Where a container has the real ones: off the loader's path, so that `ldconfig` never prefers them. */
+function namesOf(library: string): StandInNames {
+  const stem = `${library}.so`;
+  return { stem, soname: `${stem}.1`, standIn: `${library}.stand-in.so`, real: `${library}.real.so` };
+}
+
+export const LIBCUDA = namesOf('libcuda');
+
+/** The driver's libraries that a container with a share gets a stand-in for, and the names of both there. */
+export const STAND_INS = [LIBCUDA, namesOf('libnvidia-ml')] as const;
+
+/**
+ * Where a container has the stand-ins and the real ones. It is off the loader's path, or `ldconfig` would point
+ * their common soname at one of them.
+ */
 export const REAL_FOLDER = '/usr/lib/kube-ration/real';

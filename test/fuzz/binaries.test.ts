@@ -5,6 +5,7 @@ import fc from 'fast-check';
 import { readElfExports } from '../../device-plugin/enforcement/elf-exports.ts';
 import { readLedger, unseenBytes } from '../../device-plugin/enforcement/ledger-file.ts';
 import { linkLibrary } from '../../device-plugin/enforcement/link-library.ts';
+import { LIBCUDA } from '../../device-plugin/enforcement/stand-ins.ts';
 import {
   EMPTY_CACHE,
   formatCache,
@@ -34,7 +35,7 @@ describe('fuzzing binary files', () => {
   it('refuses a damaged driver library, or lists names that are in it', async () => {
     const path = join(scratch.dir(), 'libcuda.so');
     const exported = { machine: 62, functions: ['cuInit', 'cuMemAlloc_v2'] };
-    const sample = linkLibrary(exported, 'libcuda.so', 'libcuda.so.1');
+    const sample = linkLibrary(exported, LIBCUDA);
     writeFileSync(path, sample);
     assert.deepEqual(await readElfExports(path), exported);
     await forAll(damaged(sample), async (file) => {

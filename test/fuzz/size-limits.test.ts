@@ -11,6 +11,7 @@ import { readKubeletCpuPolicy } from '../../device-plugin/cpus/kubelet-policy.ts
 import { wishOf } from '../../device-plugin/cpus/wish.ts';
 import { readElfExports } from '../../device-plugin/enforcement/elf-exports.ts';
 import { linkLibrary } from '../../device-plugin/enforcement/link-library.ts';
+import { LIBCUDA } from '../../device-plugin/enforcement/stand-ins.ts';
 import { KubeletCheckpoint } from '../../device-plugin/kubelet/kubelet-checkpoint.ts';
 import { EMPTY_CACHE, formatCache, parseCache } from '../../device-plugin/linker/ld-cache.ts';
 import { SpecFolder } from '../../device-plugin/shares/spec-folder.ts';
@@ -120,7 +121,7 @@ describe('the size limits in the manual', () => {
     ],
     'A symbol table': [
       onFile('libcuda.so', (_, path) => {
-        const library = linkLibrary({ machine: 62, functions: [] }, 'a', 'b');
+        const library = linkLibrary({ machine: 62, functions: [] }, LIBCUDA);
         // sh_size of section 1, which is .dynsym.
         library.writeUInt32LE(statSync(path).size, library.readUInt32LE(40) + 64 + 32);
         writeFileSync(path, library);
