@@ -28,6 +28,11 @@ const EXAMPLES: Readonly<Record<string, Readonly<Record<string, string>>>> = {
     'every check': 'doctor',
     'on a node without GPUs': 'doctor --agent blkio',
   },
+  verify: {
+    'on the first idle GPU': 'verify',
+    'on every GPU, for a program': 'verify --gpus all -o json',
+    'without root, and only the memory cap': 'verify --state-dir /tmp/ration --checks cap',
+  },
   pids: {
     'by the ID in a pod status, or any unique start of it': 'pids containerd://3f2a9c',
     'under k3s': 'pids 3f2a9c --cri-endpoint /run/k3s/containerd/containerd.sock',

@@ -10,6 +10,7 @@ import { addLiftCommand } from './lift.js';
 import { addMonitorCommand } from './monitor.js';
 import { addPidsCommand } from './pids.js';
 import { addStatusCommand } from './status.js';
+import { addVerifyCommand } from './verify.js';
 
 function packageVersion(): string {
   const manifest: unknown = createRequire(import.meta.url)('kube-ration/package.json');
@@ -28,6 +29,7 @@ export function buildProgram(): Command {
   addMonitorCommand(program);
   addStatusCommand(program);
   addDoctorCommand(program);
+  addVerifyCommand(program);
   addPidsCommand(program);
   addCpuStateCommand(program);
   addLiftCommand(program);

@@ -1,90 +1,134 @@
-import { quantile, verdict } from './figures.ts';
+import { SHAPES } from '../../device-plugin/verify/shapes.ts';
+import { verdict } from './figures.ts';
+import { cpuQuota } from './gpu-pacing-quota.ts';
 
-const MODES = ['long', 'short', 'graph'];
-const ROUNDS = 15;
+const KERNELS = ['long', 'short', 'graph'];
+const LOADS = {
+  ...SHAPES,
+  '10 x 2 ms': { kernelMs: 2, launches: 10 },
+  '10 x 0.2 ms, copy': { kernelMs: 0.2, launches: 10, ending: 'copy' },
+  '10 x 0.2 ms, free': { kernelMs: 0.2, launches: 10, ending: 'free' },
+  '10 x 2 ms, context sync': { kernelMs: 2, launches: 10, ending: 'context' },
+  '10 x 2 ms, no sync': { kernelMs: 2, launches: 10, ending: 'never' },
+  '1 x 20 ms, no sync': { kernelMs: 20, launches: 1, ending: 'never' },
+  '200 x 20 ms': { kernelMs: 20, launches: 200 },
+  // Unpaced, each keeps the GPU busy half of the time.
+  'gaps between launches': { kernelMs: 0.1, launches: 50, launchGapMs: 0.2 },
+  'gaps between steps': { kernelMs: 0.5, launches: 10, stepGapMs: 5 },
+};
 
 /** The cases, by name. Each yields rows of what was run, the figure and the verdict. */
-export function casesOf(run, seconds) {
-  // From the median step, since a stall of the host in this one run would raise every share.
-  const bareRates = new Map();
+export function casesOf(meter, seconds) {
+  /** Runs tenants together. Each is `{ load, core, coreLimit }`, and one without a core is on the bare driver. */
+  const measure = (...tenants) =>
+    meter.usage(
+      tenants.map((tenant) => ({ ...tenant, shape: LOADS[tenant.load] })),
+      seconds,
+    );
 
-  /** Runs tenants together, and adds each one's `share`: its percentage of the bare driver's rate. */
-  async function measure(tenants) {
-    for (const { mode } of tenants)
-      if (!bareRates.has(mode)) bareRates.set(mode, 1000 / (await run([{ mode }], seconds))[0].medianMs);
-    const figures = await run(tenants, seconds);
-    return tenants.map((tenant, i) => ({
-      ...{ ...tenant, ...figures[i] },
-      share: (100 * figures[i].rate) / bareRates.get(tenant.mode),
-    }));
-  }
-
-  const nameOf = ({ mode, core, coreLimit }) =>
-    `${mode} ${core ? `at ${core}` : 'on the bare driver'}${coreLimit ? ` up to ${coreLimit}` : ''}`;
-  const near = (tenant, points, wanted = tenant.core) => [
-    ...[nameOf(tenant), `${tenant.share.toFixed(1)}%`],
-    verdict(`within ${points} of ${wanted}`, Math.abs(tenant.share - wanted) <= points),
-  ];
-  const atLeast = (tenant, least) => [
-    ...[nameOf(tenant), `${tenant.share.toFixed(1)}%`],
-    verdict(`at least ${least}`, tenant.share >= least),
+  const nameOf = ({ load, core, coreLimit }) =>
+    `${load} ${core ? `at ${core}` : 'on the bare driver'}${coreLimit ? ` up to ${coreLimit}` : ''}`;
+  const shareOf = (tenant, target = '') => [nameOf(tenant), `${tenant.percent.toFixed(1)}%`, target];
+  const near = (tenant, wanted = tenant.core) =>
+    shareOf(tenant, verdict(`within 2 of ${wanted}`, Math.abs(tenant.percent - wanted) <= 2));
+  const atLeast = (tenant, least) => shareOf(tenant, verdict(`at least ${least}`, tenant.percent >= least));
+  const slowestStep = (tenant, most) => [
+    ...[`${nameOf(tenant)}, slowest step`, `${tenant.slowestStepMs.toFixed(1)} ms`],
+    most ? verdict(`under ${most} ms`, tenant.slowestStepMs < most) : '',
   ];
   const inGroup = (group, [name, ...rest]) => [`${group}: ${name}`, ...rest];
 
-  async function* alone(mode) {
-    for (const core of [10, 25, 50, 75]) yield near((await measure([{ mode, core }]))[0], 2);
+  async function* alone(loads, cores) {
+    for (const load of loads) for (const core of cores) yield near(...(await measure({ load, core })));
   }
 
   return {
-    ...Object.fromEntries(MODES.map((mode) => [`alone-${mode}`, () => alone(mode)])),
+    ...Object.fromEntries(KERNELS.map((load) => [`alone-${load}`, () => alone([load], [10, 25, 50, 75])])),
+
+    /** These calls may keep the driver's lock while they wait. */
+    endings: () =>
+      alone(['copy', '10 x 0.2 ms, copy', 'free', '10 x 0.2 ms, free', '10 x 2 ms, context sync'], [25]),
+
+    async *'no-sync'() {
+      for (const load of ['10 x 2 ms, no sync', '1 x 20 ms, no sync']) {
+        const [tenant] = await measure({ load, core: 25 });
+        yield near(tenant);
+        yield slowestStep(tenant, 250);
+      }
+    },
 
     /** Each load has each share once. */
     async *three() {
       for (const turn of [0, 1, 2]) {
-        const tenants = [10, 30, 50].map((core, i) => ({ core, mode: MODES[(5 + turn - i) % 3] }));
-        for (const tenant of await measure(tenants)) yield inGroup(`mix ${turn + 1}`, near(tenant, 5));
+        const tenants = [10, 30, 50].map((core, i) => ({ core, load: KERNELS[(5 + turn - i) % 3] }));
+        for (const tenant of await measure(...tenants)) yield inGroup(`mix ${turn + 1}`, near(tenant));
+      }
+    },
+
+    async *'deep-queue'() {
+      const [deep, steady] = await measure(
+        { load: '200 x 20 ms', core: 10, coreLimit: 100 },
+        { load: '10 x 2 ms', core: 80 },
+      );
+      yield near(steady);
+      yield atLeast(deep, 8);
+    },
+
+    async *'cpu-bound'() {
+      for (const [i, load] of ['gaps between launches', 'gaps between steps'].entries())
+        for (const tenant of await measure({ load, core: 30 }, { load: '10 x 2 ms', core: 50 }))
+          yield inGroup(`pair ${i + 1}`, near(tenant));
+    },
+
+    /** The load shares its limit with a busy process, as with a data loader, so it is throttled in every period. */
+    async *'cpu-limit'() {
+      for (const load of ['long', 'short', 'copy']) {
+        let quota;
+        try {
+          quota = cpuQuota(0.8);
+        } catch (error) {
+          return yield [`NOT RUN: cannot set a CPU limit: ${error.message}`, '', ''];
+        }
+        try {
+          const [tenant] = await measure({ load, core: 25, onStart: ({ pid }) => quota.crowd(pid) });
+          yield inGroup(`0.8 CPU, throttled ${quota.throttled()} times`, near(tenant));
+        } finally {
+          await quota.remove();
+        }
       }
     },
 
     async *'slowest-step'() {
-      for (const core of [undefined, 25]) {
-        const [tenant] = await measure([{ mode: 'short', core }]);
-        const target = core ? verdict('under 30 ms', tenant.slowestMs < 30) : '';
-        yield [nameOf(tenant), `${tenant.slowestMs.toFixed(1)} ms`, target];
-      }
+      yield slowestStep(...(await measure({ load: 'short' })));
+      yield slowestStep(...(await measure({ load: 'short', core: 25 })), 30);
     },
 
-    /** These rates depend on the CPU, so short runs alternate, and the median of their ratios counts. */
+    /** As fast as the driver goes, and as fast as a framework in eager mode. */
     async *'launch-bound'() {
       for (const tenant of [
-        { mode: 'tiny', core: 50, coreLimit: 100 },
-        { mode: 'eager', core: 50 },
+        { load: 'tiny', core: 50, coreLimit: 100 },
+        { load: 'eager', core: 50, launchGapMs: 0.01 },
       ]) {
-        const ratios = [];
-        while (ratios.length < ROUNDS) {
-          const [bare] = await run([{ mode: tenant.mode }], seconds / ROUNDS);
-          const [paced] = await run([tenant], seconds / ROUNDS);
-          ratios.push(paced.rate / bare.rate);
-        }
-        const [least, median, most] = [0.01, 0.5, 1].map((q) => quantile(ratios, q));
-        const figure = `${median.toFixed(3)} (${least.toFixed(2)} to ${most.toFixed(2)})`;
-        yield [nameOf(tenant), figure, verdict('at least 0.98 of bare', median >= 0.98)];
+        const { ratio, ratios, bareNs, sharedNs } = await meter.launchRates(tenant, seconds);
+        const range = `${ratios[0].toFixed(2)} to ${ratios.at(-1).toFixed(2)} in ${ratios.length} rounds`;
+        const figure = `${ratio.toFixed(3)} (${range}), ${sharedNs.toFixed(0)} ns a launch, ${bareNs.toFixed(0)} bare`;
+        yield [nameOf(tenant), figure, verdict('at least 0.98 of bare', ratio >= 0.98)];
       }
     },
 
     async *burst() {
-      const burster = { mode: 'long', core: 20, coreLimit: 80 };
-      yield inGroup('alone', near((await measure([burster]))[0], 2, 80));
-      const [bursting, steady] = await measure([burster, { mode: 'short', core: 50 }]);
-      yield inGroup('together', near(steady, 5));
+      const burster = { load: 'long', core: 20, coreLimit: 80 };
+      yield inGroup('alone', near(...(await measure(burster)), 80));
+      const [bursting, steady] = await measure(burster, { load: 'short', core: 50 });
+      yield inGroup('together', near(steady));
       yield inGroup('together', atLeast(bursting, 35));
     },
 
     /** No stand-in takes part: this is what the driver's own time slices give. */
     async *unlimited() {
-      for (const modes of [['long', 'long'], MODES])
-        for (const tenant of await measure(modes.map((mode) => ({ mode }))))
-          yield inGroup(`${modes.length} together`, [nameOf(tenant), `${tenant.share.toFixed(1)}%`, '']);
+      for (const loads of [['long', 'long'], KERNELS])
+        for (const tenant of await measure(...loads.map((load) => ({ load }))))
+          yield inGroup(`${loads.length} together`, shareOf(tenant));
     },
   };
 }

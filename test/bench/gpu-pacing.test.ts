@@ -26,6 +26,6 @@ describe('the benchmark of GPU pacing', function () {
   it("labels the fake driver's figures as such", async function () {
     if (process.platform !== 'linux') this.skip();
     const { stdout, stderr } = await bench('--fake', '--seconds', '0.1', 'slowest-step');
-    assert.match(stdout, /^THE FAKE DRIVER[^]*ON THE FAKE[^]*short at 25 +[\d.]+ ms/, stderr);
+    assert.match(stdout, /^THE FAKE DRIVER[^]*ON THE FAKE[^]*short at 25, slowest step +[\d.]+ ms/, stderr);
   });
 });

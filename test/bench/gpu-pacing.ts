@@ -4,11 +4,14 @@ import { cpus, loadavg, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { renderTable } from '../../cli/table.ts';
+import { Meter } from '../../device-plugin/verify/meter.ts';
+import { Rig } from '../../device-plugin/verify/rig.ts';
 import { buildFakeDriver } from '../fake-driver/build.ts';
 import { addFakeCuda } from '../fake-driver/cuda.ts';
 import { findDriver } from '../gpu/real-driver.ts';
+import { PROJECT_ROOT } from '../lab/layout.ts';
+import { verdict } from './figures.ts';
 import { casesOf } from './gpu-pacing-cases.ts';
-import { buildRig } from './gpu-pacing-rig.ts';
 
 const NAMES = Object.keys(casesOf());
 
@@ -33,16 +36,14 @@ function readArguments() {
   }
 }
 
-async function fakeGpu(dir) {
-  const driver = await buildFakeDriver(join(dir, 'driver'), '1x80Gi');
-  return { ...driver.gpus[0], nvml: driver.nvml, libcuda: await addFakeCuda(driver) };
-}
-
-async function realGpu() {
+async function loadDriver(dir, fake) {
+  if (fake) {
+    const driver = await buildFakeDriver(join(dir, 'driver'), '1x80Gi');
+    await addFakeCuda(driver);
+    process.env.RATION_DRIVER_ROOT = driver.root;
+  }
   try {
-    const { gpus, nvml, libraries, driverVersion } = await findDriver();
-    if (!libraries.has('libcuda.so.1')) throw new Error('the driver has no libcuda');
-    return { ...gpus[0], nvml, libcuda: libraries.get('libcuda.so.1'), driverVersion };
+    return await findDriver();
   } catch (error) {
     stop(
       1,
@@ -54,20 +55,33 @@ async function realGpu() {
 const { fake, seconds, names } = readArguments();
 const dir = mkdtempSync(join(tmpdir(), 'ration-pacing-'));
 process.once('exit', () => rmSync(dir, { recursive: true }));
-process.once('SIGINT', () => process.exit(130));
+const abort = new AbortController();
+for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => abort.abort());
+const { signal } = abort;
 
-const gpu = await (fake ? fakeGpu(dir) : realGpu());
+const installation = await loadDriver(dir, fake);
+const [{ model, uuid }] = installation.gpus;
 // $RATION_DRIVER_ROOT may lead to a fake driver too.
-const isFake = gpu.model.startsWith('Fake GPU');
+const isFake = model.startsWith('Fake GPU');
 console.log(
-  isFake ? 'THE FAKE DRIVER: no figure here is from a GPU' : `${gpu.model}, driver ${gpu.driverVersion}`,
+  isFake ? 'THE FAKE DRIVER: no figure here is from a GPU' : `${model}, driver ${installation.driverVersion}`,
 );
 console.log(`${cpus().length} × ${cpus()[0].model}, ${seconds} s a run`);
 
-const cases = casesOf(await buildRig(dir, gpu), seconds);
+const nativeDir = join(PROJECT_ROOT, 'dist/native');
+const rig = await Rig.open({ dir: join(dir, 'rig'), nativeDir, installation, uuid, standIn: true, signal });
+const cases = casesOf(new Meter(rig), seconds);
 for (const name of names) {
   const rows = [];
-  for await (const row of cases[name]()) rows.push(row);
+  try {
+    for await (const row of cases[name]()) rows.push(row);
+  } catch (error) {
+    if (signal.aborted) break;
+    rows.push([error.message, '', verdict('runs to its end', false)]);
+    await rig.endAll();
+  }
   console.log(`\n== ${name} (load average ${loadavg()[0].toFixed(1)})`);
   console.log(renderTable(['LOAD', isFake ? 'ON THE FAKE' : 'MEASURED', 'TARGET'], rows));
 }
+await rig.close();
+if (signal.aborted) process.exitCode = 130;
