@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { useFakeDriver } from './device-plugin/driver-copy.ts';
-import { RESERVED_BYTES } from './fake-driver/build.ts';
+import { buildFakeDriver, RESERVED_BYTES } from './fake-driver/build.ts';
 import { addFakeCuda } from './fake-driver/cuda.ts';
 import { attempt } from './lab/command.ts';
 import { PROJECT_ROOT, tsxCommand } from './lab/layout.ts';
@@ -11,7 +10,6 @@ import { useScratch } from './scratch.ts';
 describe('the suite for a real GPU', function () {
   this.timeout(180_000);
   const scratch = useScratch();
-  const installDriver = useFakeDriver('2x16Gi');
 
   // Its counts must not be added to those of this suite.
   const suite = (root, ...args) =>
@@ -21,7 +19,8 @@ describe('the suite for a real GPU', function () {
 
   /** A fake driver whose nvidia-smi answers queries, and reports `claims` in place of the truth. */
   async function fakeDriver(claims) {
-    const driver = installDriver(join(scratch.dir(), 'driver'));
+    // A copy would not do: loaded through a link, the fake NVML reads the root that it was built in.
+    const driver = await buildFakeDriver(join(scratch.dir(), 'driver'), '2x16Gi');
     await addFakeCuda(driver);
     writeFileSync(
       `${driver.holder}.json`,

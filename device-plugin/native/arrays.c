@@ -36,6 +36,18 @@ static uint64_t bytes_of(const struct array_3d_descriptor *array, unsigned level
   return total;
 }
 
+CUresult cuArrayCreate(handle *array, const struct array_descriptor_v1 *flat) {
+  struct array_3d_descriptor shape = {0};
+  if (flat) shape = (struct array_3d_descriptor){flat->width, flat->height, 0, flat->format, flat->channels, 0};
+  RETURN_ALLOCATED(ARRAY, array, bytes_of(&shape, 1), cuArrayCreate, array, flat);
+}
+
+CUresult cuArray3DCreate(handle *array, const struct array_3d_descriptor_v1 *old) {
+  struct array_3d_descriptor shape = {0};
+  if (old) shape = (struct array_3d_descriptor){old->width, old->height, old->depth, old->format, old->channels, old->flags};
+  RETURN_ALLOCATED(ARRAY, array, bytes_of(&shape, 1), cuArray3DCreate, array, old);
+}
+
 CUresult cuArrayCreate_v2(handle *array, const struct array_descriptor *flat) {
   struct array_3d_descriptor shape = {0};
   if (flat) shape = (struct array_3d_descriptor){flat->width, flat->height, 0, flat->format, flat->channels, 0};

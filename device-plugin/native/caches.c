@@ -6,7 +6,7 @@
 #include "driver.h"
 #include "holdings.h"
 #include "ledger.h"
-#include "share.h"
+#include "overhead.h"
 
 enum { POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2 };
 
@@ -26,29 +26,31 @@ static struct cache **link_to(handle key) {
   return link;
 }
 
-static uint64_t attribute(handle key, int pool_attribute) {
+/* If the driver does not answer, all that is charged is taken to be there still. */
+static uint64_t attribute(const struct cache *cache, int pool_attribute) {
   uint64_t bytes = 0;
   int mode = relax_capture_mode();
-  if (key == GRAPH_MEMORY) REAL(cuDeviceGetGraphMemAttribute, THE_DEVICE, GRAPH_RESERVED, &bytes);
-  else REAL(cuMemPoolGetAttribute, key, pool_attribute, &bytes);
+  CUresult result = cache->key == GRAPH_MEMORY ? REAL(cuDeviceGetGraphMemAttribute, THE_DEVICE, GRAPH_RESERVED, &bytes)
+                                               : REAL(cuMemPoolGetAttribute, cache->key, pool_attribute, &bytes);
   restore_capture_mode(mode);
-  return bytes;
+  return result == CUDA_SUCCESS ? bytes : cache->charged;
 }
 
-/* Makes the charge `bytes`. Says whether it fits; if not, it is made only if `forced`. */
-static bool charge_as(struct cache *cache, uint64_t bytes, bool forced) {
-  bool fits = true;
-  if (bytes > cache->charged) {
-    struct limits limits = share_limits();
-    fits = ledger_charge(bytes - cache->charged, &limits, forced);
-  } else {
-    ledger_release(cache->charged - bytes);
-  }
-  if (fits || forced) cache->charged = bytes;
-  return fits;
+/* Makes the charge what the cache has reserved, and says whether that fits. */
+static bool settle(struct cache *cache) {
+  uint64_t before = cache->charged;
+  cache->charged = attribute(cache, POOL_RESERVED);
+  if (cache->charged > before) return charge_taken(cache->charged - before);
+  ledger_release(before - cache->charged);
+  return true;
 }
 
-static bool settle(struct cache *cache) { return charge_as(cache, attribute(cache->key, POOL_RESERVED), true); }
+static bool grow_to(struct cache *cache, uint64_t bytes) {
+  if (bytes <= cache->charged) return true;
+  if (!charge_ahead(bytes - cache->charged)) return false;
+  cache->charged = bytes;
+  return true;
+}
 
 void cache_add(handle key) {
   pthread_mutex_lock(&mutex);
@@ -103,9 +105,9 @@ bool cache_begin(handle key, uint64_t bytes) {
   pthread_mutex_lock(&mutex);
   struct cache *cache = *link_to(key);
   /* Graphs that run in turn share their memory, so none of it counts as taken. */
-  uint64_t taken = key == GRAPH_MEMORY ? 0 : attribute(key, POOL_USED);
+  uint64_t taken = !cache || key == GRAPH_MEMORY ? 0 : attribute(cache, POOL_USED);
   uint64_t least = taken + bytes < taken ? UINT64_MAX : taken + bytes;
-  if (cache && (least <= cache->charged || charge_as(cache, least, false))) return true;
+  if (cache && grow_to(cache, least)) return true;
   pthread_mutex_unlock(&mutex);
   return false;
 }

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "exports.h"
+
 enum { CAPTURE_RELAXED = 2 };
 
 struct driver driver;
@@ -14,6 +16,10 @@ __attribute__((constructor)) static void find_functions(void) {
   CALLED_FUNCTIONS(FIND)
   /* What was not found must not show up as the application's own error. */
   dlerror();
+  /* Programs use dlsym to learn what a driver can do. Which driver lies below is known only now. */
+#define WITHDRAW_IF_MISSING(name, ...)                                                                       \
+  if (!driver.name) withdraw_export(#name);
+  WRAPPED_FUNCTIONS(WITHDRAW_IF_MISSING)
 }
 
 /* The driver knows best which version a name and flags mean, so its answer is what gets matched. */

@@ -47,31 +47,36 @@ static CUresult note(CUresult result, const handle *executable, handle graph) {
   return result;
 }
 
-static CUresult upload(const struct holding *graph, handle stream) {
+/* Says whether the share has room for the graph. If so, `result` is the driver's. */
+static bool upload(const struct holding *graph, handle stream, CUresult *result) {
   for (int attempt = 0; attempt < 2; attempt++) {
     if (cache_begin(GRAPH_MEMORY, graph->count)) {
-      CUresult result = REAL(cuGraphUpload, graph->key, stream);
-      if (cache_end(GRAPH_MEMORY) || result != CUDA_SUCCESS) return result;
+      *result = REAL(cuGraphUpload, graph->key, stream);
+      if (cache_end(GRAPH_MEMORY) || *result != CUDA_SUCCESS) return true;
     }
     caches_trim_after(stream);
   }
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  return false;
 }
 
 static bool allocates(handle executable, handle stream, struct holding *graph) {
   return holdings_get(GRAPH, executable, graph) && !streams_capturing(stream);
 }
 
+/* The application asked for no upload, so if the driver fails it, the launch still gets its own answer. */
 CUresult graph_prepare(handle executable, handle stream) {
   struct holding graph;
-  return allocates(executable, stream, &graph) ? upload(&graph, stream) : CUDA_SUCCESS;
+  CUresult ignored;
+  return !allocates(executable, stream, &graph) || upload(&graph, stream, &ignored) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuGraphUpload(handle executable, handle stream) {
   REQUIRE_SHARE();
   struct holding graph;
   stream = or_legacy(stream);
-  return allocates(executable, stream, &graph) ? upload(&graph, stream) : REAL(cuGraphUpload, executable, stream);
+  if (!allocates(executable, stream, &graph)) return REAL(cuGraphUpload, executable, stream);
+  CUresult result;
+  return upload(&graph, stream, &result) ? result : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuGraphUpload_ptsz(handle executable, handle stream) {

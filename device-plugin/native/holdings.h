@@ -6,7 +6,7 @@
 
 #include "cuda-api.h"
 
-enum kind { CONTEXT, POINTER, ARRAY, MIPMAP, PHYSICAL, MAPPING, GRAPH };
+enum kind { CONTEXT, STACK, HEAP, POINTER, ARRAY, MIPMAP, PHYSICAL, MAPPING, GRAPH };
 
 struct holding {
   enum kind kind;
@@ -14,7 +14,8 @@ struct holding {
   uint64_t charged;
   /* The context that it ends with, or 0. */
   handle context;
-  /* PHYSICAL: its references. MAPPING: its length. GRAPH: its largest allocation. */
+  /* CONTEXT: its attachments. STACK, HEAP: its first size. PHYSICAL: its references. MAPPING: its length.
+   * GRAPH: its largest allocation. */
   uint64_t count;
   /* MAPPING: the physical memory behind it. POINTER: the pool that lent it, or 0. */
   handle target;

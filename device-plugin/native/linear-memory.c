@@ -16,24 +16,33 @@ CUresult cuMemAllocManaged(handle *pointer, size_t bytes, unsigned flags) {
   RETURN_ALLOCATED(POINTER, pointer, rounded(bytes), cuMemAllocManaged, pointer, bytes, flags);
 }
 
-/* The padding is known only afterwards, and can be many times the width. */
-CUresult cuMemAllocPitch_v2(handle *pointer, size_t *pitch, size_t width, size_t height, unsigned element) {
+CUresult cuMemAlloc(unsigned *pointer, unsigned bytes) {
   REQUIRE_SHARE();
-  uint64_t bytes = times(width, height);
-  if (!memory_charge(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-  CUresult result = REAL(cuMemAllocPitch_v2, pointer, pitch, width, height, element);
-  if (result == CUDA_SUCCESS) {
-    uint64_t padding = rounded(times(*pitch, height)) - bytes;
-    if (memory_charge(padding)) {
-      bytes += padding;
-    } else {
-      REAL(cuMemFree_v2, *pointer);
-      *pointer = 0;
-      result = CUDA_ERROR_OUT_OF_MEMORY;
-    }
-  }
-  return memory_settle(result, POINTER, pointer, bytes);
+  if (!memory_charge(rounded(bytes))) return CUDA_ERROR_OUT_OF_MEMORY;
+  CUresult result = REAL(cuMemAlloc, pointer, bytes);
+  return memory_settle(result, POINTER, &(handle){result == CUDA_SUCCESS ? *pointer : 0}, rounded(bytes));
 }
+
+/* The padding is known only afterwards, and can be many times the width. */
+#define PITCHED(suffix, address, size)                                                                       \
+  CUresult cuMemAllocPitch##suffix(address *pointer, size *pitch, size width, size height, unsigned element) { \
+    REQUIRE_SHARE();                                                                                         \
+    uint64_t bare = times(width, height);                                                                    \
+    if (!memory_charge(bare)) return CUDA_ERROR_OUT_OF_MEMORY;                                               \
+    CUresult result = REAL(cuMemAllocPitch##suffix, pointer, pitch, width, height, element);                 \
+    if (result != CUDA_SUCCESS) return memory_settle(result, POINTER, NULL, bare);                           \
+    uint64_t padded = rounded(times(*pitch, height));                                                        \
+    if (!memory_charge_taken(padded - bare)) {                                                               \
+      REAL(cuMemFree##suffix, *pointer);                                                                     \
+      *pointer = 0;                                                                                          \
+      result = CUDA_ERROR_OUT_OF_MEMORY;                                                                     \
+    }                                                                                                        \
+    return memory_settle(result, POINTER, &(handle){*pointer}, padded);                                      \
+  }
+PITCHED(, unsigned, unsigned)
+PITCHED(_v2, handle, size_t)
+
+CUresult cuMemFree(unsigned pointer) { RETURN_FREED(POINTER, pointer, cuMemFree, pointer); }
 
 CUresult cuMemFree_v2(handle pointer) { RETURN_FREED(POINTER, pointer, cuMemFree_v2, pointer); }
 

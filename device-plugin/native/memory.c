@@ -2,12 +2,11 @@
 
 #include "caches.h"
 #include "ledger.h"
+#include "overhead.h"
 
-bool memory_charge(uint64_t bytes) {
-  if (bytes == 0) return true;
-  struct limits limits = share_limits();
-  return ledger_charge(bytes, &limits, false) || (caches_trim() && ledger_charge(bytes, &limits, false));
-}
+bool memory_charge(uint64_t bytes) { return bytes == 0 || charge_ahead(bytes) || (caches_trim() && charge_ahead(bytes)); }
+
+bool memory_charge_taken(uint64_t bytes) { return charge_taken(bytes) || (caches_trim() && charge_taken(0)); }
 
 CUresult memory_settle(CUresult result, enum kind kind, const handle *key, uint64_t bytes) {
   if (result != CUDA_SUCCESS) ledger_release(bytes);
@@ -23,23 +22,26 @@ CUresult memory_freed(CUresult result, const struct holding *holding) {
   return result;
 }
 
-CUresult cuDeviceTotalMem_v2(size_t *total, int device) {
-  CUresult result = REAL(cuDeviceTotalMem_v2, total, device);
-  if (result != CUDA_SUCCESS) return result;
-  REQUIRE_SHARE();
-  *total = share_limits().memory_bytes;
-  return result;
-}
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
-CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
-  REQUIRE_SHARE();
-  CUresult result = REAL(cuMemGetInfo_v2, free, total);
-  if (result != CUDA_SUCCESS) return result;
-  caches_refresh();
-  struct limits limits = share_limits();
-  uint64_t left = limits.memory_bytes - ledger_used(&limits);
-  /* The GPU itself has less if a neighbour has overrun its share. */
-  if (free && left < *free) *free = left;
-  if (total) *total = limits.memory_bytes;
-  return result;
-}
+/* Both forms of each function have one body. `MOST` is the greatest size that the form can tell. */
+#define REPORTS(suffix, size, MOST)                                                                          \
+  CUresult cuDeviceTotalMem##suffix(size *total, int device) {                                               \
+    CUresult result = REAL(cuDeviceTotalMem##suffix, total, device);                                         \
+    if (result != CUDA_SUCCESS) return result;                                                               \
+    REQUIRE_SHARE();                                                                                         \
+    *total = (size)least(share_limits().memory_bytes, MOST);                                                 \
+    return result;                                                                                           \
+  }                                                                                                          \
+  CUresult cuMemGetInfo##suffix(size *free, size *total) {                                                   \
+    REQUIRE_SHARE();                                                                                         \
+    CUresult result = REAL(cuMemGetInfo##suffix, free, total);                                               \
+    if (result != CUDA_SUCCESS) return result;                                                               \
+    caches_refresh();                                                                                        \
+    /* The GPU itself has less if a neighbour has overrun its share. */                                      \
+    if (free) *free = (size)least(room_left(), *free);                                                       \
+    if (total) *total = (size)least(share_limits().memory_bytes, MOST);                                      \
+    return result;                                                                                           \
+  }
+REPORTS(, unsigned, UINT32_MAX)
+REPORTS(_v2, size_t, SIZE_MAX)

@@ -8,6 +8,8 @@
 
 /* Charges `bytes` if they fit, if need be by making the driver give up what it has cached. */
 bool memory_charge(uint64_t bytes);
+/* The same for bytes that the driver has already taken, which are charged even if they do not fit. */
+bool memory_charge_taken(uint64_t bytes);
 
 /* Ends an allocation that was charged `bytes`: notes `*key` if the driver's `result` is good, else refunds. */
 CUresult memory_settle(CUresult result, enum kind kind, const handle *key, uint64_t bytes);

@@ -4,7 +4,7 @@
 
 #include "ledger.h"
 
-enum { SUCCESS = 0, FUNCTION_NOT_FOUND = 13 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, FUNCTION_NOT_FOUND = 13 };
 
 struct memory {
   uint64_t total, free, used;
@@ -37,18 +37,20 @@ static bool read_share(struct memory *memory) {
   return true;
 }
 
+/* A GPU that uses the host's memory, as GB10 does, tells no size of its own. A share of it has one all the same. */
+static bool may_replace(int result, const void *memory) { return memory && (result == SUCCESS || result == NOT_SUPPORTED); }
+
 __attribute__((visibility("default"))) int nvmlDeviceGetMemoryInfo(void *device, struct memory *memory) {
   pthread_once(&once, prepare);
   int result = real ? real(device, memory) : FUNCTION_NOT_FOUND;
-  if (result == SUCCESS) read_share(memory);
-  return result;
+  return may_replace(result, memory) && read_share(memory) ? SUCCESS : result;
 }
 
 __attribute__((visibility("default"))) int nvmlDeviceGetMemoryInfo_v2(void *device, struct memory_v2 *memory) {
   pthread_once(&once, prepare);
   int result = real_v2 ? real_v2(device, memory) : FUNCTION_NOT_FOUND;
   struct memory share;
-  if (result == SUCCESS && read_share(&share))
-    *memory = (struct memory_v2){memory->version, share.total, 0, share.free, share.used};
-  return result;
+  if (!may_replace(result, memory) || !read_share(&share)) return result;
+  *memory = (struct memory_v2){memory->version, share.total, 0, share.free, share.used};
+  return SUCCESS;
 }

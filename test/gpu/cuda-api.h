@@ -14,6 +14,17 @@
   PLAIN(cuDeviceGetName, 13000, (char *, int, int))                                                           \
   PLAIN(cuDeviceTotalMem_v2, 13000, (size_t *, int))                                                          \
   PLAIN(cuMemGetInfo_v2, 13000, (size_t *, size_t *))                                                         \
+  PLAIN(cuDeviceTotalMem, 2000, (unsigned *, int))                                                            \
+  PLAIN(cuMemGetInfo, 2000, (unsigned *, unsigned *))                                                         \
+  PLAIN(cuCtxCreate, 2000, (void **, unsigned, int))                                                          \
+  PLAIN(cuGLCtxCreate_v2, 13000, (void **, unsigned, int))                                                    \
+  PLAIN(cuCtxAttach, 13000, (void **, unsigned))                                                              \
+  PLAIN(cuCtxDetach, 13000, (void *))                                                                         \
+  PLAIN(cuCtxSetLimit, 13000, (int, size_t))                                                                  \
+  PLAIN(cuDeviceGetDevResource, 13000, (int, void *, int))                                                    \
+  PLAIN(cuDevResourceGenerateDesc, 13000, (void **, void *, unsigned))                                        \
+  PLAIN(cuGreenCtxCreate, 13000, (void **, void *, int, unsigned))                                            \
+  PLAIN(cuGreenCtxDestroy, 13000, (void *))                                                                   \
   PLAIN(cuDevicePrimaryCtxRetain, 13000, (void **, int))                                                      \
   PLAIN(cuDevicePrimaryCtxRelease_v2, 13000, (int))                                                           \
   PLAIN(cuDevicePrimaryCtxReset_v2, 13000, (int))                                                             \
@@ -27,6 +38,11 @@
   PLAIN(cuMemAllocPitch_v2, 13000, (uint64_t *, size_t *, size_t, size_t, unsigned))                          \
   PLAIN(cuMemAllocManaged, 13000, (uint64_t *, size_t, unsigned))                                             \
   PLAIN(cuMemFree_v2, 13000, (uint64_t))                                                                      \
+  PLAIN(cuMemAlloc, 2000, (unsigned *, unsigned))                                                             \
+  PLAIN(cuMemAllocPitch, 2000, (unsigned *, unsigned *, unsigned, unsigned, unsigned))                        \
+  PLAIN(cuMemFree, 2000, (unsigned))                                                                          \
+  PLAIN(cuArrayCreate, 2000, (void **, const struct array_2d_v1 *))                                           \
+  PLAIN(cuArray3DCreate, 2000, (void **, const struct array_3d_v1 *))                                         \
   PLAIN(cuArrayCreate_v2, 13000, (void **, const struct array_2d *))                                          \
   PLAIN(cuArray3DCreate_v2, 13000, (void **, const struct array_3d *))                                        \
   PLAIN(cuArrayDestroy, 13000, (void *))                                                                      \
@@ -71,6 +87,10 @@
   STREAM(cuEventRecord, 13000, (void *, void *))                                                              \
   PLAIN(cuModuleLoadData, 13000, (void **, const void *))                                                     \
   PLAIN(cuModuleGetFunction, 13000, (void **, void *, const char *))                                          \
+  PLAIN(cuLibraryLoadData, 13000, (void **, const void *, void *, void *, unsigned, void *, void *, unsigned))\
+  PLAIN(cuLibraryGetKernel, 13000, (void **, void *, const char *))                                           \
+  PLAIN(cuKernelGetFunction, 13000, (void **, void *))                                                        \
+  PLAIN(cuLibraryUnload, 13000, (void *))                                                                     \
   PLAIN(cuParamSeti, 13000, (void *, int, unsigned))                                                          \
   STREAM(cuLaunchKernel, 13000, (void *, LAUNCH_SHAPE, void *, void **, void **))                             \
   STREAM(cuLaunchKernelEx, 13000, (const struct launch_config *, void *, void **, void **))                   \

@@ -76,6 +76,8 @@ describe('GPU shares inside real pods', () => {
     await freeBecomes(second, ROOM_MIB);
     await second.do('module 200');
     await freeBecomes(second, ROOM_MIB - 200);
+    // NVML's figure has it only from the agent.
+    await eventually(async () => assert.equal((await second.do('nvml'))[1] / MIB, ROOM_MIB - 200));
     await second.isRefused(`take plain ${ROOM_MIB - 198}`);
 
     await (await startProbe(whole)).do('take plain 70000');

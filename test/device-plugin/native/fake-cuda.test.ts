@@ -24,6 +24,18 @@ describe('the fake libcuda', () => {
     assert.equal(await usedMib(watcher), 0);
   });
 
+  it("takes a library's memory only at its kernel's first use", async () => {
+    const probe = gpu.bare();
+    await probe.do('retain');
+    for (const use of ['launch', 'function']) {
+      await probe.do('library 64');
+      assert.equal(await usedMib(probe), CONTEXT_MIB, use);
+      await probe.do(`use-library ${use}`, `use-library ${use}`);
+      assert.equal(await usedMib(probe), CONTEXT_MIB + 64, use);
+      await probe.do('unload-library');
+    }
+  });
+
   it('shares one pool of memory among processes', async () => {
     const [one, other] = [gpu.bare(), gpu.bare()];
     await one.do('retain', 'take plain 10000');

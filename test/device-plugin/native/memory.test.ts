@@ -3,7 +3,7 @@ import { eventually } from '../../eventually.ts';
 import { CONTEXT_MIB } from '../../fake-driver/cuda.ts';
 import { describeBuilds } from './builds.ts';
 import { MIB } from './probe.ts';
-import { ROUTES, WAYS } from './ways.ts';
+import { OLD_WAYS, ROUTES, WAYS } from './ways.ts';
 
 /** What a cap leaves beside one context. */
 const ROOM = 640;
@@ -17,7 +17,7 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     return async () => (await watcher.do('nvml'))[5] / MIB;
   }
 
-  for (const way of WAYS) {
+  for (const way of [...WAYS, ...OLD_WAYS]) {
     it(`counts memory taken as ${way}, by every route`, async () => {
       const tenant = await gpu.tenant({ mib: CAP });
       const usedMib = meter();
@@ -75,7 +75,7 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
   it('charges nothing for what the GPU itself has no room for', async () => {
     const probe = await start();
     await gpu.bare().do('retain', 'take plain 14800');
-    for (const way of WAYS) await probe.isRefused(`take ${way} 320`);
+    for (const way of [...WAYS, ...OLD_WAYS]) await probe.isRefused(`take ${way} 320`);
     assert.equal((await probe.do('nvml'))[5] / MIB, CONTEXT_MIB);
     assert.ok((await probe.freeMib()) <= ROOM);
   });
@@ -116,6 +116,16 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
       assert.ok((await usedMib()) <= CAP);
     });
 
+    it('keeps counting it while the driver will not tell its size', async () => {
+      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [await tenant.start(), await tenant.start()];
+      await probe.do('take async 320', 'break cuMemPoolGetAttribute', 'info', 'take async 160');
+      assert.equal(await sibling.freeMib(), ROOM - 480);
+      await probe.isRefused('take async 320');
+      await probe.do('break', 'free', 'free', 'info');
+      assert.equal(await sibling.freeMib(), ROOM);
+    });
+
     it('counts its steps, and not the bytes asked for', async () => {
       const [probe, usedMib] = [await (await gpu.tenant({ mib: CONTEXT_MIB + 80 })).start(), meter()];
       assert.deepEqual(await probe.do('fill async 1 1'), [64]);
@@ -123,14 +133,30 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     });
   });
 
+  describe('with graphs that allocate', () => {
+    it('keeps counting them while the driver will not tell their size', async () => {
+      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [await tenant.start(), await tenant.start()];
+      await probe.do('take alloc-node 320', 'break cuDeviceGetGraphMemAttribute', 'info');
+      assert.equal(await sibling.freeMib(), ROOM - 320);
+    });
+
+    it('launches one that the driver will not upload, if it fits', async () => {
+      const probe = await start();
+      await probe.do('break cuGraphUpload', 'take relaunched-graph 480');
+      assert.equal(await probe.freeMib(), ROOM - 480);
+      await probe.isRefused('take relaunched-graph 800');
+    });
+  });
+
   describe('with contexts', () => {
     for (const route of sanitized ? ['link'] : ROUTES.filter((each) => !each.endsWith('ptsz'))) {
       it(`counts each one, and frees what it held at its end, by ${route}`, async () => {
         const probe = await start({ route });
-        for (const version of [2, 3, 4]) {
-          await probe.do(`create ${version}`, 'take plain 100', 'take array 20');
+        for (const create of ['create-old', 'create-gl', 'create 2', 'create 3', 'create 4']) {
+          await probe.do(create, 'take plain 100', 'take array 20');
           assert.equal(await probe.freeMib(), ROOM - CONTEXT_MIB - 120);
-          await probe.isRefused(`create ${version}`);
+          await probe.isRefused(create);
           await probe.do('destroy');
           assert.equal(await probe.freeMib(), ROOM);
         }
@@ -151,6 +177,64 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
       await sibling.isRefused('retain');
       await probe.do('release');
       await sibling.do('retain', 'take plain 500');
+    });
+
+    it('counts one until it has been detached once more than it was attached', async () => {
+      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [tenant.spawn(), await tenant.start()];
+      await probe.do('create 2', 'take plain 100', 'attach', 'detach');
+      assert.equal(await sibling.freeMib(), ROOM - 100);
+      await probe.do('detach');
+      assert.equal(await sibling.freeMib(), ROOM + CONTEXT_MIB);
+    });
+
+    it('counts the primary one for as long as a green one keeps it alive', async () => {
+      const tenant = await gpu.tenant({ mib: 1024 });
+      const [probe, sibling] = [tenant.spawn(), tenant.spawn()];
+      await sibling.do('retain');
+      await probe.isRefused('create-green');
+      await sibling.do('release');
+      await probe.do('create-green');
+      await sibling.isRefused('retain');
+      await probe.do('retain', 'release');
+      await sibling.isRefused('retain');
+      await probe.do('destroy-green');
+      await sibling.do('retain');
+    });
+
+    it('charges nothing for a green one that the driver cannot make', async () => {
+      await gpu.bare().do('retain', 'take plain 14800');
+      const probe = (await gpu.tenant({ mib: CAP })).spawn();
+      await probe.isRefused('create-green');
+      assert.equal((await probe.do('nvml'))[5], 0);
+    });
+
+    it('counts their stacks and heaps, and refuses what does not fit', async () => {
+      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling, usedMib] = [await tenant.start(), await tenant.start(), meter()];
+      // The defaults are 1 KiB and 8 MiB, and each KiB of stack takes 256 MiB.
+      for (const [command, mib] of [
+        ['limit stack 0', 0],
+        ['limit stack 3072', 512],
+        [`limit heap ${108 * MIB}`, 612],
+        ['limit stack 2048', 356],
+      ]) {
+        await probe.do(command);
+        assert.equal(await usedMib(), 2 * CONTEXT_MIB + mib, command);
+        for (const each of [probe, sibling]) assert.equal(await each.freeMib(), ROOM - mib, command);
+      }
+      await probe.isRefused('limit stack 4096');
+      await probe.isRefused(`limit heap ${1024 * MIB}`);
+      assert.equal(await usedMib(), 2 * CONTEXT_MIB + 356);
+      await probe.do('release');
+      assert.equal(await sibling.freeMib(), ROOM + CONTEXT_MIB);
+    });
+
+    it('charges nothing for a stack that the GPU itself has no room for', async () => {
+      const probe = await start();
+      await gpu.bare().do('retain', 'take plain 14800');
+      await probe.isRefused('limit stack 3072');
+      assert.equal((await probe.do('nvml'))[5] / MIB, CONTEXT_MIB);
     });
 
     it('frees at a reset what the primary one held, and keeps counting what outlives it', async () => {
@@ -221,9 +305,16 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
   describe('as it is reported', () => {
     it('is the total of cuMemGetInfo and cuDeviceTotalMem, by every route', async () => {
       for (const route of sanitized ? ['link'] : ROUTES) {
-        const info = await (await start({ route })).do('take plain 100', 'info');
-        assert.deepEqual(info, [(ROOM - 100) * MIB, CAP * MIB, CAP * MIB], route);
+        const probe = await start({ route });
+        await probe.do('take plain 100');
+        for (const command of ['info', 'old-info'])
+          assert.deepEqual(await probe.do(command), [(ROOM - 100) * MIB, CAP * MIB, CAP * MIB], route);
       }
+    });
+
+    it('is as much as 32 bits can tell, to the functions from before CUDA 3.2', async () => {
+      const probe = await (await gpu.tenant({ mib: 8192 })).start();
+      assert.deepEqual(await probe.do('old-info'), Array(3).fill(2 ** 32 - 1));
     });
 
     it("is NVML's total, in a process with a context or without", async () => {
@@ -236,16 +327,6 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
         assert.deepEqual(await each.do('nvml'), [...view, ...view, 0]);
       await probe.isRefused(`take plain ${ROOM}`);
     });
-  });
-
-  it('counts what the plugin sees and no hook does', async () => {
-    const tenant = await gpu.tenant({ mib: CAP });
-    const probe = await tenant.start();
-    await probe.do('module 200');
-    tenant.set({ unseenBytes: 200 * MIB });
-    await eventually(async () => assert.equal(await probe.freeMib(), ROOM - 200));
-    await probe.isRefused(`take plain ${ROOM - 198}`);
-    await probe.do(`take plain ${ROOM - 200}`);
   });
 
   it('follows a changed cap, and lets a process that is over it free', async () => {

@@ -13,6 +13,7 @@ enum {
   NO_DEVICE = 100,
   INVALID_DEVICE = 101,
   INVALID_CONTEXT = 201,
+  UNSUPPORTED_LIMIT = 215,
   INVALID_HANDLE = 400,
   ILLEGAL_STATE = 401,
   NOT_FOUND = 500,
@@ -33,6 +34,11 @@ enum { STREAM_NON_BLOCKING = 1 };
 enum { PROC_PER_THREAD = 2 };
 enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3 };
 enum { ALLOCATION_PINNED = 1, ALLOCATION_MANAGED = 2 };
+enum { LIMIT_STACK = 0, LIMIT_HEAP = 2 };
+enum { RESOURCE_SM = 1, GREEN_DEFAULT_STREAM = 1 };
+enum { ATTRIBUTE_MULTIPROCESSORS = 16, ATTRIBUTE_THREADS_PER_MULTIPROCESSOR = 39 };
+/* The fake's answers, by which each KiB of a thread's stack takes 256 MiB. */
+enum { FAKE_MULTIPROCESSORS = 128, FAKE_THREADS_PER_MULTIPROCESSOR = 2048 };
 enum { POOL_RELEASE_THRESHOLD = 4, POOL_RESERVED = 5, POOL_USED = 7 };
 enum { GRAPH_USED = 0, GRAPH_RESERVED = 2 };
 enum { NODE_KERNEL = 0, NODE_CHILD = 4, NODE_ALLOC = 10, NODE_FREE = 11 };
@@ -53,6 +59,18 @@ struct array_2d {
 
 struct array_3d {
   size_t width, height, depth;
+  int format;
+  unsigned channels, flags;
+};
+
+struct array_2d_v1 {
+  unsigned width, height;
+  int format;
+  unsigned channels;
+};
+
+struct array_3d_v1 {
+  unsigned width, height, depth;
   int format;
   unsigned channels, flags;
 };

@@ -1,6 +1,7 @@
 /* Graph allocations. A node gets its address at once, and physical memory at an upload or a launch. The device
  * keeps that memory for all graphs until it is trimmed. */
 #include "driver.h"
+#include "faults.h"
 
 #define RESERVE_STEP (32 * MIB)
 
@@ -89,6 +90,7 @@ static int trim(int ordinal) {
 
 static int get_attribute(int ordinal, int attribute, uint64_t *value) {
   struct device *device;
+  TRY(fault_in("cuDeviceGetGraphMemAttribute"));
   TRY(find_device(ordinal, &device));
   if (attribute == GRAPH_RESERVED) *value = device->graph_reserved;
   else if (attribute == GRAPH_USED) *value = live_bytes(device);

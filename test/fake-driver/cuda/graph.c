@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "driver.h"
+#include "faults.h"
 
 struct exec {
   struct object object;
@@ -102,6 +103,7 @@ static int start(struct exec *exec, void *handle, bool per_thread, bool launch) 
   TRY(use_stream(handle, per_thread, &stream));
   if (stream->capture) return invalidate(stream->capture, CAPTURE_UNSUPPORTED);
   struct device *device = exec->object.owner->device;
+  if (!launch) TRY(fault_in("cuGraphUpload"));
   if (!launch) return back_graph(exec->graph, device);
   if (exec->has_memory) TRY(run_graph_memory(exec->graph, device, exec->auto_free));
   spend(LAUNCH_NS);

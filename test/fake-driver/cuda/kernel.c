@@ -1,35 +1,7 @@
-/* Modules and the launches of their kernel. */
-#include <stdio.h>
-#include <string.h>
-
-#include "driver.h"
+/* The launches of a module's kernel. */
+#include "module.h"
 
 enum { ITERATION_NS = 2, SHORTEST_NS = 1000, ITERATIONS_OFFSET = 8 };
-
-/* It serves as its kernel's handle too. */
-struct module {
-  struct object object;
-  /* From cuParamSeti, for the launches that take no parameters. */
-  int iterations;
-};
-
-/* A module takes a granule, and the size of a `.global .b8 name[SIZE]` in its PTX. */
-static int load(void **module, const char *ptx) {
-  unsigned long long bytes = 0;
-  const char *global = strstr(ptx, ".global .b8 ");
-  if (global && sscanf(global, "%*[^[][%llu", &bytes) != 1) return INVALID_VALUE;
-  return create_holding(MODULE, sizeof(struct module), bytes > GRANULE ? bytes : GRANULE, module);
-}
-
-static int unload(void *module) {
-  end(alive(module, MODULE));
-  return SUCCESS;
-}
-
-static int get_function(void **function, void *module) {
-  *function = alive(module, MODULE);
-  return SUCCESS;
-}
 
 static int set_parameter(struct module *function, int offset, unsigned value) {
   if (offset == ITERATIONS_OFFSET) function->iterations = (int)value;
@@ -38,7 +10,8 @@ static int set_parameter(struct module *function, int offset, unsigned value) {
 
 int kernel_time(void *function, void **parameters, int64_t *ns) {
   if (!function) return INVALID_HANDLE;
-  const struct module *module = alive(function, MODULE);
+  struct module *module = alive(function, MODULE);
+  TRY(finish_loading(module));
   *ns = (int64_t)(parameters ? *(int *)parameters[1] : module->iterations) * ITERATION_NS;
   if (*ns < SHORTEST_NS) *ns = SHORTEST_NS;
   return SUCCESS;
@@ -64,9 +37,6 @@ static int launch_on_devices(const struct device_launch *list, unsigned count) {
 
 #define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared_bytes
 
-API(cuModuleLoadData, (void **module, const char *ptx), load(module, ptx))
-API(cuModuleUnload, (void *module), unload(module))
-API(cuModuleGetFunction, (void **function, void *module, const char *name), get_function(function, module))
 API(cuParamSeti, (void *function, int offset, unsigned value), set_parameter(alive(function, MODULE), offset, value))
 STREAM_API(cuLaunchKernel, (void *function, SHAPE, void *stream, void **parameters, void **extra),
            launch(function, stream, per_thread, parameters))

@@ -1,6 +1,7 @@
 /* Stream-ordered allocation. A pool keeps what is freed until it is trimmed, or until a synchronisation finds it
  * over its release threshold. */
 #include "driver.h"
+#include "faults.h"
 
 #define POOL_STEP (32 * MIB)
 
@@ -141,6 +142,7 @@ static int set_pool(int ordinal, struct pool *pool) {
 }
 
 static int get_attribute(const struct pool *pool, int attribute, uint64_t *value) {
+  TRY(fault_in("cuMemPoolGetAttribute"));
   if (attribute == POOL_RESERVED) *value = pool->reserved;
   else if (attribute == POOL_USED) *value = pool->used;
   else if (attribute == POOL_RELEASE_THRESHOLD) *value = pool->threshold;

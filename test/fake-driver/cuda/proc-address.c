@@ -28,6 +28,7 @@ static const struct revision {
     {"cuDevicePrimaryCtxReset", 11000, "_v2"},
     {"cuDeviceTotalMem", 3020, "_v2"},
     {"cuEventDestroy", 4000, "_v2"},
+    {"cuGLCtxCreate", 3020, "_v2"},
     {"cuGetProcAddress", 12000, "_v2"},
     {"cuGraphAddKernelNode", 12000, "_v2"},
     {"cuGraphAddNode", 12030, "_v2"},

@@ -52,7 +52,8 @@ int on_threads(uint64_t count, int (*job)(const struct request *), const struct 
 
 static int obey(char *line) {
   static const struct command *const tables[] = {context_commands, memory_commands,  mapping_commands,
-                                                 work_commands,    capture_commands, report_commands};
+                                                 work_commands,    capture_commands, report_commands,
+                                                 overhead_commands};
   struct request request = {0};
   char *rest, *name = strtok_r(line, " \n", &rest);
   unsigned count = 0;

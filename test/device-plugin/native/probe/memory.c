@@ -9,6 +9,7 @@ static const struct location GPU = {LOCATION_DEVICE, 0}, HOST = {LOCATION_HOST_N
 struct holding {
   const struct way *way;
   uint64_t address;
+  unsigned old_address;
   void *handle;
 };
 
@@ -33,6 +34,22 @@ static int array_3d(struct holding *it, size_t bytes) {
 }
 
 static int free_array(struct holding *it) { return cu.cuArrayDestroy(it->handle); }
+
+static int old_plain(struct holding *it, size_t bytes) { return cu.cuMemAlloc(&it->old_address, (unsigned)bytes); }
+
+static int old_pitched(struct holding *it, size_t bytes) {
+  return cu.cuMemAllocPitch(&it->old_address, &(unsigned){0}, 256, (unsigned)(bytes / 512), 4);
+}
+
+static int free_old(struct holding *it) { return cu.cuMemFree(it->old_address); }
+
+static int old_array(struct holding *it, size_t bytes) {
+  return cu.cuArrayCreate(&it->handle, &(struct array_2d_v1){ROW_BYTES / 16, (unsigned)(bytes / ROW_BYTES), FORMAT_FLOAT, 4});
+}
+
+static int old_array_3d(struct holding *it, size_t bytes) {
+  return cu.cuArray3DCreate(&it->handle, &(struct array_3d_v1){512, 512, (unsigned)(bytes / MIB), FORMAT_HALF, 2, 0});
+}
 
 /* The second level is a fifth of the whole, which must be a multiple of 10 MiB. */
 static int mipmap(struct holding *it, size_t bytes) {
@@ -151,6 +168,18 @@ static int child_graph(struct holding *it, size_t bytes) {
   return run_graph(it, graph, cu.cuGraphInstantiateWithFlags(&it->handle, graph, 0));
 }
 
+/* Each launch frees what the last one allocated, so a second takes no more. */
+static int relaunched_graph(struct holding *it, size_t bytes) {
+  void *graph, *node;
+  struct alloc_node parameters = allocation_of(bytes);
+  TRY(cu.cuGraphCreate(&graph, 0));
+  TRY(cu.cuGraphAddMemAllocNode(&node, graph, NULL, 0, &parameters));
+  it->address = parameters.address;
+  TRY(run_graph(it, graph, cu.cuGraphInstantiateWithFlags(&it->handle, graph, INSTANTIATE_AUTO_FREE)));
+  TRY(cu.cuGraphLaunch(it->handle, NULL));
+  return cu.cuStreamSynchronize(NULL);
+}
+
 /* The allocation outlives the graph that made it. */
 static int destroyed_graph(struct holding *it, size_t bytes) {
   TRY(captured(it, bytes));
@@ -194,6 +223,11 @@ static const struct way {
     {"uploaded-node", uploaded_node, free_graph},
     {"child-graph", child_graph, free_graph},
     {"destroyed-graph", destroyed_graph, free_and_trim},
+    {"relaunched-graph", relaunched_graph, free_graph},
+    {"old-plain", old_plain, free_old},
+    {"old-pitched", old_pitched, free_old},
+    {"old-array", old_array, free_array},
+    {"old-array-3d", old_array_3d, free_array},
 };
 
 static struct holding holdings[MOST_HOLDINGS];

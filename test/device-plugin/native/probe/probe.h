@@ -36,7 +36,7 @@ struct command {
 };
 
 extern const struct command context_commands[], memory_commands[], mapping_commands[], work_commands[], capture_commands[],
-    report_commands[];
+    report_commands[], overhead_commands[];
 
 _Noreturn void give_up(const char *why, const char *what);
 bool is(const struct request *request, const char *word);

@@ -15,6 +15,17 @@ static int info(const struct request *request) {
   return SUCCESS;
 }
 
+/* The same by the functions from before CUDA 3.2. */
+static int old_info(const struct request *request) {
+  unsigned available, total, device_total;
+  TRY(cu.cuMemGetInfo(&available, &total));
+  TRY(cu.cuDeviceTotalMem(&device_total, 0));
+  tell(available);
+  tell(total);
+  tell(device_total);
+  return SUCCESS;
+}
+
 static void *nvml(const char *name) {
   void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW), *function = library ? dlsym(library, name) : NULL;
   if (!function) give_up("cannot find", name);
@@ -48,4 +59,20 @@ static int version(const struct request *request) {
   return SUCCESS;
 }
 
-const struct command report_commands[] = {{"info", info}, {"nvml", nvml_info}, {"version", version}, {0}};
+/* has NAME: tells whether dlsym finds the function, and whether dlerror then has something to say. */
+static int has(const struct request *request) {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+  dlerror();
+  tell(dlsym(library, request->word) != NULL);
+  tell(dlerror() != NULL);
+  return SUCCESS;
+}
+
+/* break [NAME]: makes that function of the fake driver fail, or none. */
+static int break_function(const struct request *request) {
+  return ((int (*)(const char *))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "fakeCudaBreak"))(request->word);
+}
+
+const struct command report_commands[] = {
+    {"info", info}, {"old-info", old_info}, {"nvml", nvml_info}, {"version", version}, {"has", has}, {"break", break_function}, {0},
+};
