@@ -13,8 +13,8 @@ export function distribution() {
   return { id: release.ID, version: Number(release.VERSION_ID), suite: release.VERSION_CODENAME };
 }
 
-/** Lines for `sources.list`: the machine's own suites, or another Debian `suite` from the same mirror. */
-async function sources(suite) {
+/** Lines for `sources.list`: the machine's own suites, or another Debian `suite` or `area` from the same mirror. */
+async function sources(suite, area) {
   if (!which('apt-get')) throw new Error('apt-get, which fetches them from Debian, is not on PATH');
   const own = distribution();
   const format = ['--no-release-info', '--format', '$(REPO_URI) $(RELEASE) $(COMPONENT)'];
@@ -28,22 +28,22 @@ async function sources(suite) {
     [];
   if (!mirror) throw new Error(`apt's configuration names no mirror of "${own.suite}"`);
   const deb = own.id === 'debian' && existsSync(KEYRING) ? `deb [signed-by=${KEYRING}]` : 'deb';
-  if (suite === own.suite)
+  if (suite === own.suite && area === 'main')
     return targets
       .filter(([uri, release]) => uri === mirror || release === `${suite}-security`)
       .map((target) => `${deb} ${target.join(' ')}`);
   if (own.id !== 'debian') throw new Error(`apt's configuration names no mirror of Debian "${suite}"`);
-  return [`${deb} ${mirror} ${suite} main`];
+  return [`${deb} ${mirror} ${suite} ${area}`];
 }
 
 /**
  * Downloads packages into `work` with an apt state of its own, and gives the files. `dependencies` is `none`,
- * `missing` (those that this machine lacks) or `all`.
+ * `missing` (those that this machine lacks) or `all`. `area` may be `non-free`.
  */
-export async function downloadDebs(work, { suite, packages, dependencies }, signal) {
+export async function downloadDebs(work, { suite, area = 'main', packages, dependencies }, signal) {
   const archives = join(work, 'archives');
   for (const dir of ['lists/partial', 'archives/partial']) mkdirSync(join(work, dir), { recursive: true });
-  writeFileSync(join(work, 'sources.list'), (await sources(suite)).join('\n') + '\n');
+  writeFileSync(join(work, 'sources.list'), (await sources(suite, area)).join('\n') + '\n');
   // A file, as only that can clear the machine's hooks, which would write outside `work`.
   writeFileSync(
     join(work, 'apt.conf'),
@@ -78,9 +78,9 @@ export async function downloadDebs(work, { suite, packages, dependencies }, sign
 
 /** Unpacks packages as a cache entry, running none of their scripts, and gives its folder. */
 export function debianPackages(name, request, signal) {
-  const { suite = distribution().suite, packages, dependencies = 'none' } = request;
+  const { suite = distribution().suite, area, packages, dependencies = 'none' } = request;
   const install = async (entry, work) => {
-    const debs = await downloadDebs(work, { suite, packages, dependencies }, signal);
+    const debs = await downloadDebs(work, { suite, area, packages, dependencies }, signal);
     progress(`installing ${packages.join(', ')} from ${suite}`);
     for (const deb of debs) await run(dyingWithUs(['dpkg', '-x', deb, entry]), { signal });
   };
