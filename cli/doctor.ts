@@ -5,7 +5,7 @@ import type { ExaminationOptions } from './doctor/examination.js';
 import type { Finding } from './doctor/finding.js';
 import { addAgentFlags, flag, parseFolder } from './flags.js';
 import { cpuPolicyFlag } from './gpu-cpu-flags.js';
-import { integratedGpuMemoryFlag } from './gpu-enforcement-flags.js';
+import { driverMemoryLimitFlag, integratedGpuMemoryFlag } from './gpu-enforcement-flags.js';
 import { renderTable } from './table.js';
 
 export function addDoctorCommand(program: Command): void {
@@ -21,6 +21,7 @@ export function addDoctorCommand(program: Command): void {
       flag('--nri-socket <socket>', "the runtime's NRI socket", parseFolder).default(DEFAULT_NRI_SOCKET),
     )
     .addOption(cpuPolicyFlag())
+    .addOption(driverMemoryLimitFlag())
     .addOption(integratedGpuMemoryFlag())
     .addOption(flag('--agent <name>', 'check only what this agent needs').choices(['gpu', 'blkio']))
     .addOption(

@@ -29,9 +29,18 @@ export function integratedGpuMemoryFlag(): Option {
   );
 }
 
+export function driverMemoryLimitFlag(): Option {
+  return flag(
+    '--driver-memory-limit [boolean]',
+    "have the driver itself cap each share's memory; needs driver 615 and cgroup v2",
+    parseBoolean,
+  ).default(false);
+}
+
 export function addEnforcementFlags(command: Command): void {
   const options = [
     flag('--stand-in [boolean]', 'cap memory and pace compute inside containers', parseBoolean).default(true),
+    driverMemoryLimitFlag(),
     flag('--headroom <size>', 'memory kept free on each GPU', parseSize).default(256 * MIB, '256Mi'),
     integratedGpuMemoryFlag(),
     flag(

@@ -89,7 +89,27 @@ function refusals({ shares }: GpuAgentStatus): string[] {
   return rows.length > 0 ? [renderTable(['POD', 'STATE', 'REASON', 'MESSAGE'], rows)] : [];
 }
 
-function notes({ gpus, leftOut, enforced, shares }: GpuAgentStatus): string {
+function driverLimitNotes({ driverLimit, gpus }: GpuAgentStatus): string[] {
+  if (!driverLimit) return [];
+  const { unsupported } = driverLimit;
+  if (unsupported) return [`The driver cannot cap shares: ${unsupported.detail}; ${unsupported.fix}`];
+  const limited = gpus
+    .flatMap(({ tenants }) => tenants)
+    .flatMap(({ driverLimit: limit, ...tenant }) => (limit ? { ...tenant, ...limit } : []));
+  const applied = limited.filter(({ state }) => state === 'applied');
+  return [
+    `The driver caps ${applied.length} of ${limited.length} running containers with a share.`,
+    ...limited
+      .filter(({ reason }) => reason !== 'Applied')
+      .map(
+        ({ namespace, pod, container, reason, message }) =>
+          `${namespace}/${pod} ${container}: ${reason}: ${message}`,
+      ),
+  ];
+}
+
+function notes(status: GpuAgentStatus): string {
+  const { gpus, leftOut, enforced, shares } = status;
   const uncapped = Object.entries(enforced).flatMap(([what, capped]) => (capped ? [] : what));
   const verb = uncapped.length > 1 ? 'are' : 'is';
   return [
@@ -107,6 +127,7 @@ function notes({ gpus, leftOut, enforced, shares }: GpuAgentStatus): string {
           `${each.namespace}/${each.pod} ${each.container} is beyond its share: ${each.overuse.join(', ')}`,
       ),
     ...shares.flatMap(({ namespace, pod, ignored }) => ignored.map((why) => `${namespace}/${pod}: ${why}`)),
+    ...driverLimitNotes(status),
     ...(uncapped.length > 0
       ? [`Shares are bookkeeping: ${uncapped.join(' and ')} ${verb} not capped inside containers.`]
       : []),

@@ -23,6 +23,7 @@ interface GpuFlags extends AgentFlags {
   linkerHook: boolean;
   gpus: GpuSelection;
   integratedGpuMemory?: number;
+  driverMemoryLimit: boolean;
   minShareMemory?: number;
   ignoreXids: number[];
   recoverySeconds: number;

@@ -8,6 +8,12 @@ import { coalesce, type Service } from '../shared/service/index.js';
 import { actAsGpuManager, GPU_MANAGER_ENV, type GpuManagerOptions } from './compat/gpu-manager.js';
 import type { CpuOptions } from './cpus/cpu-parts.js';
 import { startCpus } from './cpus/start.js';
+import {
+  disableDriverLimitHooks,
+  DRIVER_LIMIT_HOOK,
+  startDriverLimiter,
+  withDriverLimitHook,
+} from './driver-limit/start.js';
 import { Driver } from './driver/driver.js';
 import type { GpuSelection } from './driver/gpu-selection.js';
 import { type EnforcementOptions, standInParts } from './enforcement/parts.js';
@@ -58,6 +64,8 @@ export interface GpuAgentOptions extends EnforcementOptions, CpuOptions {
   headroomBytes?: number;
   /** The size of each GPU that reports none. If absent, such a GPU is only given whole. */
   integratedGpuMemory?: number;
+  /** Whether the driver itself caps each share's memory. Default false. */
+  driverMemoryLimit?: boolean;
   /** In units. */
   minShareMemory?: number;
   /** Besides applications' own. */
@@ -77,7 +85,14 @@ export interface GpuAgent {
 /** Starts the device plugin, which runs until `service` stops. A missing driver or kubelet only makes it unready. */
 export async function startGpuAgent(service: Service, options: GpuAgentOptions): Promise<GpuAgent> {
   const { log, signal, readiness } = service;
-  const { nodeName, hostRoot = '/', procRoot = '/proc', sampleMs = 5000, gpuManager } = options;
+  const {
+    nodeName,
+    hostRoot = '/',
+    procRoot = '/proc',
+    sampleMs = 5000,
+    gpuManager,
+    driverMemoryLimit,
+  } = options;
   const rules = rulesOf(options);
   const { names } = rules;
   const stateDir = resolve(service.stateDir, 'gpu');
@@ -144,10 +159,13 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const api = loadDevicePluginApi();
   const folder = new PluginFolder(resolve(options.kubeletRoot));
   const checkpoint = new KubeletCheckpoint(folder.checkpoint, names, api);
-  const hooks = options.linkerHook ? new HookFolder(join(stateDir, 'hooks'), log) : undefined;
+  const hooks =
+    options.linkerHook || driverMemoryLimit
+      ? new HookFolder(join(stateDir, 'hooks'), log, [DRIVER_LIMIT_HOOK])
+      : undefined;
   const specs = new SpecFolder(options.cdiDir, join(stateDir, 'limits'), {
-    hooks,
-    enforcer,
+    hooks: options.linkerHook ? hooks : undefined,
+    enforcer: hooks && driverMemoryLimit ? withDriverLimitHook(enforcer, hooks, stateDir) : enforcer,
     gpuManagerPaths: rules.gpuManager,
   });
   const saved = store.value.pods.map(async (pod) => ({
@@ -158,6 +176,10 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   shares.onUpdate(() => enforcer?.follow(tenantsOf(shares.all)));
   service.onStop(() => enforcer?.flush());
   readiness.follow('limits', () => enforcer?.problem);
+  const limiter = driverMemoryLimit
+    ? await startDriverLimiter(service, stateDir, { driver, shares, cri, cgroups })
+    : undefined;
+  if (!limiter) await disableDriverLimitHooks(stateDir);
   const binder = new Binder({
     rules,
     driver,
@@ -197,6 +219,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       usage: await readUsage(),
       meter,
       watchdog,
+      limiter,
       enforced: standIn !== undefined,
       driver: driver.loaded,
       gpus: health.gpus ?? [],
@@ -231,6 +254,8 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   void meter.run(sampleMs, signal);
   const guarding = watchdog.run(sampleMs, signal);
   service.onStop(() => guarding);
+  const limiting = limiter?.run(sampleMs, signal);
+  service.onStop(() => limiting);
   return { status };
 }
 

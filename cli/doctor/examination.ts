@@ -6,6 +6,7 @@ import { KubeClient } from '../../shared/kube/index.js';
 import { messageOf } from '../../shared/service/index.js';
 import { type AgentName, AGENTS, checkNode, checkRights, readNode } from './api.js';
 import { checkCgroups, checkIoController, checkPids } from './cgroups.js';
+import { checkDriverLimit } from './driver-limit.js';
 import { checkSharing, examineDriver } from './driver.js';
 import { failed, type Finding, ok, skipped, type Verdict, warning } from './finding.js';
 import { checkLinkerHook, checkWritable } from './folders.js';
@@ -32,6 +33,7 @@ export interface ExaminationOptions {
   cdiDir: string;
   driverRoot?: string;
   integratedGpuMemory?: number;
+  driverMemoryLimit?: boolean;
   cpuPolicy?: CpuPolicy;
   hostRoot?: string;
   procRoot?: string;
@@ -159,6 +161,17 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
       check: 'gpu-sharing',
       agent: 'gpu',
       run: async () => checkSharing((await driver()).inventory, options.integratedGpuMemory),
+    },
+    {
+      check: 'driver-limit',
+      agent: 'gpu',
+      run: async () =>
+        checkDriverLimit({
+          wanted: options.driverMemoryLimit ?? false,
+          stateDir,
+          inventory: (await driver()).inventory,
+          cgroups: await cgroups(),
+        }),
     },
     { check: 'state-folder', run: () => checkWritable(stateDir, '--state-dir') },
     {

@@ -1,7 +1,7 @@
 import { access, constants, readdir, readFile, realpath, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { LINKER_ERROR_FILE } from '../../device-plugin/shares/cdi-spec.js';
-import { readMounts } from '../../shared/cgroup/index.js';
+import { mountOptionsOf } from '../../shared/cgroup/mountinfo.js';
 import { codeOf, ignoring, messageOf } from '../../shared/service/index.js';
 import { failed, ok, type Verdict, warning } from './finding.js';
 
@@ -21,7 +21,7 @@ export async function checkWritable(folder: string, flag: string): Promise<Verdi
 
 export async function checkLinkerHook(stateDir: string, procRoot: string): Promise<Verdict> {
   const folder = await nearestExisting(join(stateDir, 'gpu/hooks'));
-  if ((await mountOptions(folder, procRoot)).includes('noexec')) {
+  if ((await mountOptionsOf(folder, procRoot)).includes('noexec')) {
     return warning(
       `${stateDir} is mounted noexec, so an image's own libcuda may hide the driver's`,
       'set --state-dir to a folder in which programs may run',
@@ -45,13 +45,4 @@ export async function checkLinkerHook(stateDir: string, procRoot: string): Promi
 /** With its links resolved. */
 async function nearestExisting(path: string): Promise<string> {
   return (await realpath(path).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? nearestExisting(dirname(path));
-}
-
-async function mountOptions(path: string, procRoot: string): Promise<string[]> {
-  const [mount] = (await readMounts(procRoot))
-    .filter(({ mountPoint }) => `${path}/`.startsWith(join(mountPoint, '/')))
-    .sort((a, b) => b.mountPoint.length - a.mountPoint.length);
-  const lines = (await readFile(join(procRoot, 'self/mountinfo'), 'utf8')).split('\n');
-  const fields = lines.map((line) => line.split(' ')).find(([id]) => Number(id) === mount?.id);
-  return fields?.[5]?.split(',') ?? [];
 }

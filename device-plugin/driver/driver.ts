@@ -12,7 +12,7 @@ import {
 } from './installation.js';
 import { readNumaNodes } from './numa.js';
 import { NvmlClient, START_TIMEOUT_MS } from './nvml-client.js';
-import type { Gpu, GpuSample, Inventory, Xid } from './nvml-messages.js';
+import type { Gpu, GpuSample, Inventory, MemoryLimit, MemoryLimitResult, Xid } from './nvml-messages.js';
 
 const RETRY: Backoff = { initialMs: 250, maxMs: 5000 };
 /** Every so many probes, it is checked whether the node's GPUs and the driver's files are still the same. */
@@ -124,12 +124,23 @@ export class Driver {
 
   /** `busySinceMs`, a time of day, asks for each process's utilisation since then. */
   async sample(busySinceMs?: number): Promise<GpuSample[]> {
+    const { client, loaded, timeoutMs } = this.#inService();
+    const uuids = loaded.gpus.map(({ uuid }) => uuid);
+    return (this.#unprobed = await client.sample(uuids, timeoutMs, busySinceMs));
+  }
+
+  /** Sets the driver's own limit, and reads it back. It rejects if NVML cannot be asked. */
+  async limitMemory(limit: MemoryLimit): Promise<MemoryLimitResult> {
+    const { client, timeoutMs } = this.#inService();
+    return client.limitMemory(limit, timeoutMs);
+  }
+
+  #inService(): { client: NvmlClient; loaded: LoadedDriver; timeoutMs: number } {
     if (this.#problem !== undefined || !this.#serving || !this.#loaded) {
       throw new Error(this.#problem ?? 'NVML is being loaded again');
     }
-    const uuids = this.#loaded.gpus.map(({ uuid }) => uuid);
     const timeoutMs = this.#options.callTimeoutMs ?? CALL_TIMEOUT_MS;
-    return (this.#unprobed = await this.#serving.sample(uuids, timeoutMs, busySinceMs));
+    return { client: this.#serving, loaded: this.#loaded, timeoutMs };
   }
 
   async #supervise(attempted: () => void): Promise<void> {

@@ -6,6 +6,9 @@ import {
   type GpuSample,
   type Inventory,
   inventory,
+  type MemoryLimit,
+  type MemoryLimitResult,
+  memoryLimitResult,
   type NvmlCall,
   nvmlMessage,
   type NvmlRequest,
@@ -87,6 +90,13 @@ export class NvmlClient {
     }
     this.failure.throwIfAborted();
     return found;
+  }
+
+  /** A GPU that takes half of `timeoutMs` is reported as stuck. */
+  async limitMemory(limit: MemoryLimit, timeoutMs: number): Promise<MemoryLimitResult> {
+    return memoryLimitResult.parse(
+      await this.#ask({ call: 'limit', limit, patienceMs: timeoutMs / 2 }, timeoutMs),
+    );
   }
 
   /** Calls `onXid` for each Xid error of these GPUs from now on. Gives those that cannot be watched. */

@@ -5,6 +5,7 @@ import koffi, { type LibraryHandle } from 'koffi';
 export const STATUS = {
   success: 0,
   notSupported: 3,
+  noPermission: 4,
   notFound: 6,
   insufficientSize: 7,
   timeout: 10,
@@ -32,6 +33,8 @@ const PARAMETERS = {
   nvmlDeviceGetMigMode: ['uintptr_t', 'void *', 'void *'],
   nvmlDeviceGetComputeMode: ['uintptr_t', 'void *'],
   nvmlDeviceGetMemoryInfo_v2: ['uintptr_t', 'void *'],
+  nvmlDeviceSetMemoryLimits_v1: ['uintptr_t', 'void *'],
+  nvmlDeviceGetMemoryLimits_v1: ['uintptr_t', 'void *'],
   nvmlDeviceGetComputeRunningProcesses_v2: ['uintptr_t', 'void *', 'void *'],
   nvmlDeviceGetComputeRunningProcesses_v3: ['uintptr_t', 'void *', 'void *'],
   nvmlDeviceGetGraphicsRunningProcesses_v2: ['uintptr_t', 'void *', 'void *'],
@@ -163,6 +166,18 @@ export class NvmlLibrary {
     const out = Buffer.alloc(TEXT_SIZE);
     await this.call(name, ...args, out, TEXT_SIZE);
     return textOf(out);
+  }
+
+  /** Gives `use` the address of a C string, for a field of a struct. It is valid until `use` has settled. */
+  async withString<T>(text: string, use: (address: bigint) => Promise<T>): Promise<T> {
+    const bytes = Buffer.from(`${text}\0`);
+    const memory: unknown = koffi.alloc('uint8_t', bytes.length);
+    try {
+      koffi.encode(memory, 'uint8_t', bytes, bytes.length);
+      return await use(koffi.address(memory));
+    } finally {
+      koffi.free(memory);
+    }
   }
 
   #find(name: FunctionName): Foreign | undefined {

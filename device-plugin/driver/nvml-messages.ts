@@ -4,7 +4,15 @@ import * as z from 'zod';
 export type NvmlRequest =
   | { call: 'inventory'; patienceMs: number }
   | { call: 'watch'; uuids: string[] }
-  | { call: 'sample'; uuids: string[]; patienceMs: number; busySinceMs: number | undefined };
+  | { call: 'sample'; uuids: string[]; patienceMs: number; busySinceMs: number | undefined }
+  | { call: 'limit'; limit: MemoryLimit; patienceMs: number };
+
+/** The most that the processes of a cgroup may hold of a GPU's memory. */
+export interface MemoryLimit {
+  uuid: string;
+  cgroupDir: string;
+  bytes: number;
+}
 
 export interface NvmlCall {
   id: number;
@@ -86,3 +94,10 @@ export type GpuReading = z.infer<typeof reading>;
 
 export const samples = z.array(z.union([z.object({ uuid: z.string(), error: z.string(), cause }), reading]));
 export type GpuSample = z.infer<typeof samples>[number];
+
+/** Without an error, the limit has been read back. `changed` says whether it had to be set first. */
+export const memoryLimitResult = z.union([
+  z.object({ error: z.string(), cause }),
+  z.object({ changed: z.boolean() }),
+]);
+export type MemoryLimitResult = z.infer<typeof memoryLimitResult>;

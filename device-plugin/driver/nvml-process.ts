@@ -1,8 +1,9 @@
 // The program that `NvmlClient` starts. It loads the library named by its argument, and ends when its parent
 // closes the channel. No NVML call runs on its main thread, so an Xid gets through while another call hangs.
-import { Deadlines } from './nvml-deadlines.js';
+import { Deadlines, STUCK_REASON } from './nvml-deadlines.js';
 import { readInventory } from './nvml-inventory.js';
 import { NvmlLibrary } from './nvml-library.js';
+import { ensureMemoryLimit } from './nvml-memory-limit.js';
 import type { NvmlCall, NvmlMessage, NvmlRequest } from './nvml-messages.js';
 import { NvmlSampler } from './nvml-sample.js';
 import { watchXids } from './nvml-xids.js';
@@ -10,6 +11,7 @@ import { watchXids } from './nvml-xids.js';
 function serve(library: string): void {
   let loading: Promise<{ nvml: NvmlLibrary; sampler: NvmlSampler }> | undefined;
   const slots = new Deadlines<number>();
+  const limits = new Deadlines<string>();
   const send = (message: NvmlMessage): void => {
     if (process.connected) process.send?.(message);
   };
@@ -26,6 +28,11 @@ function serve(library: string): void {
         return Promise.all(
           request.uuids.map((uuid) => sampler.sample(uuid, request.patienceMs, request.busySinceMs)),
         );
+      case 'limit': {
+        const { limit, patienceMs } = request;
+        const result = await limits.within(limit.uuid, patienceMs, () => ensureMemoryLimit(nvml, limit));
+        return result ?? { error: `${limit.uuid}: ${STUCK_REASON}`, cause: 'stuck' };
+      }
     }
   }
 

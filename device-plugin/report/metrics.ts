@@ -110,6 +110,16 @@ const FAMILIES: Readonly<Record<string, Family>> = {
         ),
       ),
   },
+  container_driver_limit_state: {
+    help: "Whether the driver caps a running container's memory, with --driver-memory-limit. Always 1.",
+    labels: ['namespace', 'pod', 'container', 'gpu', 'state', 'reason'],
+    series: ({ gpus }) =>
+      gpus.flatMap(({ uuid: gpu, tenants }) =>
+        tenants.flatMap(({ namespace, pod, container, driverLimit: limit }): Series[] =>
+          limit ? [[{ namespace, pod, container, gpu, state: limit.state, reason: limit.reason }, 1]] : [],
+        ),
+      ),
+  },
   share_state: {
     help: "Where a pod's request for GPUs stands.",
     labels: ['namespace', 'pod', 'state', 'reason'],

@@ -23,6 +23,8 @@ const tenant = z.object({
   pids: z.array(z.number()),
   /** How it has been beyond its share for a while: `memory`, `compute`, or `bypass` of the stand-in. */
   overuse: z.array(z.string()),
+  /** With --driver-memory-limit, while a container with a share runs: whether the driver caps it. */
+  driverLimit: z.object({ state: z.enum(LIMIT_STATES), reason: z.string(), message: z.string() }).optional(),
 });
 export type TenantStatus = z.infer<typeof tenant>;
 
@@ -83,6 +85,10 @@ export const gpuAgentStatus = z.object({
   driver: z.object({ version: z.string(), root: z.string() }).nullable(),
   /** Whether a container is held to its share. */
   enforced: z.object({ memory: z.boolean(), compute: z.boolean() }),
+  /** Present with --driver-memory-limit. `unsupported` says why the driver can cap no container on this node. */
+  driverLimit: z
+    .object({ unsupported: z.object({ reason: z.string(), detail: z.string(), fix: z.string() }).nullable() })
+    .optional(),
   resources: z.array(z.object({ name: z.string(), registered: z.boolean() })),
   gpus: z.array(gpu),
   /** Those without a UUID do not answer. */

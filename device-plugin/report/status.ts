@@ -1,5 +1,6 @@
 import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
 import { REFUSAL_STATES } from '../../shared/gpu/refusal.js';
+import type { DriverLimiter } from '../driver-limit/limiter.js';
 import type { LoadedDriver } from '../driver/driver.js';
 import type { Watchdog } from '../enforcement/watchdog.js';
 import type { ManagedGpu } from '../health/gpu-health.js';
@@ -17,13 +18,14 @@ export interface StatusSources {
   usage: Usage;
   meter: Pick<UtilizationMeter, 'ofGpu' | 'ofContainer'>;
   watchdog: Pick<Watchdog, 'overuseOf'>;
+  limiter?: Pick<DriverLimiter, 'unsupported' | 'conditionOf'> | undefined;
   /** Whether containers with a share get the stand-ins. */
   enforced: boolean;
 }
 
 /** Puts what was granted beside what is used. */
 export function buildStatus(sources: StatusSources): GpuAgentStatus {
-  const { driver, gpus, resources, shares, cpus, enforced } = sources;
+  const { driver, gpus, resources, shares, cpus, enforced, limiter } = sources;
   // A lost GPU that we know is shown as unhealthy instead.
   const leftOut = driver?.leftOut.filter(
     ({ index, uuid }) => uuid ?? !gpus.some((gpu) => gpu.index === index),
@@ -31,6 +33,7 @@ export function buildStatus(sources: StatusSources): GpuAgentStatus {
   return {
     driver: driver ? { version: driver.driverVersion, root: driver.root } : null,
     enforced: { memory: enforced, compute: enforced },
+    ...(limiter && { driverLimit: { unsupported: limiter.unsupported ?? null } }),
     resources,
     gpus: gpus.map((gpu) => gpuStatus(gpu, sources)),
     leftOut: leftOut?.map(({ index, uuid, reason }) => ({ index, ...(uuid && { uuid }), reason })) ?? [],
@@ -61,6 +64,7 @@ function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: Sta
       if (!grant) continue;
       const own = processes.filter(({ container }) => container?.podUid === uid && container.name === name);
       for (const process of own) unclaimed.delete(process);
+      const driverLimit = sources.limiter?.conditionOf(token);
       tenants.push({
         namespace,
         pod,
@@ -74,6 +78,7 @@ function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: Sta
         utilizationPercent: usage ? meter.ofContainer(gpu.uuid, uid, name) : null,
         pids: own.map(({ pid }) => pid),
         overuse: watchdog.overuseOf(token),
+        ...(driverLimit && { driverLimit }),
       });
     }
   }

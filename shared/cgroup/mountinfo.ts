@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { readBoundedSync } from '../service/bounded-read.js';
 import { excerpt } from '../service/excerpt.js';
 import { messageOf, RationError } from '../service/ration-error.js';
@@ -21,6 +22,16 @@ export interface Mount {
 /** The mounts that this process can reach, read without touching any of them. */
 export function readMounts(procRoot = '/proc'): Promise<Mount[]> {
   return Promise.resolve(procRoot).then((root) => [...new MountTable(root).read()]);
+}
+
+/** The options, such as `ro` or `noexec`, of the mount on which `path` lies. `path` may have no link in it. */
+export async function mountOptionsOf(path: string, procRoot = '/proc'): Promise<string[]> {
+  const [mount] = (await readMounts(procRoot))
+    .filter(({ mountPoint }) => `${path}/`.startsWith(join(mountPoint, '/')))
+    .sort((a, b) => b.mountPoint.length - a.mountPoint.length);
+  const lines = readBoundedSync(`${procRoot}/self/mountinfo`, MAX_MOUNTINFO_BYTES).toString().split('\n');
+  const fields = lines.map((line) => line.split(' ')).find(([id]) => Number(id) === mount?.id);
+  return fields?.[5]?.split(',') ?? [];
 }
 
 /** As `readMounts`, for those who ask often: it gives the same list again while no mount has changed. */

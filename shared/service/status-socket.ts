@@ -8,7 +8,7 @@ import { codeOf, ignoring, messageOf, RationError } from './ration-error.js';
 
 const SUFFIX = '.status.sock';
 // Node cuts a longer path short without a word. Linux allows 107 bytes, macOS 103.
-const MAX_SOCKET_PATH = process.platform === 'linux' ? 107 : 103;
+export const MAX_SOCKET_PATH = process.platform === 'linux' ? 107 : 103;
 
 /** A full node's report has some 100 KiB. */
 const MAX_REPORT_BYTES = 64 * 2 ** 20;

@@ -13,10 +13,13 @@ import { Runtime } from '../stand-ins/runtime.ts';
 import { useFakeDriver } from './driver-copy.ts';
 import { CORE, MEMORY, VCUDA_CORE, VCUDA_MEMORY } from './gpu-pod.ts';
 
-/** Call inside `describe`. Gives each test the stand-ins of a node with these GPUs, and no agent yet. */
-export function useSimulatedNode(gpus = '2x16Gi') {
+/**
+ * Call inside `describe`. Gives each test the stand-ins of a node with these GPUs, and no agent yet.
+ * `start` may be that of the built agent, which alone has the scripts for hooks.
+ */
+export function useSimulatedNode(gpus = '2x16Gi', { driverVersion, start = startGpuAgent } = {}) {
   const scratch = useScratch();
-  const installDriver = useFakeDriver(gpus);
+  const installDriver = useFakeDriver(gpus, driverVersion);
 
   const node = {
     installDriver,
@@ -27,7 +30,7 @@ export function useSimulatedNode(gpus = '2x16Gi') {
       scratch.defer(() => service.stop());
       const { kubeletRoot, procRoot } = node.tree;
       const launched = service.launch(() =>
-        startGpuAgent(service, {
+        start(service, {
           nodeName: 'node',
           kubeconfig: node.api.kubeconfig,
           criEndpoint: node.runtime.endpoint,

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* A lock starts at minor << GPU_SHIFT | busy << BUSY_SHIFT | slot << SLOT_SHIFT, and has a byte for each MiB. */
@@ -72,6 +73,63 @@ uint64_t ledger_used(const struct ledger *ledger, const struct gpu *gpu) {
   return used;
 }
 
+bool ledger_set_limit(const char *root, const struct gpu *gpu, uint64_t cgroup, uint64_t bytes) {
+  char path[2 * PATH_MAX];
+  snprintf(path, sizeof path, "%s/%s", root, LEDGER_PATH);
+  FILE *file = fopen(path, "a");
+  if (!file) return false;
+  fprintf(file, "limit %u %" PRIu64 " %" PRIu64 "\n", gpu->minor, cgroup, bytes);
+  return fclose(file) == 0;
+}
+
+/* Finds the first limit at or after `*offset`, and moves that past it. */
+static bool next_limit(const struct ledger *ledger, off_t *offset, unsigned *minor, uint64_t *cgroup, uint64_t *bytes) {
+  for (;;) {
+    char line[256] = {0};
+    char *end = pread(ledger->fd, line, sizeof line - 1, *offset) > 0 ? strchr(line, '\n') : NULL;
+    if (!end) return false;
+    *offset += end + 1 - line;
+    if (sscanf(line, "limit %u %" SCNu64 " %" SCNu64, minor, cgroup, bytes) == 3) return true;
+  }
+}
+
+bool ledger_limit(const struct ledger *ledger, const struct gpu *gpu, uint64_t cgroup, uint64_t *bytes) {
+  bool found = false;
+  unsigned minor;
+  uint64_t of, limit;
+  for (off_t offset = 0; next_limit(ledger, &offset, &minor, &of, &limit);) {
+    if (minor != gpu->minor || of != cgroup) continue;
+    *bytes = limit;
+    found = true;
+  }
+  return found;
+}
+
+/* The nearest cgroup of a process that has a limit, or 0. */
+static uint64_t limited_cgroup(const struct ledger *ledger, const struct gpu *gpu, unsigned pid, uint64_t *bytes) {
+  char line[PATH_MAX], dir[PATH_MAX + 16] = "";
+  snprintf(line, sizeof line, "/proc/%u/cgroup", pid);
+  FILE *file = fopen(line, "r");
+  if (!file) return 0;
+  while (fgets(line, sizeof line, file))
+    if (strncmp(line, "0::", 3) == 0) snprintf(dir, sizeof dir, "/sys/fs/cgroup%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+  fclose(file);
+  for (struct stat folder; strlen(dir) >= strlen("/sys/fs/cgroup"); *strrchr(dir, '/') = '\0')
+    if (stat(dir, &folder) == 0 && ledger_limit(ledger, gpu, folder.st_ino, bytes)) return folder.st_ino;
+  return 0;
+}
+
+static bool fits_limit(const struct ledger *ledger, const struct gpu *gpu, uint64_t more) {
+  unsigned minor;
+  uint64_t cgroup, limit, ignored;
+  if (!next_limit(ledger, &(off_t){0}, &minor, &cgroup, &limit)) return true;
+  if (!(cgroup = limited_cgroup(ledger, gpu, (unsigned)getpid(), &limit))) return true;
+  struct holder holders[MAX_HOLDERS];
+  for (unsigned i = ledger_holders(ledger, gpu, holders); i > 0; i--)
+    if (limited_cgroup(ledger, gpu, holders[i - 1].pid, &ignored) == cgroup) more += holders[i - 1].bytes;
+  return more <= limit;
+}
+
 /* Read locks do not exclude each other and every container has a pid 1, so the slot is drawn by lot. */
 static bool draw_slot(const struct gpu *gpu, unsigned busy, struct stake *stake) {
   uint32_t slot;
@@ -92,7 +150,8 @@ static bool grow(const struct ledger *ledger, const struct gpu *gpu, const struc
   /* flock is independent of the byte locks, and keeps two processes from taking the same room. */
   while (flock(ledger->fd, LOCK_EX) < 0 && errno == EINTR) continue;
   bool fits = mib < UINT64_C(1) << SLOT_SHIFT &&
-              ledger_used(ledger, gpu) + (mib - stake->mib) * MIB <= gpu->total - gpu->reserved;
+              ledger_used(ledger, gpu) + (mib - stake->mib) * MIB <= gpu->total - gpu->reserved &&
+              fits_limit(ledger, gpu, (mib - stake->mib) * MIB);
   bool grown = fits && set_lock(ledger, F_RDLCK, stake->start, mib);
   flock(ledger->fd, LOCK_UN);
   if (!fits) errno = ENOMEM;

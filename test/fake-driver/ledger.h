@@ -3,7 +3,10 @@
  * Both live in one file. Its text lists the GPUs. A process holds memory by taking a POSIX read lock
  * on a byte range that encodes the GPU and its use. The kernel then does what the real driver does:
  * it reports the holder's pid as the asker's pid namespace sees it, and forgets a holder that dies.
- * A read lock needs no write access, so it works through a read-only mount. */
+ * A read lock needs no write access, so it works through a read-only mount.
+ *
+ * Lines `limit MINOR CGROUP BYTES` follow the GPUs, of which the last for a cgroup counts. CGROUP is the inode of its
+ * folder, which is the same in every cgroup namespace. As in the driver, the nearest limited ancestor decides. */
 #ifndef LEDGER_H
 #define LEDGER_H
 
@@ -51,10 +54,16 @@ unsigned ledger_holders(const struct ledger *ledger, const struct gpu *gpu, stru
 
 uint64_t ledger_used(const struct ledger *ledger, const struct gpu *gpu);
 
-/* Holds `mib` MiB until the process ends. Fails with ENOMEM if the GPU lacks the room. */
+/* The limit of the cgroup whose folder has this inode. */
+bool ledger_limit(const struct ledger *ledger, const struct gpu *gpu, uint64_t cgroup, uint64_t *bytes);
+
+/* Appends a limit. It drops what this process holds, as closing any descriptor of the file does. */
+bool ledger_set_limit(const char *root, const struct gpu *gpu, uint64_t cgroup, uint64_t bytes);
+
+/* Holds `mib` MiB until the process ends. Fails with ENOMEM if the GPU or the cgroup's limit lacks the room. */
 bool ledger_hold(const struct ledger *ledger, const struct gpu *gpu, uint64_t mib, unsigned busy);
 
-/* Makes the stake `mib` MiB large. Fails with ENOMEM if the GPU lacks the room. */
+/* Makes the stake `mib` MiB large. Fails with ENOMEM if the GPU or the cgroup's limit lacks the room. */
 bool ledger_stake(const struct ledger *ledger, const struct gpu *gpu, struct stake *stake, uint64_t mib);
 
 #endif

@@ -11,6 +11,11 @@ const CASES = {
   KubeRationGpuNotRegistered: ['ration_gpu_registered', '1x60', '0x60'],
   KubeRationGpuShareNotApplied: ['ration_gpu_share_state{state="pending"}', '_x55 1x5', '1x60'],
   KubeRationGpuOveruse: ['ration_gpu_container_overuse', '_x59 1x1', '1x60'],
+  KubeRationGpuDriverLimitNotApplied: [
+    'ration_gpu_container_driver_limit_state{state="pending"}',
+    '_x59 1x1',
+    '1x60',
+  ],
   KubeRationGpuUnsharedProcess: ['ration_gpu_unshared_processes', '0x60', '2x60'],
   KubeRationCpusNotPinned: ['ration_cpu_pin_state{state="pending"}', '_x55 1x5', '1x60'],
   KubeRationIoLimitNotApplied: ['ration_blkio_limit_state{state="invalid"}', '_x55 1x5', '1x60'],
@@ -22,6 +27,7 @@ const CASES = {
 const ALWAYS = [
   { series: 'up{job="other"}', values: '0x60' },
   { series: 'ration_gpu_share_state{state="applied"}', values: '1x60' },
+  { series: 'ration_gpu_container_driver_limit_state{state="applied"}', values: '1x60' },
   { series: 'ration_cpu_pin_state{state="applied"}', values: '1x60' },
   { series: 'ration_blkio_limit_state{state="applied"}', values: '1x60' },
   { series: 'ration_monitor_leader{pod="standby"}', values: '0x60' },

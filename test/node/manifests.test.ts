@@ -12,6 +12,7 @@ import { csiWorkload } from './csi-workloads.ts';
 /** Every component, in an order that an overlay may list them in. */
 const COMPONENTS = [
   ...['carina', 'topolvm', 'sidecar', 'without-blkio', 'gpu-manager', 'node-labels', 'exclusive-cpus'],
+  'driver-memory-limit',
   ...['extender', 'extender-bind', 'eviction', 'restricted-annotations', 'prometheus', 'lift'],
 ];
 
@@ -100,6 +101,15 @@ describe('the manifests on a real API server', () => {
       for (const variable of env.filter((each) => each.name.startsWith('RATION_')))
         assert.match(stdout, new RegExp(`\\b${variable.name}\\b`));
     }
+  });
+
+  it('lets the GPU agent write cgroups only with driver-memory-limit', async () => {
+    const mountWith = async (components) =>
+      containersOf(await build(overlay({ components })))
+        .find(({ name }) => name === 'ration-gpu')
+        .volumeMounts.filter(({ mountPath }) => mountPath === '/sys/fs/cgroup')
+        .map(({ readOnly }) => readOnly);
+    assert.deepEqual([await mountWith([]), await mountWith(['driver-memory-limit'])], [[true], [false]]);
   });
 
   it('gives no account a secret, a wildcard, or the right to change a pod or a node', async () => {

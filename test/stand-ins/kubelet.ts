@@ -93,7 +93,7 @@ export class Kubelet {
   }
 
   /**
-   * Calls PreStartContainer and resolves the CDI names. Gives the container's `env`, `devices` and `mounts`,
+   * Calls PreStartContainer and resolves the CDI names. Gives the container's `env`, `devices`, `mounts`, `hooks`,
    * and `run(argv)`, which starts one of its programs and resolves to the process at its first output.
    */
   async start(pod, name = pod.spec.containers[0].name, { preStart = true } = {}) {
@@ -115,7 +115,8 @@ export class Kubelet {
     const devices = edits.flatMap((each) => each.deviceNodes);
     const mounts = edits.flatMap((each) => each.mounts);
     for (const { hostPath } of [...devices, ...mounts]) await access(hostPath);
-    return { env, devices, mounts, run: (argv) => this.#run(argv, { env, devices, mounts }) };
+    const hooks = edits.flatMap((each) => each.hooks ?? []);
+    return { env, devices, mounts, hooks, run: (argv) => this.#run(argv, { env, devices, mounts }) };
   }
 
   /** Forgets its plugins, deletes their sockets and listens again. Its checkpoint stays. */

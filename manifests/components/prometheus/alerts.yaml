@@ -43,6 +43,13 @@ spec:
           annotations:
             summary: '{{ $labels.namespace }}/{{ $labels.pod }} is beyond its GPU share: {{ $labels.kind }}'
             description: 'Its neighbours on the GPU may run slowly, or out of memory.'
+        - alert: KubeRationGpuDriverLimitNotApplied
+          expr: ration_gpu_container_driver_limit_state{state!="applied"} > 0
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: 'the driver does not cap {{ $labels.namespace }}/{{ $labels.pod }}: {{ $labels.reason }}'
+            description: "The pod's Events and `ration doctor` say why."
         - alert: KubeRationGpuUnsharedProcess
           expr: ration_gpu_unshared_processes > 0
           for: 15m

@@ -1,0 +1,58 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Cgroups } from '../../shared/cgroup/index.js';
+import type { Service } from '../../shared/service/index.js';
+import { sharedGrant } from '../enforcement/tenant.js';
+import type { HookFolder } from '../linker/hook-folder.js';
+import type { SpecFolderOptions } from '../shares/spec-folder.js';
+import { serveHook } from './hook-server.js';
+import { DriverLimiter, type LimiterOptions } from './limiter.js';
+import { checkCgroupTree } from './support.js';
+
+/** For `HookFolder`. */
+export const DRIVER_LIMIT_HOOK = 'driver-limit/hook.js';
+
+type SpecEnforcer = NonNullable<SpecFolderOptions['enforcer']>;
+
+const folderIn = (stateDir: string): string => join(stateDir, 'driver-limit');
+const socketIn = (stateDir: string): string => join(folderIn(stateDir), 'hook.sock');
+
+/** Answers the hooks of containers that start, until `service` stops. Call it only while holding the agent's state. */
+export async function startDriverLimiter(
+  service: Service,
+  stateDir: string,
+  parts: Pick<LimiterOptions, 'driver' | 'shares' | 'cri'> & { cgroups: Cgroups },
+): Promise<DriverLimiter> {
+  const cgroupProblem = await checkCgroupTree(parts.cgroups);
+  const limiter = new DriverLimiter({ ...parts, cgroupProblem, log: service.log });
+  service.onStop(await serveHook(socketIn(stateDir), (token, state) => limiter.onCreate(token, state)));
+  return limiter;
+}
+
+/** Makes the hooks that earlier specs name let their containers through. */
+export function disableDriverLimitHooks(stateDir: string): Promise<void> {
+  return rm(folderIn(stateDir), { recursive: true, force: true });
+}
+
+/** Adds the hook to what `inner` gives a container with a share. Without `inner`, that is the driver itself. */
+export function withDriverLimitHook(
+  inner: SpecEnforcer | undefined,
+  hooks: HookFolder,
+  stateDir: string,
+): SpecEnforcer {
+  return {
+    async confine(container, driver) {
+      const confinement = await inner?.confine(container, driver);
+      const command = await hooks.commandFor(DRIVER_LIMIT_HOOK);
+      if (!command || !sharedGrant(container)) return confinement;
+      return {
+        ...(confinement ?? { libraries: driver.libraries, mounts: [] }),
+        hooks: [...(confinement?.hooks ?? []), [...command, socketIn(stateDir), container.token]],
+      };
+    },
+    async sweep(inUse, tokens) {
+      await inner?.sweep(inUse, tokens);
+      await hooks.sweep(inUse);
+    },
+  };
+}

@@ -1,0 +1,48 @@
+import { NvmlError, type NvmlLibrary, STATUS } from './nvml-library.js';
+import type { MemoryLimit, MemoryLimitResult } from './nvml-messages.js';
+import { causeOf } from './nvml-sample.js';
+
+const [SET, GET] = ['nvmlDeviceSetMemoryLimits_v1', 'nvmlDeviceGetMemoryLimits_v1'] as const;
+/** nvmlGetMemoryLimits_v1_t. nvmlSetMemoryLimits_v1_t is the same without the last field, which is the use. */
+const LIMITS = { size: 32, nameSpace: 0, hardLimit: 16 };
+
+/** Makes `bytes` the driver's hard limit for a cgroup on one GPU, unless it is so already, and reads it back. */
+export async function ensureMemoryLimit(
+  nvml: NvmlLibrary,
+  { uuid, cgroupDir, bytes }: MemoryLimit,
+): Promise<MemoryLimitResult> {
+  const call = (name: typeof SET | typeof GET, hardLimit: bigint): Promise<bigint> =>
+    nvml.withString(cgroupDir, async (path) => {
+      // The soft limit stays 0. Any other would stay reserved in the cgroup's ancestors after the container has gone.
+      const limits = Buffer.alloc(LIMITS.size);
+      limits.writeBigUInt64LE(path, LIMITS.nameSpace);
+      limits.writeBigUInt64LE(hardLimit, LIMITS.hardLimit);
+      await nvml.call(name, nvml.deviceOf(uuid), limits);
+      return limits.readBigUInt64LE(LIMITS.hardLimit);
+    });
+  const wanted = BigInt(bytes);
+  try {
+    // For a cgroup that has no limit yet, the query may fail.
+    if ((await call(GET, 0n).catch(() => undefined)) === wanted) return { changed: false };
+    await call(SET, wanted);
+    const actual = await call(GET, 0n);
+    if (actual === wanted) return { changed: true };
+    return { error: `the driver took a limit of ${bytes} bytes, but reads back ${actual}`, cause: 'other' };
+  } catch (error) {
+    if (!(error instanceof NvmlError)) throw error;
+    return { error: explain(error, cgroupDir), cause: causeOf(error) };
+  }
+}
+
+function explain({ status, message }: NvmlError, cgroupDir: string): string {
+  switch (status) {
+    case STATUS.functionNotFound:
+      return `the driver lacks ${SET} or ${GET}; upgrade it`;
+    case STATUS.noPermission:
+      return `${message}; run the agent as root, in a privileged container`;
+    case STATUS.notFound:
+      return `${message}; on Linux 6.14 or later, ${cgroupDir} needs the dmem controller`;
+    default:
+      return message;
+  }
+}
