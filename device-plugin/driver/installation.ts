@@ -2,6 +2,7 @@ import type { Stats } from 'node:fs';
 import { lstat, readdir, readlink, realpath, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { ignoring } from '../../shared/service/index.js';
+import { type DataFile, readGraphicsFiles } from './graphics.js';
 import type { Gpu } from './nvml-messages.js';
 
 /** The driver container, GKE's installer as the node and as a pod see it, and the node's own packages. */
@@ -14,6 +15,8 @@ const PROGRAM_FOLDERS = ['usr/bin', 'bin'];
 const PROGRAMS = ['nvidia-smi'];
 /** The driver's compiler for GPUs before Blackwell. No other library that CUDA loads lacks the version in its name. */
 const UNVERSIONED = /^libnvidia-nvvm\d+\.so\.\d+$/;
+/** EGL's ways to window systems, which have versions of their own. */
+const EGL_PLATFORM = /^libnvidia-egl-[a-z\d]+\.so\.1$/;
 /** Names that programs and `-l` need, and that a node without development packages may have no link for. */
 const ALIASES = {
   'libcuda.so': ['libcuda.so.1', 'libcuda.so'],
@@ -39,6 +42,7 @@ export interface Exposed {
 }
 
 export interface Installation {
+  readonly version: string;
   /** The file behind each name by which a program may ask for a library. */
   readonly libraries: ReadonlyMap<string, string>;
   /** The file of each program, by name. */
@@ -47,6 +51,17 @@ export interface Installation {
   readonly controlDevices: readonly Exposed[];
   /** Each GPU's own node, by UUID. */
   readonly gpuDevices: ReadonlyMap<string, Exposed>;
+  /** NVML's brand number of each GPU, by UUID, where it can tell. */
+  readonly brands: ReadonlyMap<string, number>;
+  /** What OpenCL, Vulkan, EGL and OptiX need besides. No stand-in holds those, so a share gets none of it. */
+  readonly graphics: Graphics;
+}
+
+export interface Graphics {
+  readonly libraries: ReadonlyMap<string, string>;
+  /** By their paths in a container. */
+  readonly files: ReadonlyMap<string, DataFile>;
+  readonly devices: readonly Exposed[];
 }
 
 /** Where to look for a driver when none is named. */
@@ -112,20 +127,35 @@ export async function readInstallation(
     const node = await deviceNode(dev, `nvidia${minor}`);
     if (node) gpuDevices.set(uuid, node);
   }
+  const driverLibraries = await libraries(location, version);
+  const platforms = await librariesNamed(location, EGL_PLATFORM);
   return {
-    libraries: await libraries(location, version),
+    version,
+    libraries: driverLibraries,
     programs: await programs(location),
     controlDevices,
     gpuDevices,
+    brands: new Map([...gpus, ...unmanaged].flatMap(({ uuid, brand }) => (brand ? [[uuid, brand]] : []))),
+    graphics: {
+      libraries: platforms,
+      files: await readGraphicsFiles(location, new Map([...driverLibraries, ...platforms])),
+      devices: [await deviceNode(dev, 'nvidia-modeset')].filter((node) => node !== undefined),
+    },
   };
 }
 
-/** Whether all that every container needs of an installation is still there. */
-export async function isInPlace({ libraries, programs, controlDevices }: Installation): Promise<boolean> {
+/** Whether all that containers need of an installation, but for their own GPUs, is still there. */
+export async function isInPlace({
+  libraries,
+  programs,
+  controlDevices,
+  graphics,
+}: Installation): Promise<boolean> {
   const paths = [
-    ...libraries.values(),
-    ...programs.values(),
-    ...controlDevices.map(({ hostPath }) => hostPath),
+    ...[libraries, programs, graphics.libraries].flatMap((files) => [...files.values()]),
+    ...[...controlDevices, ...graphics.devices, ...graphics.files.values()].flatMap((each) =>
+      'hostPath' in each ? each.hostPath : [],
+    ),
   ];
   const found = await Promise.allSettled([...new Set(paths)].map((path) => stat(path)));
   return found.every(({ status }) => status === 'fulfilled');
@@ -146,9 +176,9 @@ async function deviceNode(folder: string, name: string): Promise<Exposed | undef
 }
 
 /** The set of libraries changes with each release, but they have the driver's version in their names. */
-async function libraries({ libraryFolders }: DriverLocation, version: string): Promise<Map<string, string>> {
-  const sources = new Map<string, string>();
-  for (const folder of libraryFolders) {
+async function libraries(location: DriverLocation, version: string): Promise<Map<string, string>> {
+  const sources = await librariesNamed(location, UNVERSIONED);
+  for (const folder of location.libraryFolders) {
     const names = (await list(folder)).filter((name) => name.startsWith('lib')).sort();
     const stems = names
       .filter((name) => name.endsWith(`.so.${version}`))
@@ -158,14 +188,26 @@ async function libraries({ libraryFolders }: DriverLocation, version: string): P
       const file = await followWithin(folder, name);
       if (file?.endsWith(`.so.${version}`) && !sources.has(name)) sources.set(name, join(folder, file));
     }
-    for (const name of names.filter((name) => UNVERSIONED.test(name) && !sources.has(name))) {
-      const file = await followWithin(folder, name);
-      if (file !== undefined) sources.set(name, join(folder, file));
-    }
   }
   for (const [stem, aliases] of Object.entries(ALIASES)) {
     const file = sources.get(`${stem}.${version}`);
     for (const alias of aliases) if (file && !sources.has(alias)) sources.set(alias, file);
+  }
+  return sources;
+}
+
+async function librariesNamed(
+  { libraryFolders }: DriverLocation,
+  pattern: RegExp,
+): Promise<Map<string, string>> {
+  const sources = new Map<string, string>();
+  for (const folder of libraryFolders) {
+    for (const name of (await list(folder))
+      .filter((name) => pattern.test(name) && !sources.has(name))
+      .sort()) {
+      const file = await followWithin(folder, name);
+      if (file !== undefined) sources.set(name, join(folder, file));
+    }
   }
   return sources;
 }

@@ -15,3 +15,6 @@ export const STAND_INS = [LIBCUDA, namesOf('libnvidia-ml')] as const;
  * their common soname at one of them.
  */
 export const REAL_FOLDER = '/usr/lib/kube-ration/real';
+
+/** Where the linker hook puts links to an image's cuda-compat. The stand-in prefers what is there. */
+export const COMPAT_FOLDER = `${REAL_FOLDER}/compat`;

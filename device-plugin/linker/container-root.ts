@@ -1,6 +1,9 @@
 import {
+  type Dirent,
+  linkSync,
   lstatSync,
   mkdirSync,
+  readdirSync,
   readFileSync,
   readlinkSync,
   renameSync,
@@ -19,9 +22,42 @@ const MAX_LINKS = 40;
  */
 export class ContainerRoot {
   readonly #root: string;
+  readonly #mountPoints: ReadonlySet<string | undefined>;
 
-  constructor(root: string) {
+  /** The node does not see what is mounted at `mountPoints`, but only what lies beneath. */
+  constructor(root: string, mountPoints: readonly string[] = []) {
     this.#root = root;
+    this.#mountPoints = new Set(mountPoints.map((path) => this.realPath(path)));
+  }
+
+  /** The container's path with no link in it. Undefined if it leads to nothing. */
+  realPath(path: string): string | undefined {
+    try {
+      const real = this.#follow(path);
+      lstatSync(join(this.#root, real));
+      return real;
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** Whether a mount hides this path, which has no link among its folders, from the container. */
+  isCovered(path: string): boolean {
+    return path !== '/' && (this.#mountPoints.has(path) || this.isCovered(dirname(path)));
+  }
+
+  /** Empty if it is no folder. */
+  list(folder: string): Dirent[] {
+    const real = this.realPath(folder);
+    if (real === undefined || !lstatSync(join(this.#root, real)).isDirectory()) return [];
+    return readdirSync(join(this.#root, real), { withFileTypes: true });
+  }
+
+  /** The node's path of a regular file. To open anything else could block, or reach a device. */
+  fileOnNode(path: string): string {
+    const file = this.#resolve(path);
+    if (!lstatSync(file, { throwIfNoEntry: false })?.isFile()) throw new Error('it is not a regular file');
+    return file;
   }
 
   /** Undefined if there is no such file. */
@@ -42,6 +78,15 @@ export class ContainerRoot {
     this.#replace(path, (temporary) => symlinkSync(target, temporary));
   }
 
+  hardLink(path: string, file: string): void {
+    this.#replace(path, (temporary) => linkSync(this.fileOnNode(file), temporary));
+  }
+
+  /** Removes a link itself, and not what it leads to. */
+  remove(path: string): void {
+    rmSync(join(this.#resolve(dirname(path)), basename(path)), { force: true });
+  }
+
   /** A rename replaces a link instead of following it, and a full disk leaves the old file whole. */
   #replace(path: string, create: (temporary: string) => void): void {
     const folder = this.#resolve(dirname(path));
@@ -58,6 +103,10 @@ export class ContainerRoot {
 
   /** A path on the node that has no link below the root. */
   #resolve(path: string): string {
+    return join(this.#root, this.#follow(path));
+  }
+
+  #follow(path: string): string {
     const ahead = path.split('/');
     let reached = '/';
     for (let links = 0, name; (name = ahead.shift()) !== undefined;) {
@@ -73,6 +122,6 @@ export class ContainerRoot {
       if (target.startsWith('/')) reached = '/';
       ahead.unshift(...target.split('/'));
     }
-    return join(this.#root, reached);
+    return reached;
   }
 }

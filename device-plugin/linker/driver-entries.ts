@@ -10,14 +10,26 @@ import {
 
 const CACHE = '/etc/ld.so.cache';
 /** It has links to the driver and nothing else, so searching it first reorders no other library. */
-const DRIVER_FOLDER = '/usr/lib/kube-ration';
+export const DRIVER_FOLDER = '/usr/lib/kube-ration';
 /** For when the container runs ldconfig, as package managers do. It sorts ahead of `00-` and `000_`. */
 const CONFIGURATION = '/etc/ld.so.conf.d/0-kube-ration.conf';
 
-/** Makes the container's dynamic linker prefer the libraries `names`, which are mounted in `mountFolder`. */
-export function addDriverEntries(root: ContainerRoot, mountFolder: string, names: readonly string[]): void {
-  const cache = withLibrariesFirst(readCache(root), DRIVER_FOLDER, names);
-  for (const name of names) root.link(`${DRIVER_FOLDER}/${name}`, `${mountFolder}/${name}`);
+/** The file in the container behind each name by which a program may ask for a library. */
+export type Libraries = ReadonlyMap<string, string>;
+
+/** The libraries in the image's cache. A damaged one has none; `addDriverEntries` reports it. */
+export function cachedPaths(root: ContainerRoot): string[] {
+  try {
+    return readCache(root).entries.map(({ path }) => Buffer.from(path, 'latin1').toString());
+  } catch {
+    return [];
+  }
+}
+
+/** Makes the container's dynamic linker prefer `libraries`. */
+export function addDriverEntries(root: ContainerRoot, libraries: Libraries): void {
+  const cache = withLibrariesFirst(readCache(root), DRIVER_FOLDER, [...libraries.keys()]);
+  for (const [name, file] of libraries) root.link(`${DRIVER_FOLDER}/${name}`, file);
   root.write(CACHE, formatCache(cache));
   root.write(CONFIGURATION, `${DRIVER_FOLDER}\n`);
 }

@@ -20,8 +20,13 @@ import { ignoring, type Logger, messageOf } from '../../shared/service/index.js'
 
 /** Scripts are named by their path below this folder, and have the same path in a copy. */
 const SCRIPT_ROOT = fileURLToPath(new URL('..', import.meta.url));
-const LINKER_HOOK = 'linker/hook.js';
-const LINKER_IMPORTS = ['container-root', 'driver-entries', 'ld-cache'].map((name) => `linker/${name}.js`);
+const inLinker = (name: string): string => `linker/${name}.js`;
+const LINKER_HOOK = inLinker('hook');
+const LINKER_IMPORTS = [
+  ...['container-config', 'container-root', 'cuda-compat', 'driver-copies', 'driver-entries'].map(inLinker),
+  ...['forward-compatibility', 'ld-cache', 'printable'].map(inLinker),
+  ...['elf-exports', 'link-library', 'stand-ins'].map((name) => `enforcement/${name}.js`),
+];
 const PROBE_TIMEOUT_MS = 60_000;
 /** All of the hook's environment. Node would otherwise read the node's OpenSSL settings, and may reject them. */
 export const HOOK_ENVIRONMENT = { OPENSSL_CONF: '/dev/null' };

@@ -1,42 +1,49 @@
-// An OCI createRuntime hook: `hook.js ERROR-FILE MOUNT-FOLDER LIBRARY...`, with the container's state as input.
+// An OCI createRuntime hook, with the container's state as input:
+//   hook.js --driver-version=VERSION [--brand=N]... [--stand-in] ERROR-FILE MOUNT-FOLDER LIBRARY...
 // It runs on the node from a copy, so it and what it imports may use nothing but Node itself.
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { rmSync, writeFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
+import { parseArgs } from 'node:util';
+import { readContainerConfig } from './container-config.js';
 import { ContainerRoot } from './container-root.js';
-import { addDriverEntries } from './driver-entries.js';
+import { chooseLibcuda, type CompatOptions } from './cuda-compat.js';
+import { findDriverCopies } from './driver-copies.js';
+import { addDriverEntries, cachedPaths, type Libraries } from './driver-entries.js';
+import { printable } from './printable.js';
 
-/** Parse errors are dropped, because they quote their input, which holds the container's environment. */
-function stringIn(json: string, ...keys: string[]): string {
-  let value: unknown;
+async function prepare(state: string, libraries: Libraries, options: CompatOptions): Promise<void> {
+  const config = readContainerConfig(state);
+  const root = new ContainerRoot(config.root, config.mountPoints);
   try {
-    value = JSON.parse(json);
-  } catch {
-    value = undefined;
+    const copies = findDriverCopies(root, config, cachedPaths(root));
+    libraries = await chooseLibcuda(root, copies, libraries, options);
+  } finally {
+    addDriverEntries(root, libraries);
   }
-  for (const key of keys) value = value instanceof Object ? Reflect.get(value, key) : undefined;
-  if (typeof value === 'string' && value !== '') return value;
-  throw new Error(`the runtime gave no ${keys.join('.')}`);
 }
 
-function rootOf(state: string): ContainerRoot {
-  const bundle = stringIn(state, 'bundle');
-  const root = resolve(bundle, stringIn(readFileSync(join(bundle, 'config.json'), 'utf8'), 'root', 'path'));
-  if (root === '/') throw new Error("the container has the node's own root");
-  return new ContainerRoot(root);
-}
-
-const [errorFile, mountFolder, ...names] = process.argv.slice(2);
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    'driver-version': { type: 'string' },
+    brand: { type: 'string', multiple: true, default: [] },
+    'stand-in': { type: 'boolean', default: false },
+  },
+});
+const [errorFile, mountFolder, ...names] = positionals;
+const driverVersion = values['driver-version'];
 // Without arguments it only shows that it can run.
-if (errorFile !== undefined && mountFolder !== undefined) {
+if (errorFile !== undefined && mountFolder !== undefined && driverVersion !== undefined) {
   process.umask(0o022);
   try {
-    addDriverEntries(rootOf(await text(process.stdin)), mountFolder, names);
+    const libraries = new Map(names.map((name) => [name, `${mountFolder}/${name}`]));
+    const options = { driverVersion, brands: values.brand.map(Number), standIn: values['stand-in'] };
+    await prepare(await text(process.stdin), libraries, options);
     rmSync(errorFile, { force: true });
   } catch (error) {
     // Failing would stop a container that most likely works: the mounts are where the loader looks last.
     try {
-      writeFileSync(errorFile, `${error instanceof Error ? error.message : String(error)}\n`);
+      writeFileSync(errorFile, `${printable(error)}\n`);
     } catch {
       console.error(error);
     }

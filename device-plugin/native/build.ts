@@ -3,11 +3,14 @@ import { mkdir, mkdtemp, readdir, rename, rm, writeFile } from 'node:fs/promises
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { codeOf, messageOf } from '../../shared/service/ration-error.js';
-import { STAND_INS } from '../enforcement/stand-ins.js';
+import { COMPAT_FOLDER, STAND_INS } from '../enforcement/stand-ins.js';
 
 const FLAGS = [
   ...['-std=c11', '-O2', '-Wall', '-Wextra', '-Werror', '-D_GNU_SOURCE'],
   ...['-shared', '-fPIC', '-fvisibility=hidden', '-Wl,-Bsymbolic,--no-as-needed,-z,nodelete'],
+  // An RPATH, unlike a RUNPATH, also serves the real library's own dlopen, and comes before LD_LIBRARY_PATH.
+  // So an image's libcuda gets its own JIT compiler, wherever the node's is on the path.
+  '-Wl,--disable-new-dtags',
   // Some compilers fortify by default, with functions that an older glibc lacks.
   '-U_FORTIFY_SOURCE',
 ];
@@ -25,7 +28,7 @@ const MOVED_FUNCTIONS = {
 export interface BuildOptions {
   /** The folder with the C files. */
   sources: string;
-  /** Where the stand-ins look for their real libraries, before their own folder. */
+  /** Where the stand-ins look for their real libraries, after an image's cuda-compat and before their own folder. */
   realFolder?: string;
   ccFlags?: readonly string[];
 }
@@ -57,13 +60,13 @@ export async function buildStandIns(dir: string, options: BuildOptions): Promise
       Object.entries(MOVED_FUNCTIONS).map(([name, functions]) => placeholder(work, name, functions)),
     );
     const cudaSources = (await readdir(sources)).filter((name) => name.endsWith('.c') && name !== 'nvml.c');
-    const runpath = [realFolder, '$ORIGIN'].filter(Boolean).join(':');
+    const rpath = [...(realFolder ? [COMPAT_FOLDER, realFolder] : []), '$ORIGIN'].join(':');
     for (const { soname, real } of STAND_INS) {
       const files = (soname === 'libcuda.so.1' ? cudaSources : NVML_SOURCES).map((name) =>
         join(sources, name),
       );
       await cc([
-        ...[...FLAGS, ...ccFlags, `-Wl,-soname,${soname},-rpath,${runpath}`, '-o', join(work, soname)],
+        ...[...FLAGS, ...ccFlags, `-Wl,-soname,${soname},-rpath,${rpath}`, '-o', join(work, soname)],
         ...[...files, await placeholder(work, real), ...glibc],
       ]);
       await rename(join(work, soname), join(dir, soname));

@@ -9,6 +9,8 @@ import { CDI_KIND } from './token.js';
 export const LIMITS_MOUNT = '/etc/kube-ration';
 /** Where in that folder the linker hook says why it failed. */
 export const LINKER_ERROR_FILE = 'linker-error';
+/** An image decides how much the linker hook has to read. This ends it before kubelet gives up, at two minutes. */
+const LINKER_TIMEOUT_SECONDS = 100;
 const UUIDS_VARIABLE = 'RATION_GPU_UUIDS=';
 
 const RED_HAT_LIBRARIES = '/usr/lib64';
@@ -20,7 +22,7 @@ export interface Mount extends Exposed {
   readonly writable?: boolean;
 }
 
-/** What holds a container to its share. */
+/** What holds a container to its share. It has the stand-in, and so none of the driver's graphics files. */
 export interface Confinement {
   /** In place of the driver's. */
   readonly libraries: Installation['libraries'];
@@ -32,7 +34,7 @@ export interface Confinement {
 export interface SpecOptions {
   /** Also puts the driver under /usr/local/nvidia, as gpu-manager does. */
   readonly gpuManagerPaths?: boolean;
-  /** Puts the driver first in the container's linker cache. */
+  /** Puts the driver, or the image's cuda-compat, first in the container's linker cache. */
   readonly linkerHook?: HookCommand;
   readonly confinement?: Confinement;
   /** More variables, as `NAME=value`. */
@@ -44,6 +46,7 @@ const hook = z.object({
   path: z.string(),
   args: z.array(z.string()),
   env: z.array(z.string()),
+  timeout: z.int().optional(),
 });
 
 const containerEdits = z.object({
@@ -76,13 +79,27 @@ export function specFor(
 
   const limits: Exposed = { hostPath: limitsFolder, containerPath: LIMITS_MOUNT };
   const layouts = gpuManagerPaths ? [STANDARD_FOLDERS, GPU_MANAGER_FOLDERS] : [STANDARD_FOLDERS];
-  const files = layouts.flatMap(({ libraries, programs }) => [
-    ...exposeIn(libraries, (confinement ?? driver).libraries),
-    ...exposeIn(programs, driver.programs),
+  const libraries = confinement?.libraries ?? new Map([...driver.libraries, ...driver.graphics.libraries]);
+  const files = layouts.flatMap((folders) => [
+    ...exposeIn(folders.libraries, libraries),
+    ...exposeIn(folders.programs, driver.programs),
   ]);
+  const graphics = [...driver.graphics.files].map(([containerPath, file]) => ({
+    hostPath: 'hostPath' in file ? file.hostPath : writtenPath(limitsFolder, containerPath),
+    containerPath,
+  }));
+  const devices = [...nodes, ...driver.controlDevices, ...(confinement ? [] : driver.graphics.devices)];
+  const linkerArguments = [
+    `--driver-version=${driver.version}`,
+    ...gpus.flatMap(({ uuid }) => driver.brands.get(uuid) ?? []).map((brand) => `--brand=${brand}`),
+    ...(confinement ? ['--stand-in'] : []),
+    ...[join(limitsFolder, LINKER_ERROR_FILE), RED_HAT_LIBRARIES, ...libraries.keys()],
+  ];
   const hooks = [
-    ...(linkerHook ? [linkerCommand(linkerHook, confinement ?? driver, limitsFolder)] : []),
-    ...(confinement?.hooks ?? []),
+    ...(linkerHook
+      ? [{ ...hookFor([...linkerHook, ...linkerArguments]), timeout: LINKER_TIMEOUT_SECONDS }]
+      : []),
+    ...(confinement?.hooks?.map(hookFor) ?? []),
   ];
   const edits = {
     env: [
@@ -94,26 +111,29 @@ export function specFor(
       ...env,
     ],
     // The runtime reads the numbers from the node at each start: nvidia-uvm's major is dynamic.
-    deviceNodes: [...nodes, ...driver.controlDevices].map(({ containerPath, hostPath }) => ({
+    deviceNodes: devices.map(({ containerPath, hostPath }) => ({
       path: containerPath,
       hostPath,
     })),
-    mounts: [...files, limits, ...(confinement?.mounts ?? [])].map(({ writable, ...paths }: Mount) => ({
+    mounts: [...files, limits, ...(confinement?.mounts ?? graphics)].map(({ writable, ...paths }: Mount) => ({
       ...paths,
       options: [writable ? 'rw' : 'ro', 'nosuid', 'nodev', 'bind'],
     })),
-    ...(hooks.length > 0 && { hooks: hooks.map(hookFor) }),
+    ...(hooks.length > 0 && { hooks }),
   };
   // 0.5.0 is the first version with a device node's hostPath, and runtimes reject versions newer than they know.
   return { cdiVersion: '0.5.0', kind: CDI_KIND, devices: [{ name: container.token, containerEdits: edits }] };
 }
 
-function linkerCommand(
-  command: HookCommand,
-  driver: Pick<Installation, 'libraries'>,
-  limitsFolder: string,
-): HookCommand {
-  return [...command, join(limitsFolder, LINKER_ERROR_FILE), RED_HAT_LIBRARIES, ...driver.libraries.keys()];
+/** The files that the spec of a container with no confinement expects in its folder for limits, by path. */
+export function filesToWrite(driver: Installation, limitsFolder: string): [string, string][] {
+  return [...driver.graphics.files].flatMap(([path, file]) =>
+    'content' in file ? [[writtenPath(limitsFolder, path), file.content]] : [],
+  );
+}
+
+function writtenPath(limitsFolder: string, containerPath: string): string {
+  return join(limitsFolder, containerPath.slice(1).replaceAll('/', '-'));
 }
 
 /** At createRuntime the root file system exists, on the node, with no volume on it and no process in it. */

@@ -11,6 +11,7 @@ import type { HookFolder } from '../linker/hook-folder.js';
 import {
   type CdiSpec,
   cdiSpec,
+  filesToWrite,
   gpusOfSpec,
   hookProgramsOfSpec,
   hostPathsOfSpec,
@@ -126,6 +127,8 @@ export class SpecFolder {
     await mkdir(limits, { recursive: true });
     // Whatever our umask, a container's user must be able to read it.
     await chmod(limits, 0o755);
+    const files = confinement ? [] : filesToWrite(driver, limits);
+    await Promise.all(files.map(([path, content]) => writeFileAtomic(path, content, 0o644)));
     await this.#write(token, { spec, checkedFor: driver });
     return true;
   }

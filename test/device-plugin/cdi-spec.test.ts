@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import { DEBIAN_LIBRARIES } from '../../device-plugin/driver/installation.ts';
 import { specFor } from '../../device-plugin/shares/cdi-spec.ts';
+import { DRIVER } from './linker/hooked-container.ts';
 
 const driver = {
+  ...DRIVER,
   libraries: new Map([['libcuda.so.1', '/driver/libcuda.so.580.1']]),
   programs: new Map([['nvidia-smi', '/driver/nvidia-smi']]),
-  controlDevices: [],
-  gpuDevices: new Map([['GPU-a', { hostPath: '/dev/nvidia3', containerPath: '/dev/nvidia3' }]]),
 };
 const container = { token: 'token', gpus: [{ uuid: 'GPU-a', core: 30, memoryBytes: 2 ** 30 }] };
 

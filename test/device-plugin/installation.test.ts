@@ -6,14 +6,14 @@ import { useScratch, writeTree } from '../scratch.ts';
 
 const VERSION = '580.178.04';
 const DEBIAN = `usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu`;
-const GPUS = [{ uuid: 'GPU-a', minor: 3 }];
+const GPUS = [{ uuid: 'GPU-a', minor: 3, brand: 5 }];
 
 describe("the NVIDIA driver's files", () => {
   const scratch = useScratch();
 
-  function host(files, { dev = 'dev', links = {} } = {}) {
+  function host(files, { dev = 'dev', links = {}, texts = {} } = {}) {
     const root = scratch.dir();
-    writeTree(root, Object.fromEntries(files.map((path) => [path, ''])));
+    writeTree(root, { ...Object.fromEntries(files.map((path) => [path, ''])), ...texts });
     mkdirSync(join(root, dev), { recursive: true });
     for (const node of ['nvidiactl', 'nvidia-uvm', 'nvidia3'])
       symlinkSync('/dev/null', join(root, dev, node));
@@ -119,6 +119,104 @@ describe("the NVIDIA driver's files", () => {
     const tried = (await locateDrivers([root], root)).map(({ nvml }) => basename(dirname(nvml)));
     assert.deepEqual(tried, ['tesla-580', 'current', 'tesla-535']);
     assert.deepEqual([...new Set(Object.values((await find(root)).files))], filesOf(['tesla-580', VERSION]));
+  });
+
+  it("come with the driver's version and each GPU's brand", async () => {
+    const { version, brands } = await find(host([`usr/lib64/libnvidia-ml.so.${VERSION}`]));
+    assert.deepEqual([version, [...brands]], [VERSION, [['GPU-a', 5]]]);
+  });
+
+  describe('for graphics', () => {
+    const SONAMES = [
+      'libnvidia-ml.so.1',
+      'libnvidia-opencl.so.1',
+      'libGLX_nvidia.so.0',
+      'libEGL_nvidia.so.0',
+    ];
+    const OPENCL = '/etc/OpenCL/vendors/nvidia.icd';
+    const VULKAN = '/etc/vulkan/icd.d/nvidia_icd.json';
+    const EGL = '/usr/share/glvnd/egl_vendor.d/10_nvidia.json';
+    const OPTIX = '/usr/share/nvidia/nvoptix.bin';
+    const manifest = (path) => `{ "ICD" : { "library_path" : "${path}", "api_version": "1.4.312" } }`;
+
+    /** Gives each file as its path on the node, or as its content. */
+    async function graphics(folder, texts, { sonames = SONAMES, links = {} } = {}) {
+      const versioned = (soname) => soname.replace(/\d+$/, VERSION);
+      const ofSonames = Object.fromEntries(sonames.map((name) => [`${folder}/${name}`, versioned(name)]));
+      const libraries = sonames.map((name) => `${folder}/${versioned(name)}`);
+      const root = host(libraries, { texts, links: { ...ofSonames, ...links } });
+      const found = (await find(root)).graphics;
+      const files = [...found.files].map(([path, file]) => [
+        path,
+        file.content ?? relative(root, file.hostPath),
+      ]);
+      return { ...found, files: Object.fromEntries(files) };
+    }
+
+    it("are found in Debian's layout, and others' manifests are not", async () => {
+      const own = {
+        [OPENCL]: 'etc/OpenCL/vendors/nvidia.icd',
+        [VULKAN]: 'usr/share/vulkan/icd.d/nvidia_icd.json',
+        '/etc/vulkan/implicit_layer.d/nvidia_layers.json':
+          'usr/share/vulkan/implicit_layer.d/nvidia_layers.json',
+        [EGL]: EGL.slice(1),
+        '/usr/share/egl/egl_external_platform.d/15_nvidia_gbm.json':
+          'usr/share/egl/egl_external_platform.d/15_nvidia_gbm.json',
+        [OPTIX]: `${DEBIAN}/nvidia/current/nvoptix.bin`,
+      };
+      const libraries = [
+        'libGLX_nvidia.so.0',
+        'libGLX_nvidia.so.0',
+        'libEGL_nvidia.so.0',
+        'libnvidia-egl-gbm.so.1',
+      ];
+      const contents = ['libnvidia-opencl.so.1\n', ...libraries.map(manifest), ''];
+      const texts = {
+        ...Object.fromEntries(Object.values(own).map((path, index) => [path, contents[index]])),
+        [`${DEBIAN}/libnvidia-egl-gbm.so.1.1.2`]: '',
+        'usr/share/vulkan/icd.d/nvidia_icd.i686.json': manifest('/usr/lib/libGLX_nvidia.so.0'),
+        'usr/share/glvnd/egl_vendor.d/50_mesa.json': manifest('libEGL_mesa.so.0'),
+        'usr/share/egl/egl_external_platform.d/10_nvidia_wayland.json': manifest(
+          'libnvidia-egl-wayland.so.1',
+        ),
+      };
+      const links = {
+        [`${DEBIAN}/libnvidia-egl-gbm.so.1`]: 'libnvidia-egl-gbm.so.1.1.2',
+        'dev/nvidia-modeset': '/dev/null',
+      };
+      const found = await graphics(`${DEBIAN}/nvidia/current`, texts, { links });
+      assert.deepEqual(found.files, own);
+      assert.deepEqual([...found.libraries.keys()], ['libnvidia-egl-gbm.so.1']);
+      assert.deepEqual(found.devices, [{ hostPath: '/dev/null', containerPath: '/dev/nvidia-modeset' }]);
+    });
+
+    for (const share of ['share/', '']) {
+      it(`are found in GKE's ${share}vulkan, and lose a folder that only the node has`, async () => {
+        const root = 'home/kubernetes/bin/nvidia';
+        const egl = `${root}/share/glvnd/egl_vendor.d/10_nvidia.json`;
+        const { files } = await graphics(`${root}/lib64`, {
+          [`${root}/${share}vulkan/icd.d/nvidia_icd.json`]: manifest(
+            '/usr/local/nvidia/lib64/libGLX_nvidia.so.0',
+          ),
+          [egl]: manifest('libEGL_nvidia.so.0'),
+          [`${root}/share/nvidia/nvoptix.bin`]: '',
+        });
+        assert.deepEqual(
+          [files[VULKAN], files[EGL], files[OPTIX]],
+          [manifest('libGLX_nvidia.so.0'), egl, `${root}/share/nvidia/nvoptix.bin`],
+        );
+      });
+    }
+
+    it('are made up for the libraries that a node has, if it shows none that can be used', async () => {
+      const texts = { [EGL.slice(1)]: 'x'.repeat(2 ** 17) };
+      const { files, devices } = await graphics('usr/lib64', texts);
+      assert.deepEqual(
+        [files[OPENCL], ...[VULKAN, EGL].map((path) => JSON.parse(files[path]).ICD.library_path), devices],
+        ['libnvidia-opencl.so.1\n', 'libGLX_nvidia.so.0', 'libEGL_nvidia.so.0', []],
+      );
+      assert.deepEqual((await graphics('usr/lib64', texts, { sonames: SONAMES.slice(0, 1) })).files, {});
+    });
   });
 
   it('are refused, with the command that makes it, when a device node is missing', async () => {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { readElfExports } from '../../device-plugin/enforcement/elf-exports.ts';
+import { readElfExports, readElfNote } from '../../device-plugin/enforcement/elf-exports.ts';
 import { readLedger, unseenBytes } from '../../device-plugin/enforcement/ledger-file.ts';
 import { linkLibrary } from '../../device-plugin/enforcement/link-library.ts';
 import { LIBCUDA } from '../../device-plugin/enforcement/stand-ins.ts';
@@ -12,6 +12,7 @@ import {
   parseCache,
   withLibrariesFirst,
 } from '../../device-plugin/linker/ld-cache.ts';
+import { addLibrary, NOTE, noteSource } from '../images/cuda-compat.ts';
 import { useScratch } from '../scratch.ts';
 import { damaged, forAll, unlessRefused } from './fuzz.ts';
 
@@ -29,6 +30,17 @@ describe('fuzzing binary files', () => {
     return forAll(damaged(formatCache(sample)), async (file) => {
       const cache = await unlessRefused(REFUSAL, () => parseCache(file));
       if (cache) assert.deepEqual(parseCache(formatCache(cache)), cache);
+    });
+  });
+
+  it("refuses an image's damaged libcuda, or gives a note that is in it", async () => {
+    const path = await addLibrary(scratch.dir(), 'libcuda.so.1', '595.1', noteSource(NOTE));
+    const read = () => readElfNote(path, '.note.cuda.fwd_compatibility');
+    assert.deepEqual(JSON.parse(await read()), NOTE);
+    await forAll(damaged(readFileSync(path)), async (file) => {
+      writeFileSync(path, file);
+      const note = (await unlessRefused(REFUSAL, read)) ?? '';
+      for (const part of note.match(/[ -~]+/g) ?? []) assert.ok(file.includes(part));
     });
   });
 

@@ -1,4 +1,4 @@
-import { copyFileSync, existsSync, mkdirSync, symlinkSync } from 'node:fs';
+import { copyFileSync, existsSync, mkdirSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { cc } from '../cc.ts';
 import { packImage } from '../lab/archive.ts';
@@ -12,6 +12,7 @@ import { writeTree } from '../scratch.ts';
 const ARM = process.arch === 'arm64';
 /** Raise it when the images change, so that a cache does not keep the old ones. */
 const REVISION = 2;
+const PATH = 'PATH=/usr/sbin:/usr/bin:/busybox';
 const MERGED = ['bin', 'sbin', 'lib', 'lib64'];
 
 export const LOADER = ARM ? '/lib/ld-linux-aarch64.so.1' : '/lib64/ld-linux-x86-64.so.2';
@@ -84,12 +85,25 @@ function image(name, addBase) {
       .find(existsSync);
     if (basename(ldconfig) !== 'ldconfig') copyFileSync(ldconfig, join(root, 'usr/sbin/ldconfig'));
     await run([ldconfig, '-r', root]);
-    await packImage(work, tag, join(entry, 'image.tar'), { Env: ['PATH=/usr/sbin:/usr/bin:/busybox'] });
+    await packImage(work, tag, join(entry, 'image.tar'), { Env: [PATH] });
   };
   /** Builds the archive unless it is cached, which needs the network that the lab lacks. */
   const archive = async () => join(await cached(`image-${name}-${REVISION}`, build), 'image.tar');
-  const load = async (lab) => lab.run(['ctr', '--namespace=k8s.io', 'images', 'import', await archive()]);
-  return { tag, archive, load };
+  const importFile = (lab, file) => lab.run(['ctr', '--namespace=k8s.io', 'images', 'import', file]);
+  const load = async (lab) => importFile(lab, await archive());
+  /** Loads this image as `change(root)` leaves it, with the variables `env`, and gives the new one's tag. */
+  const derive = async (lab, variant, change, env = []) => {
+    const [work, newTag] = [join(lab.scratch, `image-${variant}`), `lab.test/${name}-${variant}:1`];
+    mkdirSync(join(work, 'root'), { recursive: true });
+    await run(['tar', '-xf', await archive(), 'layer.tar'], { cwd: work });
+    await run(['tar', '-xf', 'layer.tar', '-C', 'root'], { cwd: work });
+    await change(join(work, 'root'));
+    await packImage(work, newTag, join(work, 'image.tar'), { Env: [PATH, ...env] });
+    await importFile(lab, join(work, 'image.tar'));
+    rmSync(work, { recursive: true });
+    return newTag;
+  };
+  return { tag, archive, load, derive };
 }
 
 export const DEBIAN_IMAGE = image('debian', addDebian);

@@ -2,6 +2,7 @@
 import { whyNoLab } from '../lab/prerequisites.ts';
 import { progress } from '../lab/progress.ts';
 import { promtool } from '../lab/promtool.ts';
+import { realCompat } from './cuda-compat.ts';
 import { DEBIAN_IMAGE, EL8_IMAGE } from './glibc.ts';
 import { RATION_IMAGE } from './ration.ts';
 
@@ -10,6 +11,7 @@ const NEEDS = {
   [EL8_IMAGE.tag]: EL8_IMAGE.archive,
   [RATION_IMAGE.tag]: RATION_IMAGE.node,
   promtool,
+  'cuda-compat': realCompat,
 };
 
 for (const [name, obtain] of whyNoLab() ? [] : Object.entries(NEEDS)) {

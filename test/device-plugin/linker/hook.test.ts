@@ -3,7 +3,6 @@ import { execFileSync } from 'node:child_process';
 import {
   existsSync,
   mkdirSync,
-  mkdtempSync,
   readdirSync,
   readFileSync,
   readlinkSync,
@@ -12,69 +11,20 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import {
-  EMPTY_CACHE,
-  formatCache,
-  parseCache,
-  withLibrariesFirst,
-} from '../../../device-plugin/linker/ld-cache.ts';
+import { EMPTY_CACHE, formatCache, withLibrariesFirst } from '../../../device-plugin/linker/ld-cache.ts';
 import { SpecFolder } from '../../../device-plugin/shares/spec-folder.ts';
-import { tokenIssuer } from '../../../device-plugin/shares/token.ts';
-// The folder copies the scripts beside it, which Node must be able to run as they are.
 import { HookFolder } from '../../../dist/device-plugin/linker/hook-folder.js';
-import { useScratch, writeTree } from '../../scratch.ts';
+import { writeTree } from '../../scratch.ts';
+import { DRIVER, useLinkerHook } from './hooked-container.ts';
 
 const OURS = '/usr/lib/kube-ration/libcuda.so.1';
-const driver = {
-  libraries: new Map([['libcuda.so.1', '/dev/null']]),
-  programs: new Map(),
-  controlDevices: [],
-  gpuDevices: new Map([['GPU-a', { hostPath: '/dev/null', containerPath: '/dev/nvidia0' }]]),
-};
 
 describe('the linker hook', () => {
-  const scratch = useScratch();
-  const issueToken = tokenIssuer();
-  const log = { warn: (fields, message) => warnings.push(`${message}: ${fields.reason}`) };
-  let warnings, dir, hooks;
-
-  before(async () => {
-    warnings = [];
-    dir = mkdtempSync(join(tmpdir(), 'ration-hook-'));
-    hooks = new HookFolder(dir, log);
-    assert.ok(await hooks.command, warnings.join());
-  });
-  after(() => rmSync(dir, { recursive: true }));
-
-  /** Publishes a spec, and gives a container whose `create()` runs the spec's hooks as a runtime does. */
-  async function container(options = { hooks }) {
-    const bundle = scratch.dir();
-    const token = issueToken();
-    const specs = new SpecFolder(join(bundle, 'cdi'), join(bundle, 'limits'), options);
-    await specs.scan();
-    await specs.publish({}, { token, gpus: [{ uuid: 'GPU-a', core: 1, memoryBytes: 1 }] }, driver);
-    const spec = JSON.parse(readFileSync(join(bundle, `cdi/kube-ration-${token}.json`), 'utf8'));
-    const edits = spec.devices[0].containerEdits;
-    const root = join(bundle, 'rootfs');
-    const errorFile = join(bundle, 'limits', token, 'linker-error');
-    mkdirSync(root);
-    writeTree(bundle, { 'config.json': JSON.stringify({ root: { path: 'rootfs' } }) });
-    return {
-      ...{ bundle, root, edits, specs, token },
-      create(input = JSON.stringify({ bundle })) {
-        for (const { path, args, env } of edits.hooks)
-          execFileSync(path, args.slice(1), {
-            input,
-            env: Object.fromEntries(env.map((each) => each.split('='))),
-          });
-        return existsSync(errorFile) ? readFileSync(errorFile, 'utf8') : undefined;
-      },
-      cached: (path = 'etc/ld.so.cache') =>
-        parseCache(readFileSync(join(root, path))).entries.map((entry) => entry.path),
-    };
-  }
+  const rig = useLinkerHook();
+  const { scratch, container, log, warnings } = rig;
+  let dir, hooks;
+  before(() => void ({ dir, hooks } = rig));
 
   it("puts the driver ahead of the image's own, where any user can read it", async () => {
     const { root, create, cached } = await container();
@@ -184,12 +134,12 @@ describe('the linker hook', () => {
     const script = 'enforcement/stand-ins.js';
     const folder = new HookFolder(scratch.dir(), log, [script]);
     const command = [...(await folder.commandFor(script)), 'argument'];
-    const confine = async () => ({ libraries: driver.libraries, mounts: [], hooks: [command] });
+    const confine = async () => ({ libraries: DRIVER.libraries, mounts: [], hooks: [command] });
     const { edits, create } = await container({ hooks: folder, enforcer: { confine } });
 
     assert.equal(create(), undefined);
     const [linker, second] = edits.hooks;
-    assert.deepEqual(second, { ...linker, args: command });
+    assert.deepEqual({ ...second, timeout: 100 }, { ...linker, args: command });
   });
 
   it('is left out of specs, with a warning, if it cannot be installed', async () => {
