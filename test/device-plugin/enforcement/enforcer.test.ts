@@ -29,7 +29,9 @@ describe('what a container with a share is given', () => {
       },
       ...{ 'unseen-bytes': '0', 'unseen-generation': '0', page: basename(one.get(PAGE).hostPath) },
     });
-    assert.match(readFileSync(one.get(NVML).hostPath, 'latin1'), /libnvidia-ml\.real\.so/);
+    const content = (path) => readFileSync(one.get(path).hostPath, 'latin1');
+    assert.ok(content(NVML).includes('libnvidia-ml.stand-in.so'));
+    assert.ok(content('/usr/lib/kube-ration/real/libnvidia-ml.stand-in.so').includes('libnvidia-ml.real.so'));
     assert.equal(
       one.get('/usr/lib/kube-ration/real/libnvidia-ml.real.so').hostPath,
       whole.get(NVML).hostPath,
