@@ -165,7 +165,8 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       : undefined;
   const specs = new SpecFolder(options.cdiDir, join(stateDir, 'limits'), {
     hooks: options.linkerHook ? hooks : undefined,
-    enforcer: hooks && driverMemoryLimit ? withDriverLimitHook(enforcer, hooks, stateDir) : enforcer,
+    enforcer:
+      enforcer && hooks && driverMemoryLimit ? withDriverLimitHook(enforcer, hooks, stateDir) : enforcer,
     gpuManagerPaths: rules.gpuManager,
   });
   const saved = store.value.pods.map(async (pod) => ({

@@ -2,7 +2,6 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cgroups } from '../../shared/cgroup/index.js';
 import type { Service } from '../../shared/service/index.js';
-import { sharedGrant } from '../enforcement/tenant.js';
 import type { HookFolder } from '../linker/hook-folder.js';
 import type { SpecFolderOptions } from '../shares/spec-folder.js';
 import { serveHook } from './hook-server.js';
@@ -34,24 +33,17 @@ export function disableDriverLimitHooks(stateDir: string): Promise<void> {
   return rm(folderIn(stateDir), { recursive: true, force: true });
 }
 
-/** Adds the hook to what `inner` gives a container with a share. Without `inner`, that is the driver itself. */
-export function withDriverLimitHook(
-  inner: SpecEnforcer | undefined,
-  hooks: HookFolder,
-  stateDir: string,
-): SpecEnforcer {
+/** Adds the hook to what `inner` gives a container with a share. */
+export function withDriverLimitHook(inner: SpecEnforcer, hooks: HookFolder, stateDir: string): SpecEnforcer {
   return {
     async confine(container, driver) {
-      const confinement = await inner?.confine(container, driver);
+      const confinement = await inner.confine(container, driver);
       const command = await hooks.commandFor(DRIVER_LIMIT_HOOK);
-      if (!command || !sharedGrant(container)) return confinement;
-      return {
-        ...(confinement ?? { libraries: driver.libraries, mounts: [] }),
-        hooks: [...(confinement?.hooks ?? []), [...command, socketIn(stateDir), container.token]],
-      };
+      if (!command || !confinement) return confinement;
+      return { ...confinement, hooks: [[...command, socketIn(stateDir), container.token]] };
     },
     async sweep(inUse, tokens) {
-      await inner?.sweep(inUse, tokens);
+      await inner.sweep(inUse, tokens);
       await hooks.sweep(inUse);
     },
   };

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { appendFileSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { checkDriverLimit } from '../../cli/doctor/driver-limit.ts';
 import { renderGpuStatus } from '../../cli/gpu-table.ts';
 import { startGpuAgent } from '../../dist/device-plugin/agent.js';
@@ -12,7 +13,8 @@ import { NodeTree } from '../stand-ins/node-tree.ts';
 import { gpu, MIB } from './gpu-pod.ts';
 import { useSimulatedNode } from './simulated-node.ts';
 
-const ON = { driverMemoryLimit: true, sampleMs: 50 };
+const standInDir = fileURLToPath(new URL('../../dist/native', import.meta.url));
+const ON = { driverMemoryLimit: true, standInDir, sampleMs: 50 };
 
 function useLimitedNode(driverVersion) {
   const node = useSimulatedNode('2x16Gi', { driverVersion, start: startGpuAgent });
