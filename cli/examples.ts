@@ -31,7 +31,7 @@ const EXAMPLES: Readonly<Record<string, Readonly<Record<string, string>>>> = {
   verify: {
     'on the first idle GPU': 'verify',
     'on every GPU, for a program': 'verify --gpus all -o json',
-    'without root, and only the memory cap': 'verify --state-dir /tmp/ration --checks cap',
+    'without root, and only the memory cap': 'verify --state-dir ~/ration --checks cap',
   },
   pids: {
     'by the ID in a pod status, or any unique start of it': 'pids containerd://3f2a9c',

@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { createLogger, messageOf, RationError } from '../../shared/service/index.js';
 import { Driver } from '../driver/driver.js';
 import { type GpuSelection, selectGpus } from '../driver/gpu-selection.js';
@@ -60,14 +59,14 @@ export async function verify(options: VerifyOptions): Promise<Report> {
     if (problem !== undefined || !loaded || !installation) {
       throw new RationError('unavailable', problem ?? 'the NVIDIA driver is not usable');
     }
-    return await inWorkFolder(stateDir, async (dir) => {
+    return await inWorkFolder(stateDir, async (folderOf) => {
       const gpus: GpuReport[] = [];
       for (const gpu of chooseGpus(loaded, await gpuUsers(driver, stateDir), options)) {
         const { index, uuid, model } = gpu;
         // Another may have come while the GPUs before it were measured.
         if (gpus.length > 0) requireIdle([gpu], await gpuUsers(driver, stateDir), options);
         options.onGpu?.(gpu);
-        const rig = await Rig.open({ ...options, dir: join(dir, `gpu-${index}`), installation, uuid });
+        const rig = await Rig.open({ ...options, dir: folderOf(index), installation, uuid });
         gpus.push({ index, uuid, model, results: await runChecks(rig, options).finally(() => rig.close()) });
       }
       const ok = gpus.every(({ results }) => results.every(({ status }) => status !== 'fail'));

@@ -12,7 +12,7 @@ import { RATION_IMAGE } from '../images/ration.ts';
 import { serveApiToPods } from '../lab/api-service.ts';
 import { expectOk } from '../lab/daemons.ts';
 import { CSI_DRIVER, Lab } from '../lab/lab.ts';
-import { INSTALL_NAMESPACE, MANIFESTS, overlay } from '../lab/manifests.ts';
+import { build, INSTALL_NAMESPACE, MANIFESTS, overlay } from '../lab/manifests.ts';
 import { createPv } from '../lab/volumes.ts';
 import { namedMetrics } from '../prometheus.ts';
 import { samples } from '../samples.ts';
@@ -133,6 +133,35 @@ describe('the shipped manifests as real pods', () => {
       if (part !== 'gpu')
         assert.deepEqual(['CapBnd', 'NoNewPrivs', 'Seccomp'].map(status).map(Number), [0, 1, 2], part);
       if (part !== 'monitor') await lab.exec(pod, `ration-${part}`, ['ration', 'doctor', '--agent', part]);
+    }
+  });
+
+  it('run `ration verify` as a Job from the image, beside the agent', async () => {
+    const env = Object.entries({ CHECKS: 'cap,long', SECONDS: '1', OUTPUT: 'json' }).map(([name, value]) => ({
+      name: `RATION_${name}`,
+      value,
+    }));
+    const [job] = await build(join(MANIFESTS, 'verify'));
+    Object.assign(job.spec.template.spec.containers[0], { env });
+    await lab.kubectl(['apply', '--validate=strict', '-f', '-'], { input: JSON.stringify(job) });
+    try {
+      const pod = await until(async () => {
+        const [found] = await podsOf('verify');
+        assert.match(found.status.phase, /^(Succeeded|Failed)$/);
+        return found;
+      });
+      const log = await lab.logs(pod);
+      const { ok, gpus } = JSON.parse(/^\{$[^]*^\}$/m.exec(log)?.[0] ?? assert.fail(log));
+      const [cap, [long]] = ['cap', 'long'].map((name) =>
+        gpus[0].results.filter(({ check }) => check === name),
+      );
+      assert.deepEqual([...new Set(cap.map(({ status }) => status))], ['pass'], log);
+      // Unpaced, it would get nearly 100. On a busy machine it may miss 25 by more than verify allows.
+      assert.ok(long.got > 0 && long.got < 60, log);
+      assert.equal(pod.status.phase, ok ? 'Succeeded' : 'Failed');
+      assert.doesNotMatch(await lab.run(['ls', '/var/lib/kube-ration']), /verify/);
+    } finally {
+      await lab.kubectl(['delete', '--cascade=foreground', '-k', join(MANIFESTS, 'verify')]);
     }
   });
 

@@ -6,6 +6,7 @@ import { storageNode, WRITE_BPS } from '../blkio-sidecar/storage-node.ts';
 import { CORE, gpu, MEMORY } from '../device-plugin/gpu-pod.ts';
 import { useSimulatedNode } from '../device-plugin/simulated-node.ts';
 import { eventually } from '../eventually.ts';
+import { addFakeCuda } from '../fake-driver/cuda.ts';
 import { Agent } from '../lab/agent.ts';
 import { run } from '../lab/command.ts';
 import { PROJECT_ROOT } from '../lab/layout.ts';
@@ -89,6 +90,17 @@ describe('the package, installed outside the checkout', () => {
         assert.match(readFileSync(join(node.cdiDir, node.specs()[0]), 'utf8'), /hook\.js/);
         assert.match(await ration('status', '--state-dir', node.stateDir), /shop\/one/);
         assert.equal(await agent.stop(), 0);
+      });
+
+      it('verifies the cap with its own load, which it can build again', async () => {
+        await addFakeCuda(node.driver);
+        const args = ['--driver-root', node.driver.root, '--state-dir', node.stateDir, '--checks', 'cap'];
+        const passed = /^cap +two processes .* pass/m;
+        assert.match(await ration('verify', ...args), passed);
+        const cwd = join(project, 'node_modules/kube-ration');
+        rmSync(join(cwd, 'dist/native/verify-load'));
+        await run(['npm', 'run', 'build:native'], { cwd });
+        assert.match(await ration('verify', ...args), passed);
       });
 
       it("runs the sidecar, which reads a pod's limit", async () => {

@@ -1,0 +1,62 @@
+import assert from 'node:assert/strict';
+import { dirname, join } from 'node:path';
+import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
+import { LoadProcess } from '../../../device-plugin/verify/load-process.ts';
+import { NATIVE_DIR, useVerifiedNode } from './verified-node.ts';
+
+/** On the fake driver, an iteration takes 2 ns. */
+const ONE_MS = { iterations: 500_000, blocks: 1, settleMs: 20, windowMs: 100 };
+
+describe('the load of `ration verify`', () => {
+  const node = useVerifiedNode('1x16Gi');
+  let load;
+  beforeEach(async () => {
+    const env = { LD_LIBRARY_PATH: dirname(node.libcuda) };
+    load = new LoadProcess({
+      program: join(NATIVE_DIR, LOAD_PROGRAM),
+      cwd: node.dir,
+      env,
+      timeoutMs: 20_000,
+    });
+    assert.equal(await load.started(), node.driver.gpus[0].uuid);
+  });
+  afterEach(() => load?.close());
+
+  /** A count of launches would be far above this. One kernel may have begun before the window. */
+  const assertFinished = ({ kernels, seconds }) =>
+    assert.ok(kernels > 0 && kernels <= seconds * 1000 + 1, `${kernels} kernels of 1 ms in ${seconds} s`);
+
+  it('counts whole steps, and only once they have finished, however they end', async () => {
+    for (const shape of [
+      ...['stream', 'context', 'copy', 'free'].map((ending) => ({ ending })),
+      { graph: true },
+    ]) {
+      const done = await load.run({ ...ONE_MS, launches: 7, ...shape });
+      assertFinished(done);
+      assert.equal(done.kernels % 7, 0);
+      assert.ok(done.fastestStepMs >= 7 && done.slowestStepMs >= done.fastestStepMs, JSON.stringify(done));
+    }
+  });
+
+  it('counts the finished kernels of a loop that never synchronises', async () => {
+    const { kernels, seconds } = await load.run({
+      ...ONE_MS,
+      launches: 7,
+      ending: 'never',
+      tracked: true,
+      endless: true,
+    });
+    // The queue takes a thousand launches at once. The count may lag by a stall of the machine.
+    assert.ok(kernels > 0 && kernels < seconds * 1000 + 500, `${kernels} kernels of 1 ms in ${seconds} s`);
+  });
+
+  it('answers within a step that is far longer than the window', async () => {
+    const { kernels } = await load.run({ ...ONE_MS, launches: 100_000, tracked: true, endless: true });
+    assert.ok(kernels > 0 && kernels < 100_000, `${kernels} kernels`);
+  });
+
+  it("spends the host's time before each launch and each step", async () => {
+    const run = { ...ONE_MS, iterations: 1, launches: 5, launchGapMs: 2, stepGapMs: 10 };
+    assert.ok((await load.run(run)).fastestStepMs >= 20);
+  });
+});

@@ -1,0 +1,33 @@
+import assert from 'node:assert/strict';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { LOAD_PROGRAM } from '../../device-plugin/verify/build.ts';
+import { run } from '../lab/command.ts';
+import { condaPackagesAlone } from '../lab/conda.ts';
+import { PROJECT_ROOT } from '../lab/layout.ts';
+import { useScratch } from '../scratch.ts';
+import { ptxas } from './toolkit.ts';
+
+const LOAD = join(PROJECT_ROOT, 'dist/native', LOAD_PROGRAM);
+/** CUDA 13 has dropped the GPUs before Turing. */
+const oldPtxas = async () =>
+  join(await condaPackagesAlone('ptxas-12.0', ['cuda-nvcc-tools=12.0']), 'bin/ptxas');
+
+describe('the PTX of `ration verify`', () => {
+  const scratch = useScratch();
+
+  for (const [gpus, assembler, targets] of [
+    ['Maxwell to Hopper', oldPtxas, [50, 60, 70, 75, 80, 86, 89, 90]],
+    ['Turing to Blackwell', ptxas, [75, 80, 90, 100, 120, 121]],
+  ]) {
+    it(`assembles without a warning for ${gpus}`, async () => {
+      const [source, binary] = ['chain.ptx', 'chain.cubin'].map((name) => join(scratch.dir(), name));
+      writeFileSync(source, await run([LOAD, '--ptx']));
+      const program = await assembler();
+      for (const target of targets) {
+        await run([program, '--warning-as-error', `--gpu-name=sm_${target}`, '-o', binary, source]);
+        assert.match(readFileSync(binary, 'latin1'), /\.text\.chain\0/);
+      }
+    });
+  }
+});
