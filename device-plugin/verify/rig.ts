@@ -10,8 +10,11 @@ import { LOAD_PROGRAM } from './build.js';
 import { LoadProcess } from './load-process.js';
 
 const MIB = 2 ** 20;
-/** What each context is charged. A tenant's limit has that much on top of its `mib`. */
-const CONTEXT_MIB = 512;
+/**
+ * What each context is charged, and what a tenant's limit has on top of its `mib` for it. The stand-in would add
+ * what a context takes beyond that, so this is more than any takes, and the room is the same on every GPU.
+ */
+const CONTEXT_MIB = 2048;
 /** Without persistence mode, the first context wakes the GPU, which takes seconds. */
 const TIMEOUT_MS = 30_000;
 /** `LIMITS_MOUNT` below the working folder. It has the same length, so it can take its place in a binary. */

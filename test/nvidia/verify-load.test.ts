@@ -6,6 +6,7 @@ import { run } from '../lab/command.ts';
 import { condaPackagesAlone } from '../lab/conda.ts';
 import { PROJECT_ROOT } from '../lab/layout.ts';
 import { useScratch } from '../scratch.ts';
+import { attemptHarmlessly, DRIVERS } from './drivers.ts';
 import { ptxas } from './toolkit.ts';
 
 const LOAD = join(PROJECT_ROOT, 'dist/native', LOAD_PROGRAM);
@@ -27,6 +28,21 @@ describe('the PTX of `ration verify`', () => {
       for (const target of targets) {
         await run([program, '--warning-as-error', `--gpu-name=sm_${target}`, '-o', binary, source]);
         assert.match(readFileSync(binary, 'latin1'), /\.text\.chain\0/);
+      }
+    });
+  }
+});
+
+describe('the load of `ration verify`', () => {
+  for (const { release, install } of DRIVERS) {
+    it(`gets its functions from driver ${release}, bare and through the stand-in`, async () => {
+      const { whole, share } = await install();
+      for (const folder of [whole, share]) {
+        // With no GPU to see, it gets as far as cuInit, and the driver names the error.
+        const env = { LD_LIBRARY_PATH: folder, CUDA_VISIBLE_DEVICES: '' };
+        const { status, stderr } = await attemptHarmlessly([LOAD], { env });
+        assert.match(stderr, /^cuInit failed with CUDA_ERROR_\w+$/m);
+        assert.equal(status, 1);
       }
     });
   }
