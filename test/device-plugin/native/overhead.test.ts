@@ -71,6 +71,13 @@ describeBuilds('memory that the driver takes by itself', (gpu) => {
     await probe.do(`take plain ${ROOM - 300}`);
   });
 
+  it('shows beside a neighbour that holds less', async () => {
+    await gpu.bare().do('retain');
+    const probe = await start();
+    await probe.do('module 200');
+    assert.equal(await probe.freeMib(), ROOM - 200);
+  });
+
   it("is not mistaken for a neighbour's, whenever that one starts and allocates", async () => {
     const [earlier, meanwhile] = [gpu.bare(), gpu.bare()];
     await Promise.all([earlier.do('retain', 'take plain 1000'), meanwhile.do('retain', 'take plain 1000')]);
