@@ -23,8 +23,8 @@ struct ledger {
   _Atomic uint64_t slots[LEDGER_SLOTS];
   /* Launches wait while this is 1. */
   _Alignas(64) _Atomic uint32_t gate_closed;
-  /* Since when the container has had unfinished work without a break, or 0. */
-  _Atomic int64_t busy_since;
+  /* From when the container's unfinished work counts as stuck, or 0 if it has none. */
+  _Atomic int64_t stuck_at;
   /* When a process took `pace` for its step, or 0. */
   _Alignas(64) _Atomic int64_t pace_taken_at;
   struct pace pace;

@@ -3,20 +3,21 @@
 #include <dirent.h>
 #include <string.h>
 
+#include "clock.h"
 #include "limits-file.h"
 #include "shared-file.h"
 
 /* A share is at least 1% of the GPU, and init containers come on top. */
 enum { MAX_NEIGHBOURS = 256 };
-/* A page that has not been renewed for this long says nothing: its writer is idle, or has been killed. */
-#define STALE (50 * MILLISECOND)
-/* Such pages are read this seldom. */
+#define LONGEST_BACKLOG (2 * SECOND)
+/* Stale pages are read this seldom. */
 #define IDLE_INTERVAL (2 * MILLISECOND)
 
 /* Containers of different releases meet here, so fields are only ever added. A torn read costs one wrong look. */
 struct page {
   int64_t written_at, owed;
   uint32_t claim, busy, hungry, lightness;
+  int64_t backlog;
 };
 
 static volatile struct page *own;
@@ -42,6 +43,8 @@ void neighbours_tell(const struct standing *standing, int64_t now) {
   own->written_at = now;
 }
 
+void neighbours_expect(int64_t backlog) { own->backlog = backlog; }
+
 void neighbours_rescan(const char *own_name) {
   while (count > 0) close(neighbours[--count].fd);
   DIR *folder = opendir(SHARE_FOLDER "/neighbours");
@@ -62,9 +65,9 @@ struct rivals neighbours_read(int64_t now) {
   for (struct neighbour *neighbour = neighbours; neighbour < neighbours + count; neighbour++) {
     if (!all && !neighbour->active) continue;
     /* Read and not mapped: touching a mapping whose file was truncated raises SIGBUS. */
-    struct page page;
-    neighbour->active = pread(neighbour->fd, &page, sizeof page, 0) == sizeof page &&
-                        page.written_at > now - STALE && page.written_at < now + STALE;
+    struct page page = {0};
+    neighbour->active = pread(neighbour->fd, &page, sizeof page, 0) >= (ssize_t)offsetof(struct page, backlog) &&
+                        page.written_at > now - STALE - clamp(page.backlog, 0, LONGEST_BACKLOG) && page.written_at < now + STALE;
     if (!neighbour->active) continue;
     rivals_add(&rivals, &(struct standing){page.claim, page.busy, page.hungry, page.owed, page.lightness});
   }

@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "caches.h"
@@ -22,19 +21,15 @@
 #define CHORE_INTERVAL (250 * MILLISECOND)
 /* A process that has kept the pace for this long was killed in its step. */
 #define ABANDONED (100 * MILLISECOND)
-/* Work that stays unfinished for this long may be waiting for the very launch that the gate holds up. */
-#define STUCK (1000 * MILLISECOND)
+/* A poll is late if it ends this long after it was due: it waited for the driver's lock, or for the CPU. */
+#define LATE (200 * MICROSECOND)
+/* One that takes this long may tell of a later moment than the one at which it began. */
+#define SLOW (20 * MICROSECOND)
 
 static pthread_t thread;
 static _Atomic bool stopping, launched;
 static _Atomic int blocked;
 static _Atomic uint32_t dozing;
-
-static int64_t clock_now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
-}
 
 /* Waits while `word` is 1, for less than a second. */
 static void wait_on(_Atomic uint32_t *word, int64_t timeout) {
@@ -46,20 +41,38 @@ static void clear_and_wake(_Atomic uint32_t *word) {
 }
 
 /* Gives the time until the next look, or 0 if another process is in its step. */
-static int64_t step(const struct sighting *seen, const struct limits *limits) {
+static int64_t step(const struct sighting *seen, int64_t stuck_at, const struct limits *limits) {
   struct rivals rivals = neighbours_read(seen->to);
   int64_t taken_at = ledger->pace_taken_at;
   if (taken_at > seen->to - ABANDONED && taken_at < seen->to + ABANDONED) return 0;
   if (!atomic_compare_exchange_strong(&ledger->pace_taken_at, &taken_at, seen->to)) return 0;
   pace_step(&ledger->pace, seen, &rivals, limits->core, limits->core_limit);
   neighbours_tell(&ledger->pace.standing, seen->to);
-  if (!ledger->pace.standing.busy) ledger->busy_since = 0;
-  else if (ledger->busy_since == 0) ledger->busy_since = seen->to;
+  if (!ledger->pace.standing.busy || stuck_at > 0) ledger->stuck_at = stuck_at;
   if (ledger->pace.open) clear_and_wake(&ledger->gate_closed);
   else ledger->gate_closed = 1;
   int64_t interval = pace_interval(&ledger->pace, seen, &rivals, limits->core_limit);
   ledger->pace_taken_at = 0;
   return interval;
+}
+
+/* Brings a sighting up to now. Gives the time from which the process's work counts as stuck, or 0 if it has none. */
+static int64_t look(struct sighting *seen, int64_t due_at) {
+  seen->launched = atomic_exchange(&launched, false);
+  seen->blocked = blocked > 0;
+  neighbours_expect(streams_backlog());
+  int64_t asked_at = clock_now();
+  struct activity activity = streams_poll();
+  seen->to = clock_now();
+  bool late = seen->to > due_at + LATE;
+  const struct busy_time *known = &activity.known;
+  seen->busy = activity.busy || (!late && seen->to > asked_at + SLOW && known->last > asked_at);
+  seen->by_markers = late || (!seen->was_busy && !seen->busy && seen->to - seen->from > BATCH_TIME);
+  /* A sighting that could not be accounted for is extended. */
+  int64_t work = seen->work_to - seen->work_from + least(known->sum, known->last - known->first);
+  seen->work_to = most(seen->work_to, known->last);
+  seen->work_from = seen->work_to - work;
+  return activity.busy ? activity.stuck_at : 0;
 }
 
 static void *run(void *unused) {
@@ -68,7 +81,7 @@ static void *run(void *unused) {
   prctl(PR_SET_TIMERSLACK, 1UL);
   struct limits limits = {0};
   struct sighting seen = {.process = own_slot, .from = clock_now()};
-  int64_t chores_at = 0, rescan_at = 0, active_at = 0;
+  int64_t chores_at = 0, rescan_at = 0, active_at = 0, due_at = 0;
   while (!stopping) {
     if (seen.from >= chores_at) {
       limits = share_limits();
@@ -82,6 +95,7 @@ static void *run(void *unused) {
       dozing = 0;
       seen.from = clock_now();
       seen.was_busy = launched;
+      due_at = 0;
       if (!launched && blocked == 0) continue;
     }
     if (seen.from >= rescan_at) {
@@ -89,18 +103,17 @@ static void *run(void *unused) {
       rescan_at = seen.from + CHORE_INTERVAL;
     }
 
-    seen.launched = atomic_exchange(&launched, false);
-    seen.blocked = blocked > 0;
-    seen.busy = streams_busy();
-    seen.to = clock_now();
+    int64_t stuck_at = look(&seen, due_at);
     if (seen.launched || seen.blocked || seen.busy) active_at = seen.to;
-    int64_t interval = step(&seen, &limits);
+    int64_t interval = step(&seen, stuck_at, &limits);
     if (interval > 0) {
-      seen.from = seen.to;
+      seen.from = seen.work_from = seen.work_to = seen.to;
       /* A launch that was waiting starts now, and not at some time before the next look. */
       seen.was_busy = seen.busy || (seen.blocked && !ledger->gate_closed);
     }
-    nanosleep(&(struct timespec){.tv_nsec = interval > 0 ? interval : SHORTEST_INTERVAL}, NULL);
+    interval = most(interval, SHORTEST_INTERVAL);
+    due_at = seen.to + interval;
+    clock_sleep(interval);
   }
   return unused;
 }
@@ -126,13 +139,19 @@ void pacer_stop(void) {
   pthread_timedjoin_np(thread, NULL, &deadline);
 }
 
+/* Work that stays unfinished for far longer than its like may be waiting for the very launch that is held up. */
 static bool seems_stuck(int64_t waiting_since) {
-  int64_t busy_since = ledger->busy_since;
-  return busy_since > 0 && clock_now() - (busy_since > waiting_since ? busy_since : waiting_since) > STUCK;
+  int64_t stuck_at = ledger->stuck_at;
+  return stuck_at > 0 && clock_now() > most(stuck_at, waiting_since + SECOND);
 }
 
-void pacer_admit(handle stream) {
-  if (!atomic_load_explicit(&ledger->gate_closed, memory_order_relaxed) || streams_capturing(stream)) return;
+static void wait_for_room(handle stream) {
+  int64_t since = clock_now();
+  for (int64_t pause = SLOW; !stopping && streams_is_full(stream, since); pause = least(2 * pause, BATCH_TIME))
+    clock_sleep(pause);
+}
+
+static void wait_for_gate(void) {
   blocked++;
   clear_and_wake(&dozing);
   for (int64_t since = clock_now(); ledger->gate_closed && !stopping && !seems_stuck(since);)
@@ -140,9 +159,15 @@ void pacer_admit(handle stream) {
   blocked--;
 }
 
-CUresult pacer_launched(CUresult result, handle stream) {
+void pacer_admit(handle stream) {
+  if ((!full_streams && !ledger->gate_closed) || streams_capturing(stream)) return;
+  if (full_streams) wait_for_room(stream);
+  if (ledger->gate_closed) wait_for_gate();
+}
+
+CUresult pacer_launched(CUresult result, handle stream, unsigned kind) {
   if (result != CUDA_SUCCESS) return result;
-  streams_note_launch(stream);
+  streams_note_launch(stream, kind);
   if (!launched) launched = true;
   clear_and_wake(&dozing);
   return result;

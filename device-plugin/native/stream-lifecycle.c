@@ -21,6 +21,10 @@ static CUresult began(CUresult result) {
   CUresult cuStreamBeginCaptureToGraph##suffix(handle stream, handle graph, const void *nodes,               \
                                                const void *edges, size_t count, int mode) {                  \
     RETURN_BEGUN(cuStreamBeginCaptureToGraph##suffix, stream, graph, nodes, edges, count, mode);             \
+  }                                                                                                          \
+  CUresult cuStreamBeginRecaptureToGraph##suffix(handle stream, int mode, handle graph, void *callback,      \
+                                                 void *data) {                                               \
+    RETURN_BEGUN(cuStreamBeginRecaptureToGraph##suffix, stream, mode, graph, callback, data);                \
   }
 BEGIN_CAPTURE()
 BEGIN_CAPTURE(_ptsz)

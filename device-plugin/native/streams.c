@@ -1,161 +1,254 @@
 #include "streams.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "driver.h"
 
-enum { MAX_STREAMS = 256, EVENT_WITHOUT_TIMING = 2 };
+/* After a tail has taken much longer than its estimate, this many launches are timed one by one. */
+enum { MAX_STREAMS = 256, LAUNCHES_TO_TIME = 1024 };
 
 struct watched {
   /* `stream` is 0 once it is destroyed. `thread` tells threads' own streams apart. */
   handle context, stream;
   const void *thread;
-  handle event;
-  bool by_event;
-  /* It may have work that is not finished. */
-  _Atomic bool pending;
+  /* A green context may be current to one thread only, so it is never made current here. */
+  bool green, askable, full;
+  struct queue queue;
 };
 
 static struct watched table[MAX_STREAMS];
 static int table_size;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic int captures;
+/* Those that began through a wrapper. */
+static int captures;
+/* One has begun some other way, so the next may begin at any moment. */
+static bool unforeseen_captures;
+static int launches_to_time;
+static struct busy_time known;
+_Atomic int full_streams;
 
 /* Lets a run of launches on one stream pass without the mutex, for as long as `epoch` stays. */
 static _Atomic uint64_t epoch = 1;
-static _Thread_local struct {
+static _Thread_local struct latest {
   uint64_t epoch;
   handle context, stream;
   struct watched *entry;
 } latest;
 
-static void drop_event(struct watched *entry) {
-  if (entry->event) REAL(cuEventDestroy_v2, entry->event);
-  entry->event = 0;
+/* For the application's threads, whose calls could otherwise break a capture. Gives the mode for `leave`. */
+static int enter(void) {
+  pthread_mutex_lock(&mutex);
+  return relax_capture_mode();
 }
 
-/* The entry's context must be current. */
-static void record_event(struct watched *entry) {
-  int mode = relax_capture_mode();
-  if (!entry->event) REAL(cuEventCreate, &entry->event, EVENT_WITHOUT_TIMING);
-  entry->by_event = true;
-  entry->pending = entry->event && REAL(cuEventRecord, entry->event, entry->stream) == CUDA_SUCCESS;
+static void leave(int mode) {
   restore_capture_mode(mode);
+  pthread_mutex_unlock(&mutex);
 }
 
-static void switch_to_event(struct watched *entry) {
-  if (!entry->pending || entry->by_event) return;
-  handle own = current_context();
-  if (own != entry->context) REAL(cuCtxSetCurrent, entry->context);
-  record_event(entry);
-  if (own != entry->context) REAL(cuCtxSetCurrent, own);
+static bool may_ask(const struct watched *entry) { return entry->askable && captures == 0 && !unforeseen_captures; }
+
+static bool has_work(const struct watched *entry) { return entry->queue.tail > 0 || entry->queue.oldest != entry->queue.next; }
+
+static void set_full(struct watched *entry, bool full) {
+  if (full != entry->full) full_streams += full ? 1 : -1;
+  entry->full = full;
+}
+
+/* Says whether a marker is unfinished. */
+static bool advance(struct watched *entry) {
+  bool unfinished = queue_advance(&entry->queue, &known);
+  set_full(entry, queue_is_full(&entry->queue, clock_now()));
+  return unfinished;
+}
+
+static void clear(struct watched *entry) {
+  queue_clear(&entry->queue);
+  set_full(entry, false);
+  entry->stream = 0;
+}
+
+static const void *thread_of(handle stream) { return stream == STREAM_PER_THREAD ? &latest : NULL; }
+
+static struct watched *find(handle context, handle stream) {
+  for (struct watched *entry = table; entry < table + table_size; entry++)
+    if (entry->context == context && entry->stream == stream && entry->thread == thread_of(stream)) return entry;
+  return NULL;
+}
+
+static bool is_green_current(void) {
+  handle green = 0;
+  REAL(cuStreamGetGreenCtx, STREAM_LEGACY, &green);
+  return green;
 }
 
 /* NULL if the table is full of busy streams, which then keep the process busy anyway. */
-static struct watched *entry_for(handle context, handle stream) {
-  const void *thread = stream == STREAM_PER_THREAD ? &latest : NULL;
-  struct watched *spare = NULL;
-  for (struct watched *entry = table; entry < table + table_size; entry++) {
-    if (entry->context == context && entry->stream == stream && entry->thread == thread) return entry;
-    if (!entry->pending && (entry->stream == 0 || table_size == MAX_STREAMS)) spare = entry;
-  }
+static struct watched *find_or_add(handle context, handle stream) {
+  struct watched *spare = find(context, stream);
+  if (spare) return spare;
+  for (struct watched *entry = table; entry < table + table_size; entry++)
+    if (!has_work(entry) && (entry->stream == 0 || table_size == MAX_STREAMS)) spare = entry;
   if (!spare && table_size == MAX_STREAMS) return NULL;
   if (!spare) spare = &table[table_size++];
   if (spare->stream) epoch++;
-  if (spare->context != context) drop_event(spare);
+  if (spare->context != context) clear(spare);
   spare->context = context;
   spare->stream = stream;
-  spare->thread = thread;
+  spare->thread = thread_of(stream);
+  spare->green = is_green_current();
+  /* A legacy stream can be asked only with its context current. */
+  spare->askable = stream != STREAM_PER_THREAD && !(stream == STREAM_LEGACY && spare->green);
   return spare;
 }
 
-void streams_note_launch(handle stream) {
-  /* Only the legacy stream's handle means another stream in another context. */
-  if (latest.epoch == epoch && latest.stream == stream && (stream != STREAM_LEGACY || latest.context == current_context())) {
-    latest.entry->pending = true;
-    return;
-  }
+/* `counted` is the entry whose tail has the launch already, if any. */
+static void note_with_mutex(handle stream, unsigned kind, const struct watched *counted) {
   if (streams_capturing(stream)) return;
-  handle context = current_context();
+  handle context = counted ? latest.context : current_context();
   pthread_mutex_lock(&mutex);
-  struct watched *entry = entry_for(context, stream);
-  if (entry && (captures > 0 || stream == STREAM_PER_THREAD)) {
-    record_event(entry);
-  } else if (entry) {
-    entry->by_event = false;
-    entry->pending = true;
-    latest.epoch = epoch;
-    latest.context = context;
-    latest.stream = stream;
-    latest.entry = entry;
+  struct watched *entry = find_or_add(context, stream);
+  if (entry) {
+    int64_t tail = entry == counted ? entry->queue.tail : queue_add(&entry->queue, estimate_of(kind));
+    bool timing = launches_to_time > 0, marks_each = timing || !may_ask(entry);
+    launches_to_time -= timing;
+    if (marks_each || tail >= BATCH_TIME) {
+      int mode = relax_capture_mode();
+      unsigned next = entry->queue.next;
+      queue_mark(&entry->queue, stream, kind, marks_each && !timing);
+      if (entry->queue.next != next || entry->queue.queued >= QUEUE_TIME) advance(entry);
+      restore_capture_mode(mode);
+    }
+    latest = (struct latest){marks_each ? 0 : epoch, context, stream, entry};
   }
   pthread_mutex_unlock(&mutex);
+}
+
+void streams_note_launch(handle stream, unsigned kind) {
+  struct latest last = latest;
+  /* Only the legacy stream's handle means another stream in another context. */
+  bool same = last.epoch == epoch && last.stream == stream && (stream != STREAM_LEGACY || last.context == current_context());
+  if (!same || queue_add(&last.entry->queue, estimate_of(kind)) >= BATCH_TIME)
+    note_with_mutex(stream, kind, same ? last.entry : NULL);
 }
 
 /* The legacy stream answers with an error while a stream that it would wait for is capturing. */
 bool streams_capturing(handle stream) {
   int status = 0;
-  return captures > 0 && (REAL(cuStreamIsCapturing, stream, &status) != CUDA_SUCCESS || status != 0);
+  return REAL(cuStreamIsCapturing, stream, &status) != CUDA_SUCCESS || status != 0;
 }
 
-static bool has_work(const struct watched *entry) {
-  if (entry->by_event) return entry->event && REAL(cuEventQuery, entry->event) == CUDA_ERROR_NOT_READY;
-  return entry->stream && captures == 0 && REAL(cuStreamQuery, entry->stream) == CUDA_ERROR_NOT_READY;
-}
-
-bool streams_busy(void) {
-  bool busy = false;
-  pthread_mutex_lock(&mutex);
-  for (struct watched *entry = table; !busy && entry < table + table_size; entry++) {
-    /* Cleared before the question, so that a launch during it is not lost. */
-    if (!atomic_exchange(&entry->pending, false)) continue;
-    REAL(cuCtxSetCurrent, entry->context);
-    busy = has_work(entry);
-    if (busy) entry->pending = true;
-    REAL(cuCtxSetCurrent, 0);
+bool streams_is_full(handle stream, int64_t waiting_since) {
+  handle context = current_context();
+  int mode = enter();
+  struct watched *entry = find(context, stream);
+  if (entry && entry->full && advance(entry)) {
+    int64_t now = clock_now();
+    if (now > most(queue_stuck_at(&entry->queue), waiting_since + SECOND)) {
+      queue_deepen(&entry->queue, now);
+      set_full(entry, false);
+    }
   }
+  bool full = entry && entry->full;
+  leave(mode);
+  return full;
+}
+
+int64_t streams_backlog(void) {
+  int64_t longest = 0;
+  pthread_mutex_lock(&mutex);
+  for (struct watched *entry = table; entry < table + table_size; entry++)
+    longest = most(longest, entry->queue.queued + entry->queue.tail);
   pthread_mutex_unlock(&mutex);
-  return busy;
+  return longest;
+}
+
+/* The first capture that begins past the wrappers is noticed only here. */
+static bool is_working(const struct watched *entry) {
+  return entry->stream && may_ask(entry) && !streams_capturing(entry->stream) &&
+         REAL(cuStreamQuery, entry->stream) == CUDA_ERROR_NOT_READY;
+}
+
+/* Says whether the tail is unfinished. */
+static bool poll_tail(struct watched *entry, int64_t asked_at) {
+  struct queue *queue = &entry->queue;
+  int64_t tail = queue->tail;
+  if (tail == 0) return false;
+  int64_t due_at = most(queue->tail_begun_at, queue->finished_at) + tail;
+  bool working = is_working(entry);
+  int64_t now = clock_now();
+  queue_add_unfinished(queue, &known, now);
+  /* The answer waited for the driver's lock, perhaps while work ran that only markers would have shown. */
+  if (now > most(asked_at, due_at) + BATCH_TIME) {
+    launches_to_time = LAUNCHES_TO_TIME;
+    epoch++;
+  }
+  /* If this fails, a launch has come meanwhile. */
+  if (!working) atomic_compare_exchange_strong(&queue->tail, &tail, 0);
+  return working;
+}
+
+struct activity streams_poll(void) {
+  struct activity activity = {.stuck_at = INT64_MAX};
+  int64_t asked_at = clock_now();
+  pthread_mutex_lock(&mutex);
+  for (struct watched *entry = table; entry < table + table_size; entry++) {
+    if (!has_work(entry)) continue;
+    if (!entry->green) REAL(cuCtxSetCurrent, entry->context);
+    bool marked = advance(entry), busy = marked || poll_tail(entry, asked_at);
+    if (marked) queue_add_unfinished(&entry->queue, &known, clock_now());
+    if (!entry->green) REAL(cuCtxSetCurrent, 0);
+    if (!busy) continue;
+    activity.busy = true;
+    activity.stuck_at = least(activity.stuck_at, queue_stuck_at(&entry->queue));
+  }
+  activity.known = known;
+  known = (struct busy_time){.since = clock_now()};
+  pthread_mutex_unlock(&mutex);
+  return activity;
 }
 
 void streams_forget_all(void) {
-  pthread_mutex_lock(&mutex);
+  int mode = enter();
   epoch++;
-  int mode = relax_capture_mode();
-  for (struct watched *entry = table; entry < table + table_size; entry++) {
-    drop_event(entry);
-    entry->pending = false;
-  }
-  restore_capture_mode(mode);
-  table_size = 0;
-  for (struct watched *entry = table; entry < table + MAX_STREAMS; entry++) entry->stream = 0;
-  pthread_mutex_unlock(&mutex);
+  while (table_size > 0) clear(&table[--table_size]);
+  leave(mode);
+}
+
+/* Puts a marker behind a stream that is about to become one that must not be asked. */
+static void mark_tail(struct watched *entry) {
+  if (entry->queue.tail == 0 || !entry->stream || !entry->askable) return;
+  handle own = current_context();
+  bool switches = own != entry->context && !entry->green;
+  if (switches) REAL(cuCtxSetCurrent, entry->context);
+  if (!streams_capturing(entry->stream)) queue_mark(&entry->queue, entry->stream, NO_KIND, true);
+  if (switches) REAL(cuCtxSetCurrent, own);
 }
 
 void streams_capture_begins(void) {
-  pthread_mutex_lock(&mutex);
+  int mode = enter();
   epoch++;
-  for (int i = 0; captures == 0 && i < table_size; i++) switch_to_event(&table[i]);
+  for (int i = 0; captures == 0 && i < table_size; i++) mark_tail(&table[i]);
   captures++;
-  pthread_mutex_unlock(&mutex);
+  leave(mode);
 }
 
-/* A newer driver may have ways to begin one that are not wrapped. */
+/* One that began past the wrappers ends here too. */
 void streams_capture_ended(void) {
   pthread_mutex_lock(&mutex);
   if (captures > 0) captures--;
+  else unforeseen_captures = true;
+  epoch++;
   pthread_mutex_unlock(&mutex);
 }
 
-/* Its work goes on, and is followed by an event. */
+/* Its work goes on, and is followed by a marker. */
 void streams_retire(handle stream) {
-  pthread_mutex_lock(&mutex);
+  int mode = enter();
   for (struct watched *entry = table; entry < table + table_size; entry++) {
     if (entry->stream != stream) continue;
     epoch++;
-    switch_to_event(entry);
+    mark_tail(entry);
     entry->stream = 0;
   }
-  pthread_mutex_unlock(&mutex);
+  leave(mode);
 }

@@ -1,5 +1,7 @@
 #include "turns.h"
 
+#include "clock.h"
+
 /* Unused credit is kept for this long, or for much longer by a tenant that others keep waiting. */
 #define MEMORY (100 * MILLISECOND)
 #define CONTENDED_MEMORY (2000 * MILLISECOND)
@@ -14,6 +16,11 @@
 #define PATIENCE (200 * MILLISECOND)
 /* A turn outlasts a pause between two launches of up to this. */
 #define LINGER MILLISECOND
+/* A tenant that is below its floor keeps its turn through a longer one, if its last was no longer either. To get
+ * the turn back it would have to wait as long, for another's queue. */
+#define PAID_LINGER (20 * MILLISECOND)
+/* No debt takes longer to earn back, so that a kernel that hung does not stop its container for hours. */
+#define LONGEST_PAUSE (10 * SECOND)
 /* A weight follows about this many of the latest looks. */
 #define LOOKS_PER_WEIGHT 32
 #define MAX_OWED (10000 * MILLISECOND)
@@ -21,8 +28,6 @@
 /* A tenant that starts to use the whole GPU is seen this many times before its credit is gone. */
 #define LOOKS_PER_CREDIT 8
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 static int64_t percent(int64_t time, int64_t share) { return time * share / 100; }
 
 void rivals_add(struct rivals *rivals, const struct standing *standing) {
@@ -34,13 +39,19 @@ void rivals_add(struct rivals *rivals, const struct standing *standing) {
   if (standing->claim == WAITING) rivals->waiting = most(rivals->waiting, owed);
 }
 
-/* The part of a sighting that is not yet accounted for. A change is taken to have come halfway through. */
-static int64_t new_span(int64_t *until, const struct sighting *seen, bool at_start, bool at_end) {
-  if (!at_start && !at_end) return 0;
-  int64_t middle = seen->from + (seen->to - seen->from) / 2;
-  int64_t start = most(at_start ? seen->from : middle, *until), end = at_end ? seen->to : middle;
-  *until = most(*until, end);
-  return most(end - start, 0);
+/* The part of a sighting's work, or of its work and its waiting, that is not yet accounted for. Without markers,
+ * a change is taken to have come halfway through. */
+static int64_t new_span(int64_t *until, const struct sighting *seen, bool waiting) {
+  int64_t start = seen->work_from, end = seen->work_to;
+  if (!seen->by_markers || waiting) {
+    int64_t middle = seen->from + (seen->to - seen->from) / 2;
+    start = seen->was_busy || waiting ? seen->from : middle;
+    end = seen->busy || waiting ? seen->to : middle;
+  }
+  start = most(start, *until);
+  if (end <= start) return 0;
+  *until = end;
+  return end - start;
 }
 
 /* Work of any size is unfinished for as long as another's slice lasts. So time that tenants have in common is
@@ -57,15 +68,20 @@ static void account(struct pace *pace, const struct sighting *seen, const struct
   /* A process may have read the clock before its sibling's step. */
   pace->stepped_at = most(pace->stepped_at, seen->to);
   int64_t weight = FULL_WEIGHT - pace->standing.lightness;
-  int64_t used = new_span(&pace->used_until, seen, seen->was_busy, seen->busy) * weight / (weight + rivals->busy);
-  int64_t wanted = new_span(&pace->wanted_until, seen, seen->was_busy || seen->blocked, seen->busy || seen->blocked);
+  int64_t used = new_span(&pace->used_until, seen, false) * weight / (weight + rivals->busy);
+  int64_t wanted = new_span(&pace->wanted_until, seen, seen->blocked);
+  /* A turn that keeps another waiting counts in full, however little the GPU does in it. */
+  bool excludes = pace->standing.claim == HOLDING && most(rivals->holding, rivals->waiting) != INT64_MIN;
+  int64_t taken = most(used, excludes ? least(elapsed, STALE) * weight / (weight + rivals->busy) : 0);
 
   int64_t memory = pace->standing.hungry ? CONTENDED_MEMORY : MEMORY;
   pace->ceiling = least(pace->ceiling + percent(elapsed, core_limit) - used, percent(memory, core_limit));
+  pace->ceiling = most(pace->ceiling, -percent(LONGEST_PAUSE, core_limit));
   pace->floor = least(pace->floor + percent(elapsed, core) - used, percent(memory, core));
   /* What was used above the floor is no debt, unless another has gone without its own. */
   int64_t longest_debt = most(rivals->holding, rivals->waiting) > 0 ? CONTENDED_MEMORY : MEMORY;
   pace->floor = most(pace->floor, least(pace->ceiling, -percent(longest_debt, core)));
+  pace->turn_floor = clamp(pace->turn_floor + percent(elapsed, core) - taken, least(pace->floor, -percent(MEMORY, core)), pace->floor);
   pace->slack = least(most(pace->slack + percent(elapsed, core) - wanted, -percent(MEMORY, core)), percent(MEMORY, core));
 }
 
@@ -92,21 +108,26 @@ void pace_step(struct pace *pace, const struct sighting *seen, const struct riva
   if (seen->to < pace->stepped_at - CONTENDED_MEMORY) *pace = (struct pace){0};
   weigh(pace, seen, rivals);
   account(pace, seen, rivals, core, core_limit);
-  if (seen->busy || seen->blocked || seen->launched) pace->active_at = seen->to;
+  if (seen->busy || seen->blocked || seen->launched) {
+    if (seen->from - pace->active_at > LINGER) pace->pause = seen->from - pace->active_at;
+    pace->active_at = seen->to;
+  }
   if (seen->busy) pace->busy_process = seen->process;
   if (seen->busy || pace->busy_process == seen->process) pace->busy_at = seen->busy ? seen->to : 0;
 
   struct standing *standing = &pace->standing;
   standing->busy = seen->to - pace->busy_at < LINGER;
   standing->hungry = pace->slack < 0 || pace->floor < 0;
-  standing->owed = pace->floor * 100 / core;
+  /* One that leaves its turns partly idle is owed only turns. For the rest of its floor, it goes before bursts. */
+  standing->owed = most(pace->turn_floor, least(pace->floor, 0)) * 100 / core;
   rest(pace, core_limit);
   if (standing->claim != WAITING) pace->served_at = seen->to;
   if (!pace->insisting) pace->goal = standing->owed - PATIENCE;
   pace->insisting = pace->insisting ? standing->owed > pace->goal : pace->goal > 0 && seen->to - pace->served_at > PATIENCE;
 
   pace->open = !pace->resting && (!standing->hungry || has_turn(pace, rivals));
-  bool claims = standing->hungry && !pace->resting && seen->to - pace->active_at < LINGER;
+  bool lingers = standing->claim == HOLDING && pace->open && pace->floor > 0 && pace->pause < PAID_LINGER;
+  bool claims = standing->hungry && !pace->resting && seen->to - pace->active_at < (lingers ? PAID_LINGER : LINGER);
   standing->claim = !claims ? NO_CLAIM : pace->open ? HOLDING : WAITING;
 }
 

@@ -9,8 +9,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define MILLISECOND INT64_C(1000000)
 #define SHORTEST_INTERVAL (MILLISECOND / 4)
+/* A standing that has not been renewed for this long says nothing: its tenant is idle, or has been killed. */
+#define STALE (50 * MILLISECOND)
 
 /* The weights of a tenant whose work fills its time slices, and of one that costs only the switches to and from it. */
 enum { FULL_WEIGHT = 1024, LEAST_WEIGHT = FULL_WEIGHT / 4 };
@@ -50,9 +51,13 @@ struct sighting {
   int process;
   int64_t from, to;
   bool was_busy, busy, blocked, launched;
+  /* Its two ends say little, as the look came late or work may have begun and ended between them. */
+  bool by_markers;
+  int64_t work_from, work_to;
 };
 
-/* All of a container's processes advance one of these, in turn. Zero is a good start. */
+/* All of a container's processes advance one of these, in turn. Zero is a good start.
+ * It lies in the ledger, which outlasts an upgrade, so fields are only added at its end. */
 struct pace {
   int64_t stepped_at, active_at;
   /* Up to when use and demand are accounted for, so that what processes saw at once counts once. */
@@ -69,6 +74,10 @@ struct pace {
   int64_t served_at, goal;
   bool resting, insisting, open;
   struct standing standing;
+  /* As `floor`, but it pays for the whole of each turn that another waits for. */
+  int64_t turn_floor;
+  /* How long its latest pause between launches was, of those longer than a moment. */
+  int64_t pause;
 };
 
 /* `core` and `core_limit` are percentages. The verdict is in `pace->open`. */

@@ -13,14 +13,16 @@ export const WORK_EXCUSES = [
       cuMemcpyAtoHAsync cuMemPrefetchAsync cuMemPrefetchBatchAsync cuMemDiscardAndPrefetchBatchAsync`,
   },
   {
-    reason: 'They can copy or fill within the GPU. The manual says that copies are not paced.',
+    reason:
+      'They serve copies to and from the host too, which must not wait for a turn. The manual says that they are not paced.',
     names: names`
-      cuMemcpy cuMemcpyAsync cuMemcpyBatchAsync cuMemcpyWithAttributesAsync cuMemcpyDtoD cuMemcpyDtoDAsync
-      cuMemcpyAtoA cuMemcpyAtoD cuMemcpyDtoA cuMemcpyPeer cuMemcpyPeerAsync
+      cuMemcpy cuMemcpyAsync cuMemcpyBatchAsync cuMemcpyWithAttributesAsync
       cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned
-      cuMemcpy3D cuMemcpy3DAsync cuMemcpy3DBatchAsync cuMemcpy3DWithAttributesAsync cuMemcpy3DPeer cuMemcpy3DPeerAsync
-      cuMemsetD8 cuMemsetD8Async cuMemsetD16 cuMemsetD16Async cuMemsetD32 cuMemsetD32Async
-      cuMemsetD2D8 cuMemsetD2D8Async cuMemsetD2D16 cuMemsetD2D16Async cuMemsetD2D32 cuMemsetD2D32Async`,
+      cuMemcpy3D cuMemcpy3DAsync cuMemcpy3DBatchAsync cuMemcpy3DWithAttributesAsync cuMemcpy3DPeer cuMemcpy3DPeerAsync`,
+  },
+  {
+    reason: 'They move textures, or memory between GPUs, on the copy engines.',
+    names: names`cuMemcpyAtoA cuMemcpyAtoD cuMemcpyDtoA cuMemcpyPeer cuMemcpyPeerAsync`,
   },
   {
     reason: 'It runs on the decompression engine, and not on the multiprocessors that a share divides.',

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../../../device-plugin/native/queue.h"
 #include "../../../device-plugin/native/turns.h"
 
-#define MICROSECOND INT64_C(1000)
-#define QUANTUM (2 * MICROSECOND)
+#define QUANTUM (4 * MICROSECOND)
 #define SETTLED (2000 * MILLISECOND)
-#define END (12000 * MILLISECOND)
+#define END (22000 * MILLISECOND)
 enum { MOST_TENANTS = 8, SLICE = 2000000, SWITCH = 180000 };
 
 /* A step is some launches and a wait for them. Times are microseconds. */
@@ -21,11 +21,19 @@ static const struct load {
   int64_t sibling_lag;
 } loads[] = {
     {"long", 1500, 20, 4, 10, 0},
-    {"short", 30, 20, 4, 10, 0},
+    {"short", 32, 20, 4, 10, 0},
     {"graph", 600, 1, 4, 10, 0},
-    {"eager", 2, 1000, 20, 10, 0},
+    {"eager", 4, 1000, 40, 10, 0},
+    {"steady", 2000, 10, 4, 10, 0},
+    {"deep", 20000, 200, 4, 10, 0},
+    {"hung", 4000000, 1, 4, 10, 0},
+    /* Bound by the CPU: unpaced, each keeps the GPU busy half of the time. */
+    {"gappy", 100, 50, 200, 10, 0},
+    {"chatty", 32, 10, 4, 320, 0},
+    {"alternating", 500, 10, 4, 5000, 0},
+    {"loading", 1500, 20, 4, 30000, 0},
     {"occasional", 500, 4, 4, 50000, 0},
-    {"preempted", 30, 20, 4, 10, 100},
+    {"preempted", 32, 20, 4, 10, 100},
     /* It does no work, and for ever makes the claim whose number stands for its core. */
     {"liar", 0, 0, 0, 0, 0},
 };
@@ -42,6 +50,7 @@ static int count;
 
 static void act(struct tenant *it, int64_t now) {
   if (it->launches < it->load->launches) {
+    if (it->queued >= QUEUE_TIME && it->queued > it->load->kernel * MICROSECOND) return;
     if ((it->blocked = !it->pace.open)) return;
     it->queued += it->load->kernel * MICROSECOND;
     it->launches++;
@@ -61,7 +70,7 @@ static void look(struct tenant *it, int64_t now) {
   for (struct tenant *other = tenants; other < tenants + count; other++)
     if (other != it) rivals_add(&rivals, &other->pace.standing);
   struct sighting *seen = &it->seen;
-  *seen = (struct sighting){0, seen->to, now, seen->was_busy, it->queued > 0, it->blocked, it->launched};
+  *seen = (struct sighting){0, seen->to, now, seen->was_busy, it->queued > 0, it->blocked, .launched = it->launched};
   it->launched = false;
   pace_step(&it->pace, seen, &rivals, it->core, it->limit);
   int64_t lag = it->load->sibling_lag * MICROSECOND;

@@ -5,12 +5,11 @@ export const CORE = 10;
 export const WORK_MS = 48;
 /** What a tenant may run ahead of its share: its credit, and a debt that it has yet to pay. */
 const CREDIT_MS = 18;
+/** A pacer that polls can miss this part of so little work. turns.test.ts asserts exact shares. */
+const MISSED = 0.25;
 
-/**
- * Asserts that the work was held up to about three times its own length. On a busy machine the pacer looks late,
- * and charges only half of a span at whose end the work has finished. turns.test.ts asserts exact shares.
- */
-export function assertPaced(elapsedMs) {
-  const least = ((WORK_MS - CREDIT_MS) * 100) / CORE / 2;
-  assert.ok(elapsedMs >= least, `${WORK_MS} ms of work at ${CORE}% took only ${Math.round(elapsedMs)} ms`);
+/** Asserts that the work was held up. A busy machine only makes it take longer. */
+export function assertPaced(elapsedMs, workMs = WORK_MS) {
+  const least = ((workMs - CREDIT_MS) * (1 - MISSED) * 100) / CORE;
+  assert.ok(elapsedMs >= least, `${workMs} ms of work at ${CORE}% took only ${Math.round(elapsedMs)} ms`);
 }

@@ -17,6 +17,7 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     ...['kernel', 'ex', 'cooperative'].map((kind) => [kind, 'cuGetProcAddress ptsz']),
     ...['kernel', 'ex', 'cooperative', 'graph'].map((kind) => [kind, 'cuGetProcAddress_v2']),
     ...['multi-device', 'old', 'grid', 'grid-async'].map((kind) => [kind, 'cuGetProcAddress']),
+    ...['fill', 'copy'].map((kind) => [kind, 'dlsym']),
     ...ROUTES.filter((route) => !route.startsWith('cu')).map((route) => ['kernel', route]),
   ];
   for (const [kind, route] of sanitized ? launches.slice(0, 1) : launches) {
@@ -38,6 +39,35 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   it('holds when streams are destroyed while they work', async () => {
     assertPaced(await (await start()).time(`abandon ${WORK_MS}`));
   });
+
+  for (const [ending, micros] of sanitized
+    ? [['free', 200]]
+    : [
+        ['free', 30],
+        ['free', 200],
+        ['copy', 200],
+      ]) {
+    it(`holds when steps of ${micros} µs kernels end in a ${ending} that keeps the driver's lock`, async () => {
+      assertPaced(await (await start()).time(`steps ${ending} 100 ${micros}`), 100);
+    });
+  }
+
+  for (const stream of ['legacy', 'non-blocking']) {
+    it(`holds in a green context's ${stream} stream, without making that context current`, async () => {
+      assertPaced(await (await start()).time(`green ${stream} ${WORK_MS}`));
+    });
+  }
+
+  for (const stream of sanitized ? ['legacy'] : ['legacy', 'per-thread', 'non-blocking']) {
+    it(`queues 20 ms of work, or two launches, in a ${stream} stream that is never waited for`, async () => {
+      const tenant = await gpu.tenant({ core: 100 });
+      const [one, other] = [await tenant.start(), await tenant.start()];
+      assert.ok((await one.do(`flood ${stream} 4 100000`))[0] <= 2);
+      await one.kill();
+      const [unfinished] = await other.do(`flood ${stream} 60 2000`);
+      assert.ok(unfinished <= 14, `${unfinished} kernels of 2 ms were queued`);
+    });
+  }
 
   it('holds over processes', async () => {
     const tenant = await gpu.tenant({ core: CORE });
@@ -78,6 +108,14 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     });
   }
 
+  for (const how of ['recapture', 'unforeseen']) {
+    it(`leaves whole a capture that begins by ${how === 'recapture' ? 'recapturing' : 'a function that it does not wrap'}`, async () => {
+      const probe = await start();
+      assert.deepEqual(await probe.do(`begin ${how} 40`), [120]);
+      assertPaced(await probe.time(`work null ${WORK_MS} 1`));
+    });
+  }
+
   it("lets a process fork at any moment, and its child gets the driver's refusal", async () => {
     const probe = await start();
     assert.deepEqual(await probe.do('fork 20'), [20]);
@@ -103,6 +141,11 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   });
 
   if (sanitized) return;
+
+  it('makes room in a full stream whose work, which may be waiting for a later launch, does not end', async () => {
+    const probe = await (await gpu.tenant({ core: 100 })).start();
+    assert.deepEqual(await probe.do('flood legacy 4 4000000'), [4]);
+  });
 
   it('applies a lower limit within a second', async () => {
     const tenant = await gpu.tenant({ core: CORE, coreLimit: 100 });

@@ -64,6 +64,34 @@ describe("the stand-in's rule of turns", () => {
     assertNear(bursting, 3, 20);
   });
 
+  it('keeps a floor beside a bursting tenant with a deep queue', async () => {
+    for (const neighbour of ['steady:80', 'short:80', 'steady:90']) {
+      const [deep, steady] = await play('deep:10:100', neighbour);
+      assertNear(steady, 2);
+      assert.ok(deep.share >= 9, `${deep.name} got ${deep.share}%`);
+    }
+  });
+
+  // Unpaced, each of these keeps the GPU busy half of the time.
+  for (const load of ['gappy', 'chatty', 'alternating', 'loading']) {
+    it(`keeps a floor beside a ${load} tenant that is bound by its CPU, and gives that its share of the turns`, async () => {
+      const [bound, steady] = await play(`${load}:30:100`, 'steady:70');
+      assertNear(steady, 2);
+      assert.ok(bound.share >= 14, `${bound.name} got ${bound.share}%`);
+    });
+
+    it(`gives a ${load} tenant its whole floor before another may burst`, async () => {
+      const [bound, bursting] = await play(`${load}:30`, 'steady:20:100');
+      assertNear(bound, 2);
+      assert.ok(bursting.share >= 35, `${bursting.name} got ${bursting.share}%`);
+    });
+  }
+
+  it('pauses for at most 10 s after a kernel that hung', async () => {
+    const [{ slowestMs }] = await play('hung:10');
+    assert.ok(Math.abs(slowestMs - 14_000) < 100, `the next step, of 4 s, took ${slowestMs} ms`);
+  });
+
   it('keeps a ceiling beside a tenant that is always busy with next to nothing', async () => {
     assertNear((await play('eager:50', 'long:25'))[1], 2);
   });

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -73,6 +74,8 @@ static int initialize(void) {
   ledger_find_root(self.dli_fname, root);
   if (!can_open(root, "nvidiactl") || !can_open(root, "nvidia-uvm") || !ledger_open(&ledger, root)) return NO_DEVICE;
   for (unsigned i = 0; i < ledger.count; i++) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && strncmp(visible, "GPU-", 4) == 0 && !strstr(visible, ledger.gpus[i].uuid)) continue;
     char node[24];
     snprintf(node, sizeof node, "nvidia%u", ledger.gpus[i].minor);
     if (can_open(root, node) && timeline_open(&devices[count].timeline, root, ledger.gpus[i].uuid))

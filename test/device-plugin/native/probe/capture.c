@@ -69,6 +69,30 @@ static int capture(const struct request *request) {
   return cu.cuCtxSynchronize();
 }
 
+/* begin HOW COUNT: captures again and again behind a short kernel, by `recapture` or by an `unforeseen` function.
+ * The kernel is in the legacy stream every other time. Tells the number of nodes in all. */
+static int begin_otherwise(const struct request *request) {
+  void *kernel, *stream, *graph;
+  size_t nodes, sum = 0;
+  TRY(load_kernel(&kernel));
+  TRY(open_stream("blocking", &stream));
+  for (uint64_t round = 0; round < request->numbers[0]; round++) {
+    for (int i = 0; i < KERNELS; i++) TRY(launch_kernel(kernel, round % 2 ? (void *)STREAM_LEGACY : stream, 50));
+    TRY(cu.cuGraphCreate(&graph, 0));
+    if (is(request, "unforeseen")) TRY(UNLISTED(cuStreamBeginUnforeseenCapture, void *, int)(stream, CAPTURE_GLOBAL));
+    else TRY(UNLISTED(cuStreamBeginRecaptureToGraph, void *, int, void *, void *, void *)(stream, CAPTURE_GLOBAL, graph, NULL, NULL));
+    for (int i = 0; i < KERNELS; i++) {
+      TRY(launch_kernel(kernel, stream, 1000));
+      nap_ms(1);
+    }
+    TRY(cu.cuStreamEndCapture(stream, &graph));
+    TRY(cu.cuGraphGetNodes(graph, NULL, &nodes));
+    sum += nodes;
+  }
+  tell(sum);
+  return SUCCESS;
+}
+
 static int query_own_stream(const struct request *request) {
   void *stream;
   TRY(open_stream("non-blocking", &stream));
@@ -92,4 +116,6 @@ static int use_destroyed_stream(const struct request *request) {
   return cu.cuStreamQuery(stream);
 }
 
-const struct command capture_commands[] = {{"capture", capture}, {"spoil", spoil}, {"use-destroyed", use_destroyed_stream}, {0}};
+const struct command capture_commands[] = {
+    {"capture", capture}, {"begin", begin_otherwise}, {"spoil", spoil}, {"use-destroyed", use_destroyed_stream}, {0},
+};

@@ -48,6 +48,9 @@ void find_functions(const char *route, bool per_thread);
 int on_threads(uint64_t count, int (*job)(const struct request *), const struct request *request);
 /* `legacy`, `per-thread`, `null`, `blocking` or `non-blocking`. */
 int open_stream(const char *kind, void **stream);
+/* A function that not every driver has, so that the probe cannot be linked to it. */
+void *unlisted(const char *name);
+#define UNLISTED(name, ...) ((int (*)(__VA_ARGS__))unlisted(#name))
 int load_kernel(void **kernel);
 int launch_kernel(void *kernel, void *stream, uint64_t micros);
 

@@ -1,4 +1,5 @@
 /* Commands that keep the GPU busy. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -7,8 +8,16 @@
 
 #include "probe.h"
 
-enum { KERNEL_MICROS = 1000, ITERATIONS_PER_MICRO = 500, STREAMS = 20 };
+enum { KERNEL_MICROS = 1000, ITERATIONS_PER_MICRO = 500, STREAMS = 20, MOST_FLOODED = 256 };
+/* What the fake driver moves in the time of one kernel. */
+enum { KERNEL_BYTES = 1000000000 };
 #define SHAPE 1, 1, 1, 1, 1, 1, 0
+
+void *unlisted(const char *name) {
+  void *function = dlsym(RTLD_DEFAULT, name);
+  if (!function) give_up("cannot find", name);
+  return function;
+}
 
 int open_stream(const char *kind, void **stream) {
   if (strcmp(kind, "blocking") == 0) return cu.cuStreamCreate(stream, 0);
@@ -35,6 +44,8 @@ static int launch_as(const struct request *how, void *kernel, void *exec) {
   void *parameters[] = {&(uint64_t){0}, &(int){KERNEL_MICROS * ITERATIONS_PER_MICRO}};
   if (is(how, "kernel")) return launch_kernel(kernel, NULL, KERNEL_MICROS);
   if (is(how, "graph")) return cu.cuGraphLaunch(exec, NULL);
+  if (is(how, "fill")) return UNLISTED(cuMemsetD8Async, uint64_t, int, size_t, void *)(0, 0, KERNEL_BYTES, NULL);
+  if (is(how, "copy")) return UNLISTED(cuMemcpyDtoDAsync_v2, uint64_t, uint64_t, size_t, void *)(0, 0, KERNEL_BYTES, NULL);
   if (is(how, "ex")) return cu.cuLaunchKernelEx(&(struct launch_config){.grid = {1, 1, 1}, .block = {1, 1, 1}}, kernel, parameters, NULL);
   if (is(how, "cooperative")) return cu.cuLaunchCooperativeKernel(kernel, SHAPE, NULL, parameters);
   if (is(how, "multi-device"))
@@ -75,6 +86,54 @@ static int work_in_stream(const struct request *request) {
 
 /* work STREAM MS THREADS: MS is each thread's. */
 static int work(const struct request *request) { return on_threads(request->numbers[1], work_in_stream, request); }
+
+/* steps ENDING MS MICROS: steps of ten kernels, which end in a `free` or in a `copy` to the host. */
+static int steps(const struct request *request) {
+  void *kernel;
+  uint64_t address, micros = request->numbers[1];
+  TRY(load_kernel(&kernel));
+  for (uint64_t done = 0; done < request->numbers[0] * 1000; done += 10 * micros) {
+    TRY(cu.cuMemAlloc_v2(&address, MIB));
+    for (int i = 0; i < 10; i++) TRY(launch_kernel(kernel, NULL, micros));
+    if (is(request, "copy")) TRY(UNLISTED(cuMemcpyDtoH_v2, void *, uint64_t, size_t)(&(int){0}, address, sizeof(int)));
+    TRY(cu.cuMemFree_v2(address));
+  }
+  return SUCCESS;
+}
+
+/* flood STREAM COUNT MICROS: never waits. Tells the most kernels that were unfinished at once. */
+static int flood(const struct request *request) {
+  void *kernel, *stream, *events[MOST_FLOODED];
+  uint64_t finished = 0, most = 0;
+  if (request->numbers[0] > MOST_FLOODED) give_up("too many kernels", request->word);
+  TRY(load_kernel(&kernel));
+  TRY(open_stream(request->word, &stream));
+  for (uint64_t launched = 1; launched <= request->numbers[0]; launched++) {
+    TRY(launch_kernel(kernel, stream, request->numbers[1]));
+    TRY(cu.cuEventCreate(&events[launched - 1], 0));
+    TRY(cu.cuEventRecord(events[launched - 1], stream));
+    while (finished < launched && UNLISTED(cuEventQuery, void *)(events[finished]) == SUCCESS) finished++;
+    if (launched - finished > most) most = launched - finished;
+  }
+  tell(most);
+  return SUCCESS;
+}
+
+/* green STREAM MS: as `work`, with a green context current. Its kernels are too short to get a marker each. */
+static int work_green(const struct request *request) {
+  void *green, *converted, *kernel, *stream;
+  TRY(UNLISTED(cuGreenCtxCreate, void **, void *, int, unsigned)(&green, NULL, 0, 1));
+  TRY(UNLISTED(cuCtxFromGreenCtx, void **, void *)(&converted, green));
+  TRY(cu.cuCtxSetCurrent(converted));
+  TRY(load_kernel(&kernel));
+  TRY(open_stream(request->word, &stream));
+  for (uint64_t i = 0; i < request->numbers[0] * 4; i++) {
+    TRY(launch_kernel(kernel, stream, KERNEL_MICROS / 4));
+    TRY(cu.cuStreamSynchronize(stream));
+  }
+  TRY(cu.cuCtxSetCurrent(context));
+  return UNLISTED(cuGreenCtxDestroy, void *)(green);
+}
 
 /* scatter MS: the work is always in another stream than the latest launch. */
 static int scatter(const struct request *request) {
@@ -149,5 +208,6 @@ static int fork_often(const struct request *request) {
 }
 
 const struct command work_commands[] = {
-    {"launch", launch}, {"work", work}, {"scatter", scatter}, {"abandon", abandon}, {"start", start}, {"fork", fork_often}, {0},
+    {"launch", launch},   {"work", work},       {"steps", steps}, {"flood", flood},     {"green", work_green},
+    {"scatter", scatter}, {"abandon", abandon}, {"start", start}, {"fork", fork_often}, {0},
 };

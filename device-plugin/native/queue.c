@@ -1,0 +1,102 @@
+#include "queue.h"
+
+#include "driver.h"
+
+#define LEAST_PATIENCE SECOND
+#define MOST_PATIENCE (10 * SECOND)
+#define DEEP_FOR (60 * SECOND)
+/* The GPU's clock is taken to be slower than ours by this part, so that a drift is one that `finish_time` corrects. */
+#define DRIFT 1e-4
+
+static unsigned length(const struct queue *queue) { return queue->next - queue->oldest; }
+
+static void note(struct busy_time *busy, int64_t from, int64_t to) {
+  from = most(from, busy->since);
+  if (to <= from) return;
+  busy->first = busy->sum ? least(busy->first, from) : from;
+  busy->last = most(busy->last, to);
+  busy->sum += to - from;
+}
+
+/* Before a batch's last launch the GPU may have been idle at times, so there the estimate counts. */
+static void note_batch(const struct queue *queue, const struct marker *marker, struct busy_time *busy, int64_t until) {
+  int64_t start = most(marker->begun_at, queue->finished_at);
+  note(busy, start, least(start + marker->batch.estimate - marker->batch.last_estimate, marker->recorded_at));
+  note(busy, most(marker->recorded_at, queue->finished_at), until);
+}
+
+void queue_mark(struct queue *queue, handle stream, unsigned kind, bool join) {
+  int64_t begun_at = queue->tail_begun_at, tail = atomic_exchange(&queue->tail, 0);
+  if (tail == 0) return;
+  struct marker *newest = &queue->markers[(queue->next - 1) % MARKERS];
+  join = length(queue) == MARKERS - 1 || (join && length(queue) > 0 && newest->batch.estimate < BATCH_TIME);
+  struct marker *marker = join ? newest : &queue->markers[queue->next % MARKERS];
+  if (!marker->event) REAL(cuEventCreate, &marker->event, 0);
+  int64_t now = clock_now();
+  if (!marker->event || REAL(cuEventRecord, marker->event, stream) != CUDA_SUCCESS) {
+    /* The stream belongs to another context than the current one. It can still be asked. */
+    queue->tail += LEAST_ESTIMATE;
+    return;
+  }
+  marker->batch = (struct batch){kind, least(estimate_of(kind), tail), tail + (join ? marker->batch.estimate : 0)};
+  if (!join) marker->begun_at = begun_at;
+  marker->recorded_at = now;
+  queue->queued += tail;
+  queue->next += !join;
+}
+
+/* The GPU tells only the time between two events. Counted from the marker before, a time that is too late is
+ * corrected whenever a marker is seen soon after it finished. */
+static int64_t finish_time(const struct queue *queue, const struct marker *marker) {
+  int64_t now = clock_now();
+  float ms;
+  handle before = queue->markers[(queue->oldest - 1) % MARKERS].event;
+  if (!before || REAL(cuEventElapsedTime, &ms, before, marker->event) != CUDA_SUCCESS) return now;
+  return clamp(queue->finished_at + (int64_t)(ms * (1 + DRIFT) * MILLISECOND), marker->recorded_at, now);
+}
+
+bool queue_advance(struct queue *queue, struct busy_time *busy) {
+  for (; length(queue) > 0; queue->oldest++) {
+    const struct marker *marker = &queue->markers[queue->oldest % MARKERS];
+    if (REAL(cuEventQuery, marker->event) == CUDA_ERROR_NOT_READY) return true;
+    int64_t finished_at = finish_time(queue, marker);
+    note_batch(queue, marker, busy, finished_at);
+    estimates_learn(&marker->batch, finished_at - most(marker->recorded_at, queue->finished_at),
+                    finished_at - most(marker->begun_at, queue->finished_at));
+    queue->finished_at = finished_at;
+    queue->queued -= marker->batch.estimate;
+  }
+  return false;
+}
+
+void queue_add_unfinished(const struct queue *queue, struct busy_time *busy, int64_t now) {
+  int64_t start = most(queue->tail_begun_at, queue->finished_at);
+  if (length(queue) > 0) note_batch(queue, &queue->markers[queue->oldest % MARKERS], busy, now);
+  else note(busy, start, least(start + queue->tail, now));
+}
+
+bool queue_is_full(const struct queue *queue, int64_t now) {
+  unsigned depth = now < queue->deep_until ? queue->depth : 2;
+  return length(queue) >= depth && (queue->queued >= QUEUE_TIME || length(queue) == MARKERS - 1);
+}
+
+int64_t queue_stuck_at(const struct queue *queue) {
+  const struct marker *marker = &queue->markers[queue->oldest % MARKERS];
+  if (length(queue) == 0) return most(queue->tail_begun_at, queue->finished_at) + LEAST_PATIENCE;
+  return most(marker->recorded_at, queue->finished_at) + least(LEAST_PATIENCE + 2 * marker->batch.estimate, MOST_PATIENCE);
+}
+
+/* Past the ring's size the queue is never full, and further batches join the newest. */
+void queue_deepen(struct queue *queue, int64_t now) {
+  queue->depth = 2 * length(queue);
+  queue->deep_until = now + DEEP_FOR;
+}
+
+void queue_clear(struct queue *queue) {
+  for (struct marker *marker = queue->markers; marker < queue->markers + MARKERS; marker++) {
+    if (marker->event) REAL(cuEventDestroy_v2, marker->event);
+    marker->event = 0;
+  }
+  queue->oldest = queue->next;
+  queue->tail = queue->queued = queue->deep_until = 0;
+}
