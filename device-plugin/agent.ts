@@ -11,8 +11,8 @@ import { startCpus } from './cpus/start.js';
 import {
   disableDriverLimitHooks,
   DRIVER_LIMIT_HOOK,
+  driverLimitHook,
   startDriverLimiter,
-  withDriverLimitHook,
 } from './driver-limit/start.js';
 import { Driver } from './driver/driver.js';
 import type { GpuSelection } from './driver/gpu-selection.js';
@@ -164,9 +164,13 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       ? new HookFolder(join(stateDir, 'hooks'), log, [DRIVER_LIMIT_HOOK])
       : undefined;
   const specs = new SpecFolder(options.cdiDir, join(stateDir, 'limits'), {
-    hooks: options.linkerHook ? hooks : undefined,
-    enforcer:
-      enforcer && hooks && driverMemoryLimit ? withDriverLimitHook(enforcer, hooks, stateDir) : enforcer,
+    hooks: hooks && {
+      command: options.linkerHook ? hooks.command : Promise.resolve(undefined),
+      sweep: (inUse) => hooks.sweep(inUse),
+    },
+    requiredHook:
+      hooks && driverMemoryLimit ? (container) => driverLimitHook(hooks, stateDir, container) : undefined,
+    enforcer,
     gpuManagerPaths: rules.gpuManager,
   });
   const saved = store.value.pods.map(async (pod) => ({

@@ -2,16 +2,15 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cgroups } from '../../shared/cgroup/index.js';
 import type { Service } from '../../shared/service/index.js';
-import type { HookFolder } from '../linker/hook-folder.js';
-import type { SpecFolderOptions } from '../shares/spec-folder.js';
+import { sharedGrant } from '../enforcement/tenant.js';
+import type { HookCommand, HookFolder } from '../linker/hook-folder.js';
+import type { PlacedContainer } from '../shares/placed-pod.js';
 import { serveHook } from './hook-server.js';
 import { DriverLimiter, type LimiterOptions } from './limiter.js';
 import { checkCgroupTree } from './support.js';
 
 /** For `HookFolder`. */
 export const DRIVER_LIMIT_HOOK = 'driver-limit/hook.js';
-
-type SpecEnforcer = NonNullable<SpecFolderOptions['enforcer']>;
 
 const folderIn = (stateDir: string): string => join(stateDir, 'driver-limit');
 const socketIn = (stateDir: string): string => join(folderIn(stateDir), 'hook.sock');
@@ -33,18 +32,12 @@ export function disableDriverLimitHooks(stateDir: string): Promise<void> {
   return rm(folderIn(stateDir), { recursive: true, force: true });
 }
 
-/** Adds the hook to what `inner` gives a container with a share. */
-export function withDriverLimitHook(inner: SpecEnforcer, hooks: HookFolder, stateDir: string): SpecEnforcer {
-  return {
-    async confine(container, driver) {
-      const confinement = await inner.confine(container, driver);
-      const command = await hooks.commandFor(DRIVER_LIMIT_HOOK);
-      if (!command || !confinement) return confinement;
-      return { ...confinement, hooks: [[...command, socketIn(stateDir), container.token]] };
-    },
-    async sweep(inUse, tokens) {
-      await inner.sweep(inUse, tokens);
-      await hooks.sweep(inUse);
-    },
-  };
+/** The hook for a container's spec. Undefined if it has whole GPUs, or no hook can run on this node. */
+export async function driverLimitHook(
+  hooks: HookFolder,
+  stateDir: string,
+  container: PlacedContainer,
+): Promise<HookCommand | undefined> {
+  const command = sharedGrant(container) && (await hooks.commandFor(DRIVER_LIMIT_HOOK));
+  return command && [...command, socketIn(stateDir), container.token];
 }

@@ -27,8 +27,6 @@ export interface Confinement {
   /** In place of the driver's. */
   readonly libraries: Installation['libraries'];
   readonly mounts: readonly Mount[];
-  /** The runtime runs each at createRuntime, with the container's state as input. A failure stops the container. */
-  readonly hooks?: readonly HookCommand[];
 }
 
 export interface SpecOptions {
@@ -95,12 +93,9 @@ export function specFor(
     ...(confinement ? ['--stand-in'] : []),
     ...[join(limitsFolder, LINKER_ERROR_FILE), RED_HAT_LIBRARIES, ...libraries.keys()],
   ];
-  const hooks = [
-    ...(linkerHook
-      ? [{ ...hookFor([...linkerHook, ...linkerArguments]), timeout: LINKER_TIMEOUT_SECONDS }]
-      : []),
-    ...(confinement?.hooks?.map(hookFor) ?? []),
-  ];
+  const hooks = linkerHook
+    ? [{ ...hookFor([...linkerHook, ...linkerArguments]), timeout: LINKER_TIMEOUT_SECONDS }]
+    : [];
   const edits = {
     env: [
       `${UUIDS_VARIABLE}${gpus.map(({ uuid }) => uuid).join(',')}`,
@@ -150,6 +145,20 @@ function exposeIn(folders: readonly string[], files: ReadonlyMap<string, string>
   return folders.flatMap((folder) =>
     [...files].map(([name, hostPath]) => ({ hostPath, containerPath: `${folder}/${name}` })),
   );
+}
+
+/**
+ * The spec with one more createRuntime hook. If it has one with the same last argument, which may be an older copy's,
+ * it is the same object.
+ */
+export function withHook(spec: CdiSpec, command: HookCommand | undefined): CdiSpec {
+  const [{ name, containerEdits }] = spec.devices;
+  const { hooks = [] } = containerEdits;
+  if (!command || hooks.some(({ args }) => args.at(-1) === command.at(-1))) return spec;
+  return {
+    ...spec,
+    devices: [{ name, containerEdits: { ...containerEdits, hooks: [...hooks, hookFor(command)] } }],
+  };
 }
 
 /** The UUIDs of the GPUs that a spec gives. */

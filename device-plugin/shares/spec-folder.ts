@@ -7,7 +7,7 @@ import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 import type { Installation } from '../driver/installation.js';
 import type { Enforcer } from '../enforcement/enforcer.js';
-import type { HookFolder } from '../linker/hook-folder.js';
+import type { HookCommand, HookFolder } from '../linker/hook-folder.js';
 import {
   type CdiSpec,
   cdiSpec,
@@ -18,6 +18,7 @@ import {
   specFor,
   type SpecOptions,
   withCurrentNodes,
+  withHook,
 } from './cdi-spec.js';
 import type { PlacedContainer, PlacedPod } from './placed-pod.js';
 import { holdersOfSpecs, holderVariable } from './spec-holder.js';
@@ -35,7 +36,9 @@ export interface SpecFolderOptions extends Omit<SpecOptions, 'linkerHook' | 'con
   /** If absent, containers with a share get the real driver. */
   readonly enforcer?: Pick<Enforcer, 'confine' | 'sweep'>;
   /** If absent, containers keep their images' linker caches. */
-  readonly hooks?: HookFolder;
+  readonly hooks?: Pick<HookFolder, 'command' | 'sweep'>;
+  /** A hook that a container must have, even if its spec is older than the need. */
+  readonly requiredHook?: (container: PlacedContainer) => Promise<HookCommand | undefined>;
 }
 
 interface Published {
@@ -104,19 +107,23 @@ export class SpecFolder {
 
   /**
    * Makes sure that a container has its spec, and says whether it has. Runtimes cache specs, so one is
-   * replaced only if it can start no container any more, as after a driver upgrade. Call `followNodes` first.
+   * replaced only if it can start no container any more, as after a driver upgrade, or lacks the required hook.
+   * Call `followNodes` first.
    */
   async publish(pod: PlacedPod, container: PlacedContainer, driver: Installation): Promise<boolean> {
     const { token } = container;
+    const { hooks, enforcer, requiredHook, ...options } = this.#options;
+    const required = await requiredHook?.(container);
     const published = this.#published.get(token);
     if (published && (published.checkedFor === driver || (await this.#isIntact(published.spec)))) {
       published.checkedFor = driver;
+      const spec = withHook(published.spec, required);
+      if (spec !== published.spec) await this.#write(token, { spec, checkedFor: driver });
       return true;
     }
     // It may have been the last to name a file.
     if (published) this.#swept = undefined;
     const limits = join(this.#limitsDir, token);
-    const { hooks, enforcer, ...options } = this.#options;
     const [linkerHook, confinement] = await Promise.all([
       hooks?.command,
       enforcer?.confine(container, driver),
@@ -129,7 +136,7 @@ export class SpecFolder {
     await chmod(limits, 0o755);
     const files = confinement ? [] : filesToWrite(driver, limits);
     await Promise.all(files.map(([path, content]) => writeFileAtomic(path, content, 0o644)));
-    await this.#write(token, { spec, checkedFor: driver });
+    await this.#write(token, { spec: withHook(spec, required), checkedFor: driver });
     return true;
   }
 

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { appendFileSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { checkDriverLimit } from '../../cli/doctor/driver-limit.ts';
 import { renderGpuStatus } from '../../cli/gpu-table.ts';
 import { startGpuAgent } from '../../dist/device-plugin/agent.js';
@@ -13,8 +12,7 @@ import { NodeTree } from '../stand-ins/node-tree.ts';
 import { gpu, MIB } from './gpu-pod.ts';
 import { useSimulatedNode } from './simulated-node.ts';
 
-const standInDir = fileURLToPath(new URL('../../dist/native', import.meta.url));
-const ON = { driverMemoryLimit: true, standInDir, sampleMs: 50 };
+const ON = { driverMemoryLimit: true, sampleMs: 50 };
 
 function useLimitedNode(driverVersion) {
   const node = useSimulatedNode('2x16Gi', { driverVersion, start: startGpuAgent });
@@ -101,7 +99,7 @@ describe("the driver's own memory limit", () => {
     assert.match((await node.told(pod, 'GpuShareGranted', 'GpuDriverLimitApplied'))[1], /at 2048 MiB$/);
   });
 
-  it('is set late on a container that ran before the flag, and again when something lifts it', async () => {
+  it('is set late on a container that ran before the flag, again when something lifts it, and in time for a restart', async () => {
     await node.startAgent();
     const pod = await node.admit('tenant', gpu(30, 8));
     const { container } = await node.hold(pod, 100);
@@ -115,6 +113,10 @@ describe("the driver's own memory limit", () => {
     assert.match(await node.doctor(), /^warning: shop\/tenant main: .*only since after it started/);
     node.liftLimit(container);
     await eventually(() => assert.deepEqual(node.limitOf(container), [0, 2048]));
+
+    container.state = 'exited';
+    assert.deepEqual(node.limitOf(await node.run(pod)), [0, 2048]);
+    await node.limitStates('applied Applied');
   });
 
   it('holds a container back while the agent is down, until one with or without the flag is back', async () => {

@@ -16,7 +16,7 @@ import { EMPTY_CACHE, formatCache, withLibrariesFirst } from '../../../device-pl
 import { SpecFolder } from '../../../device-plugin/shares/spec-folder.ts';
 import { HookFolder } from '../../../dist/device-plugin/linker/hook-folder.js';
 import { writeTree } from '../../scratch.ts';
-import { DRIVER, useLinkerHook } from './hooked-container.ts';
+import { useLinkerHook } from './hooked-container.ts';
 
 const OURS = '/usr/lib/kube-ration/libcuda.so.1';
 
@@ -130,12 +130,11 @@ describe('the linker hook', () => {
     );
   });
 
-  it("shares its Node with a confinement's hooks, which run after it", async () => {
+  it('shares its Node with a required hook, which runs after it', async () => {
     const script = 'enforcement/stand-ins.js';
     const folder = new HookFolder(scratch.dir(), log, [script]);
     const command = [...(await folder.commandFor(script)), 'argument'];
-    const confine = async () => ({ libraries: DRIVER.libraries, mounts: [], hooks: [command] });
-    const { edits, create } = await container({ hooks: folder, enforcer: { confine } });
+    const { edits, create } = await container({ hooks: folder, requiredHook: async () => command });
 
     assert.equal(create(), undefined);
     const [linker, second] = edits.hooks;
