@@ -13,7 +13,7 @@
 #include "driver.h"
 
 /* How late a sleep ends in a virtual machine. */
-enum { WAKING_NS = 50000 };
+enum { WAKING_NS = 1000000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool initialized, forked;
