@@ -17,9 +17,11 @@ enum { KIND_BITS = 15, NO_KIND = 1 << KIND_BITS };
 /* Microseconds, or 0. Kinds that collide share an estimate. */
 extern _Atomic uint32_t estimates[NO_KIND + 1];
 
+static inline unsigned hash_of(uint64_t value, int bits) { return (unsigned)(value * 0x9e3779b97f4a7c15u >> (64 - bits)); }
+
 /* A launch's kind is its kernel, graph or copy function, and the order of magnitude of its size. */
 static inline unsigned kind_of(uint64_t what, uint64_t size) {
-  return (unsigned)((what ^ (uint64_t)__builtin_clzll(size | 1) << 48) * 0x9e3779b97f4a7c15u >> (64 - KIND_BITS));
+  return hash_of(what ^ (uint64_t)__builtin_clzll(size | 1) << 48, KIND_BITS);
 }
 
 static inline int64_t estimate_of(unsigned kind) {

@@ -10,11 +10,7 @@
 #include <unistd.h>
 
 #include "caches.h"
-#include "driver.h"
-#include "ledger.h"
 #include "neighbours.h"
-#include "share.h"
-#include "streams.h"
 
 /* With no launch for this long the thread sleeps, and wakes only for its chores. */
 #define DOZE_AFTER (100 * MILLISECOND)
@@ -27,7 +23,8 @@
 #define SLOW (20 * MICROSECOND)
 
 static pthread_t thread;
-static _Atomic bool stopping, launched;
+_Atomic bool launched;
+static _Atomic bool stopping;
 static _Atomic int blocked;
 static _Atomic uint32_t dozing;
 
@@ -159,16 +156,13 @@ static void wait_for_gate(void) {
   blocked--;
 }
 
-void pacer_admit(handle stream) {
-  if ((!full_streams && !ledger->gate_closed) || streams_capturing(stream)) return;
+void pacer_wait(handle stream) {
+  if (streams_capturing(stream)) return;
   if (full_streams) wait_for_room(stream);
   if (ledger->gate_closed) wait_for_gate();
 }
 
-CUresult pacer_launched(CUresult result, handle stream, unsigned kind) {
-  if (result != CUDA_SUCCESS) return result;
-  streams_note_launch(stream, kind);
-  if (!launched) launched = true;
+void pacer_wake(void) {
+  launched = true;
   clear_and_wake(&dozing);
-  return result;
 }

@@ -4,17 +4,30 @@
 
 #include <stdbool.h>
 
-#include "driver.h"
-#include "estimates.h"
+#include "ledger.h"
 #include "share.h"
+#include "streams.h"
 
 /* It leaves the cause of a failure in errno. */
 bool pacer_start(void);
 void pacer_stop(void);
 
+/* Whether there has been a launch since the thread last looked. */
+extern _Atomic bool launched;
+void pacer_wait(handle stream);
+void pacer_wake(void);
+
 /* These go around a launch. The first waits for room in the stream and for the gate; the second gives `result` back. */
-void pacer_admit(handle stream);
-CUresult pacer_launched(CUresult result, handle stream, unsigned kind);
+static inline void pacer_admit(handle stream) {
+  if (full_streams || ledger->gate_closed) pacer_wait(stream);
+}
+
+static inline CUresult pacer_launched(CUresult result, handle stream, unsigned kind) {
+  if (result != CUDA_SUCCESS) return result;
+  streams_note_launch(stream, kind);
+  if (!launched) pacer_wake();
+  return result;
+}
 
 /* The whole of a wrapper whose real function `name` puts work of `kind` into `stream`. */
 #define RETURN_PACED(stream, kind, name, ...)                                                                \

@@ -11,9 +11,7 @@
 #include "neighbours.h"
 #include "pacer.h"
 
-enum { FRESH, ATTACHING, ATTACHED, FORKED };
-
-static _Atomic int state = FRESH;
+_Atomic int share_state = FRESH;
 static pthread_mutex_t attach_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t limits_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct limits last_limits;
@@ -21,13 +19,13 @@ static struct limits last_limits;
 /* CUDA does not work in a child forked after its start. Such a child is turned away before it meets any of
  * our mutexes, which threads that it no longer has may hold. */
 static void after_fork(void) {
-  if (state != FRESH) state = FORKED;
+  if (share_state != FRESH) share_state = FORKED;
 }
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork); }
 
 static void before_exit(void) {
-  if (state == ATTACHED) pacer_stop();
+  if (share_state == ATTACHED) pacer_stop();
 }
 
 /* The step that failed, or NULL. */
@@ -42,15 +40,13 @@ static const char *attach(void) {
 }
 
 CUresult share_attach(void) {
-  int seen = atomic_load_explicit(&state, memory_order_acquire);
-  if (seen == ATTACHED) return CUDA_SUCCESS;
-  if (seen == FORKED) return CUDA_ERROR_NOT_INITIALIZED;
+  if (share_state == FORKED) return CUDA_ERROR_NOT_INITIALIZED;
 
-  atomic_compare_exchange_strong(&state, &(int){FRESH}, ATTACHING);
+  atomic_compare_exchange_strong(&share_state, &(int){FRESH}, ATTACHING);
   pthread_mutex_lock(&attach_mutex);
-  const char *failed = state == ATTACHED ? NULL : attach();
+  const char *failed = share_state == ATTACHED ? NULL : attach();
   if (failed) fprintf(stderr, "kube-ration: no GPU without its limits: cannot %s: %s\n", failed, strerror(errno));
-  else state = ATTACHED;
+  else share_state = ATTACHED;
   pthread_mutex_unlock(&attach_mutex);
   return failed ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
 }
@@ -65,7 +61,7 @@ struct limits share_limits(void) {
 
 /* The driver goes first. Exit handlers run in reverse, so ours then stops the pacer while the driver lives. */
 CUresult cuInit(unsigned flags) {
-  if (state == FORKED) return CUDA_ERROR_NOT_INITIALIZED;
+  if (share_state == FORKED) return CUDA_ERROR_NOT_INITIALIZED;
   CUresult result = REAL(cuInit, flags);
   return result == CUDA_SUCCESS ? share_attach() : result;
 }

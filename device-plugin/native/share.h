@@ -5,13 +5,16 @@
 #include "cuda-api.h"
 #include "limits-file.h"
 
+enum { FRESH, ATTACHING, ATTACHED, FORKED };
+extern _Atomic int share_state;
+
 /* Joins the ledger and starts pacing, the first time. Without limits it fails, and says why on stderr. */
 CUresult share_attach(void);
 
 /* Every wrapper begins with this, so that nothing reaches the driver unlimited. */
 #define REQUIRE_SHARE()                                                                                      \
   do {                                                                                                       \
-    CUresult attached = share_attach();                                                                      \
+    CUresult attached = share_state == ATTACHED ? CUDA_SUCCESS : share_attach();                             \
     if (attached != CUDA_SUCCESS) return attached;                                                           \
   } while (0)
 

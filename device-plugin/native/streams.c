@@ -2,19 +2,8 @@
 
 #include <pthread.h>
 
-#include "driver.h"
-
 /* After a tail has taken much longer than its estimate, this many launches are timed one by one. */
 enum { MAX_STREAMS = 256, LAUNCHES_TO_TIME = 1024 };
-
-struct watched {
-  /* `stream` is 0 once it is destroyed. `thread` tells threads' own streams apart. */
-  handle context, stream;
-  const void *thread;
-  /* A green context may be current to one thread only, so it is never made current here. */
-  bool green, askable, full;
-  struct queue queue;
-};
 
 static struct watched table[MAX_STREAMS];
 static int table_size;
@@ -26,14 +15,11 @@ static bool unforeseen_captures;
 static int launches_to_time;
 static struct busy_time known;
 _Atomic int full_streams;
+struct watched *_Atomic shortcuts[1 << SHORTCUT_BITS];
 
-/* Lets a run of launches on one stream pass without the mutex, for as long as `epoch` stays. */
-static _Atomic uint64_t epoch = 1;
-static _Thread_local struct latest {
-  uint64_t epoch;
-  handle context, stream;
-  struct watched *entry;
-} latest;
+static void close_shortcuts(void) {
+  for (int i = 0; i < 1 << SHORTCUT_BITS; i++) shortcuts[i] = NULL;
+}
 
 /* For the application's threads, whose calls could otherwise break a capture. Gives the mode for `leave`. */
 static int enter(void) {
@@ -68,7 +54,10 @@ static void clear(struct watched *entry) {
   entry->stream = 0;
 }
 
-static const void *thread_of(handle stream) { return stream == STREAM_PER_THREAD ? &latest : NULL; }
+static const void *thread_of(handle stream) {
+  static _Thread_local char own;
+  return stream == STREAM_PER_THREAD ? &own : NULL;
+}
 
 static struct watched *find(handle context, handle stream) {
   for (struct watched *entry = table; entry < table + table_size; entry++)
@@ -90,7 +79,7 @@ static struct watched *find_or_add(handle context, handle stream) {
     if (!has_work(entry) && (entry->stream == 0 || table_size == MAX_STREAMS)) spare = entry;
   if (!spare && table_size == MAX_STREAMS) return NULL;
   if (!spare) spare = &table[table_size++];
-  if (spare->stream) epoch++;
+  if (spare->stream) close_shortcuts();
   if (spare->context != context) clear(spare);
   spare->context = context;
   spare->stream = stream;
@@ -101,10 +90,9 @@ static struct watched *find_or_add(handle context, handle stream) {
   return spare;
 }
 
-/* `counted` is the entry whose tail has the launch already, if any. */
-static void note_with_mutex(handle stream, unsigned kind, const struct watched *counted) {
+void streams_note_with_mutex(handle stream, unsigned kind, struct watched *counted) {
   if (streams_capturing(stream)) return;
-  handle context = counted ? latest.context : current_context();
+  handle context = counted ? counted->context : current_context();
   pthread_mutex_lock(&mutex);
   struct watched *entry = find_or_add(context, stream);
   if (entry) {
@@ -118,17 +106,9 @@ static void note_with_mutex(handle stream, unsigned kind, const struct watched *
       if (entry->queue.next != next || entry->queue.queued >= QUEUE_TIME) advance(entry);
       restore_capture_mode(mode);
     }
-    latest = (struct latest){marks_each ? 0 : epoch, context, stream, entry};
+    *shortcut_to(stream) = marks_each ? NULL : entry;
   }
   pthread_mutex_unlock(&mutex);
-}
-
-void streams_note_launch(handle stream, unsigned kind) {
-  struct latest last = latest;
-  /* Only the legacy stream's handle means another stream in another context. */
-  bool same = last.epoch == epoch && last.stream == stream && (stream != STREAM_LEGACY || last.context == current_context());
-  if (!same || queue_add(&last.entry->queue, estimate_of(kind)) >= BATCH_TIME)
-    note_with_mutex(stream, kind, same ? last.entry : NULL);
 }
 
 /* The legacy stream answers with an error while a stream that it would wait for is capturing. */
@@ -180,7 +160,7 @@ static bool poll_tail(struct watched *entry, int64_t asked_at) {
   /* The answer waited for the driver's lock, perhaps while work ran that only markers would have shown. */
   if (now > most(asked_at, due_at) + BATCH_TIME) {
     launches_to_time = LAUNCHES_TO_TIME;
-    epoch++;
+    close_shortcuts();
   }
   /* If this fails, a launch has come meanwhile. */
   if (!working) atomic_compare_exchange_strong(&queue->tail, &tail, 0);
@@ -209,7 +189,7 @@ struct activity streams_poll(void) {
 
 void streams_forget_all(void) {
   int mode = enter();
-  epoch++;
+  close_shortcuts();
   while (table_size > 0) clear(&table[--table_size]);
   leave(mode);
 }
@@ -226,7 +206,7 @@ static void mark_tail(struct watched *entry) {
 
 void streams_capture_begins(void) {
   int mode = enter();
-  epoch++;
+  close_shortcuts();
   for (int i = 0; captures == 0 && i < table_size; i++) mark_tail(&table[i]);
   captures++;
   leave(mode);
@@ -237,7 +217,7 @@ void streams_capture_ended(void) {
   pthread_mutex_lock(&mutex);
   if (captures > 0) captures--;
   else unforeseen_captures = true;
-  epoch++;
+  close_shortcuts();
   pthread_mutex_unlock(&mutex);
 }
 
@@ -246,7 +226,7 @@ void streams_retire(handle stream) {
   int mode = enter();
   for (struct watched *entry = table; entry < table + table_size; entry++) {
     if (entry->stream != stream) continue;
-    epoch++;
+    close_shortcuts();
     mark_tail(entry);
     entry->stream = 0;
   }

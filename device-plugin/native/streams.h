@@ -7,13 +7,37 @@
 
 #include <stdbool.h>
 
+#include "driver.h"
 #include "queue.h"
+
+struct watched {
+  /* `stream` is 0 once it is destroyed. `thread` tells threads' own streams apart. */
+  _Atomic handle context, stream;
+  const void *thread;
+  /* A green context may be current to one thread only, so it is never made current here. */
+  bool green, askable, full;
+  struct queue queue;
+};
 
 /* How many streams are full, or were when they were last asked. */
 extern _Atomic int full_streams;
 
-/* `stream` is never 0 here. */
-void streams_note_launch(handle stream, unsigned kind);
+/* The streams whose launches need only be counted until a batch is full, by a hash of their handles. */
+enum { SHORTCUT_BITS = 6 };
+extern struct watched *_Atomic shortcuts[1 << SHORTCUT_BITS];
+
+static inline struct watched *_Atomic *shortcut_to(handle stream) { return &shortcuts[hash_of(stream, SHORTCUT_BITS)]; }
+
+/* `counted` is the entry whose tail has the launch already, if any. */
+void streams_note_with_mutex(handle stream, unsigned kind, struct watched *counted);
+
+/* `stream` is never 0 here. Only the legacy stream's handle means another stream in another context. */
+static inline void streams_note_launch(handle stream, unsigned kind) {
+  struct watched *entry = *shortcut_to(stream);
+  if (entry && (entry->stream != stream || (stream == STREAM_LEGACY && entry->context != current_context()))) entry = NULL;
+  if (!entry || queue_add(&entry->queue, estimate_of(kind)) >= BATCH_TIME) streams_note_with_mutex(stream, kind, entry);
+}
+
 bool streams_capturing(handle stream);
 /* Whether a launch that has waited since that time must wait on. */
 bool streams_is_full(handle stream, int64_t waiting_since);

@@ -17,7 +17,7 @@ export async function addFakeCuda({ root, version }, ccFlags = []) {
   const sources = [...readdirSync(SOURCES).filter((name) => name.endsWith('.c')), '../ledger.c'];
   await mkdir(join(root, 'dev/shm'), { recursive: true });
   await cc(join(folder, file), [
-    ...[...ccFlags, '-shared', '-fPIC', '-Wl,-soname,libcuda.so.1', '-Wl,-Bsymbolic'],
+    ...[...ccFlags, '-shared', '-fPIC', '-Wl,-soname,libcuda.so.1', '-Wl,-Bsymbolic,-z,nodelete'],
     // The entry points take the real ones' parameters, many of which a fake has no use for.
     '-Wno-unused-parameter',
     `-DLEDGER_PATH="usr/lib64/libnvidia-fake-ledger.so.${version}"`,

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 
 #include "driver.h"
 
-/* How late a sleep ends in a virtual machine. */
+/* A sleep in a virtual machine can end this late. */
 enum { WAKING_NS = 1000000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -67,6 +68,21 @@ static bool can_open(const char *root, const char *node) {
 /* As with the real driver, the child of a process that has called cuInit cannot use CUDA. */
 static void mark_forked(void) { forked = true; }
 
+static void *sleep_for_ever(void *unused) {
+  while (pause() < 0) continue;
+  return unused;
+}
+
+/* The real driver has threads of its own. Locks and system calls cost less in a process that has only one. */
+static void start_thread(void) {
+  sigset_t all, before;
+  pthread_t thread;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_create(&thread, NULL, sleep_for_ever, NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static int initialize(void) {
   char root[PATH_MAX];
   Dl_info self;
@@ -83,6 +99,7 @@ static int initialize(void) {
   }
   if (count == 0) return NO_DEVICE;
   pthread_atfork(NULL, NULL, mark_forked);
+  start_thread();
   initialized = true;
   return SUCCESS;
 }
