@@ -14,7 +14,8 @@
 /* NO_KIND stands for launches whose kind is not known any more. */
 enum { KIND_BITS = 15, NO_KIND = 1 << KIND_BITS };
 
-/* Microseconds, or 0. Kinds that collide share an estimate. */
+#define ESTIMATE_UNIT INT64_C(50)
+/* In that unit, or 0. Kinds that collide share an estimate. */
 extern _Atomic uint32_t estimates[NO_KIND + 1];
 
 static inline unsigned hash_of(uint64_t value, int bits) { return (unsigned)(value * 0x9e3779b97f4a7c15u >> (64 - bits)); }
@@ -25,8 +26,8 @@ static inline unsigned kind_of(uint64_t what, uint64_t size) {
 }
 
 static inline int64_t estimate_of(unsigned kind) {
-  uint32_t micros = atomic_load_explicit(&estimates[kind], memory_order_relaxed);
-  return micros ? micros * MICROSECOND : FIRST_ESTIMATE;
+  uint32_t units = atomic_load_explicit(&estimates[kind], memory_order_relaxed);
+  return units ? units * ESTIMATE_UNIT : FIRST_ESTIMATE;
 }
 
 /* Launches that went to the GPU in a row. Only the last one's kind is kept. */
