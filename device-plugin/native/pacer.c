@@ -54,8 +54,10 @@ static int64_t step(const struct sighting *seen, int64_t stuck_at, const struct 
 }
 
 /* Brings a sighting up to now. Gives the time from which the process's work counts as stuck, or 0 if it has none. */
-static int64_t look(struct sighting *seen, int64_t due_at) {
+static int64_t look(struct sighting *seen, int64_t due_at, bool released) {
   seen->launched = atomic_exchange(&launched, false);
+  /* A launch that was waiting began when the gate opened, unless its thread has had no CPU since. */
+  seen->was_busy |= released && seen->launched;
   seen->blocked = blocked > 0;
   neighbours_expect(streams_backlog());
   int64_t asked_at = clock_now();
@@ -79,6 +81,7 @@ static void *run(void *unused) {
   struct limits limits = {0};
   struct sighting seen = {.process = own_slot, .from = clock_now()};
   int64_t chores_at = 0, rescan_at = 0, active_at = 0, due_at = 0;
+  bool released = false;
   while (!stopping) {
     if (seen.from >= chores_at) {
       limits = share_limits();
@@ -100,13 +103,13 @@ static void *run(void *unused) {
       rescan_at = seen.from + CHORE_INTERVAL;
     }
 
-    int64_t stuck_at = look(&seen, due_at);
+    int64_t stuck_at = look(&seen, due_at, released);
     if (seen.launched || seen.blocked || seen.busy) active_at = seen.to;
     int64_t interval = step(&seen, stuck_at, &limits);
     if (interval > 0) {
       seen.from = seen.work_from = seen.work_to = seen.to;
-      /* A launch that was waiting starts now, and not at some time before the next look. */
-      seen.was_busy = seen.busy || (seen.blocked && !ledger->gate_closed);
+      seen.was_busy = seen.busy;
+      released = seen.blocked && !ledger->gate_closed;
     }
     interval = most(interval, SHORTEST_INTERVAL);
     due_at = seen.to + interval;
