@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -25,7 +26,7 @@
 static pthread_t thread;
 _Atomic bool launched;
 static _Atomic bool stopping;
-static _Atomic int blocked;
+static _Atomic int blocked, launching_cpu;
 static _Atomic uint32_t dozing;
 
 /* Waits while `word` is 1, for less than a second. */
@@ -65,8 +66,12 @@ static int64_t look(struct sighting *seen, int64_t due_at, bool released) {
   seen->to = clock_now();
   bool late = seen->to > due_at + LATE;
   const struct busy_time *known = &activity.known;
-  seen->busy = activity.busy || (!late && seen->to > asked_at + SLOW && known->last > asked_at);
-  seen->by_markers = late || (!seen->was_busy && !seen->busy && seen->to - seen->from > BATCH_TIME);
+  /* On the launching thread's CPU, this thread has kept it from launching since it woke. */
+  bool preempts = sched_getcpu() == launching_cpu;
+  bool delayed = !late && (preempts || seen->to > asked_at + SLOW);
+  seen->busy = activity.busy || (delayed && known->last > (preempts ? due_at : asked_at));
+  bool unbroken = seen->was_busy && activity.busy && !seen->launched && !launched;
+  seen->by_markers = (late && !unbroken) || (!seen->was_busy && !seen->busy && seen->to - seen->from > BATCH_TIME);
   /* A sighting that could not be accounted for is extended. */
   int64_t work = seen->work_to - seen->work_from + least(known->sum, known->last - known->first);
   seen->work_to = most(seen->work_to, known->last);
@@ -111,7 +116,9 @@ static void *run(void *unused) {
       seen.was_busy = seen.busy;
       released = seen.blocked && !ledger->gate_closed;
     }
-    interval = most(interval, SHORTEST_INTERVAL);
+    /* At even intervals, looks would fall into step with kernels of that length, and always find them finished. */
+    int64_t jitter = SHORTEST_INTERVAL * hash_of((uint64_t)seen.to, 8) / 256;
+    interval = most(interval, SHORTEST_INTERVAL) - SHORTEST_INTERVAL / 2 + jitter;
     due_at = seen.to + interval;
     clock_sleep(interval);
   }
@@ -166,6 +173,7 @@ void pacer_wait(handle stream) {
 }
 
 void pacer_wake(void) {
+  launching_cpu = sched_getcpu();
   launched = true;
   clear_and_wake(&dozing);
 }
