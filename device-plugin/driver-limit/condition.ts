@@ -8,6 +8,7 @@ const STATES = {
   OldDriver: 'unsupported',
   CgroupV1: 'unsupported',
   ReadOnlyCgroups: 'unsupported',
+  NoController: 'unsupported',
   GpuLeftOut: 'unsupported',
   NoDriver: 'pending',
   NoCgroup: 'pending',

@@ -7,13 +7,13 @@ import type { ShareBook } from '../shares/share-book.js';
 import type { Token } from '../shares/token.js';
 import { type Condition, conditionOf, eventFor } from './condition.js';
 import type { ContainerState } from './hook-server.js';
-import { checkDriverVersion, describeUnsupported, type Unsupported } from './support.js';
+import { checkController, checkDriverVersion, describeUnsupported, type Unsupported } from './support.js';
 
 export interface LimiterOptions {
   driver: Pick<Driver, 'loaded' | 'limitMemory'>;
   shares: Pick<ShareBook, 'all' | 'tell'>;
   cri: Pick<CriClient, 'list'>;
-  cgroups: Pick<Cgroups, 'ofContainer'>;
+  cgroups: Pick<Cgroups, 'fs' | 'hierarchy' | 'ofContainer'>;
   /** What `checkCgroupTree` gave. */
   cgroupProblem: Unsupported | undefined;
   log: Logger;
@@ -50,10 +50,32 @@ export class DriverLimiter {
   /** Limits a container that has its cgroup, and has not started. It rejects while NVML can give no answer. */
   async onCreate(token: string, container: ContainerState): Promise<void> {
     const tenant = tenantsOf(this.#options.shares.all).find((each) => each.token === token);
-    if (!tenant) throw new Error('the agent knows of no such share');
+    if (!tenant) return this.#clearStaleLimits(token, container);
     const entry = await this.#ensure(tenant, container, 'Applied');
     this.#record(tenant, entry);
     if (entry.condition.reason === 'NoDriver') throw new Error(entry.condition.message);
+  }
+
+  /**
+   * Without dmem, the driver keeps a limit by its cgroup's address, also once that cgroup has gone. A container
+   * with whole GPUs whose cgroup gets the same address would be held to a former share.
+   */
+  async #clearStaleLimits(token: string, { id, pid }: ContainerState): Promise<void> {
+    const { driver, shares, cgroups, log } = this.#options;
+    const pod = shares.all.find(({ containers }) => containers.some((each) => each.token === token));
+    const container = pod?.containers.find((each) => each.token === token);
+    if (!pod || !container) throw new Error('the agent knows of no such share');
+    if (this.unsupported) return;
+    try {
+      const cgroupDir = (await cgroups.ofContainer({ id, pid, podUid: pod.uid })).dir;
+      for (const { uuid } of container.gpus) {
+        const result = await driver.limitMemory({ uuid, cgroupDir, bytes: null });
+        if ('error' in result) throw new Error(result.error);
+      }
+    } catch (error) {
+      const fields = { namespace: pod.namespace, pod: pod.name, reason: messageOf(error) };
+      log.warn(fields, "cannot make sure that a container with whole GPUs is free of the driver's limits");
+    }
   }
 
   async run(periodMs: number, signal: AbortSignal): Promise<void> {
@@ -115,6 +137,8 @@ export class DriverLimiter {
     if (leftOut) return entry('GpuLeftOut', `${uuid} is left out: ${leftOut.reason}`);
     try {
       cgroupDir ??= (await cgroups.ofContainer({ id, pid, podUid })).dir;
+      const missing = await checkController(cgroups, cgroupDir);
+      if (missing !== undefined) return entry('NoController', missing);
     } catch (error) {
       return entry('NoCgroup', messageOf(error));
     }

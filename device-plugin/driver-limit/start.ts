@@ -2,7 +2,6 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cgroups } from '../../shared/cgroup/index.js';
 import type { Service } from '../../shared/service/index.js';
-import { sharedGrant } from '../enforcement/tenant.js';
 import type { HookCommand, HookFolder } from '../linker/hook-folder.js';
 import type { PlacedContainer } from '../shares/placed-pod.js';
 import { serveHook } from './hook-server.js';
@@ -32,12 +31,12 @@ export function disableDriverLimitHooks(stateDir: string): Promise<void> {
   return rm(folderIn(stateDir), { recursive: true, force: true });
 }
 
-/** The hook for a container's spec. Undefined if it has whole GPUs, or no hook can run on this node. */
+/** The hook for a container's spec. Undefined if no hook can run on this node. */
 export async function driverLimitHook(
   hooks: HookFolder,
   stateDir: string,
   container: PlacedContainer,
 ): Promise<HookCommand | undefined> {
-  const command = sharedGrant(container) && (await hooks.commandFor(DRIVER_LIMIT_HOOK));
+  const command = await hooks.commandFor(DRIVER_LIMIT_HOOK);
   return command && [...command, socketIn(stateDir), container.token];
 }

@@ -2,6 +2,8 @@ import type { Cgroups } from '../../shared/cgroup/index.js';
 import { mountOptionsOf } from '../../shared/cgroup/mountinfo.js';
 
 const FIRST_DRIVER = 615;
+/** The driver uses the first of these that the kernel has. */
+const CONTROLLERS = ['dmem', 'misc'];
 
 /** Why the driver can hold no limit on this node. */
 export interface Unsupported {
@@ -34,6 +36,23 @@ export async function checkCgroupTree(cgroups: Cgroups): Promise<Unsupported | u
     detail: `${tree.mountPoint} is mounted read-only`,
     fix: 'mount it read-write, as the component driver-memory-limit does',
   };
+}
+
+/**
+ * Why the driver would not count a cgroup's processes against its limit, if so. It charges the nearest cgroup
+ * that has its controller, yet takes a limit for one that lacks it, and reads that back.
+ */
+export async function checkController(
+  cgroups: Pick<Cgroups, 'fs' | 'hierarchy'>,
+  cgroupDir: string,
+): Promise<string | undefined> {
+  const controllersOf = async (dir: string): Promise<string[]> =>
+    (await cgroups.fs.read(dir, 'cgroup.controllers')).split(/\s/);
+  const available = await controllersOf(cgroups.hierarchy().mountPoint);
+  const needed = CONTROLLERS.find((name) => available.includes(name));
+  if (!needed) return 'the kernel has neither the dmem nor the misc cgroup controller; enable one';
+  if ((await controllersOf(cgroupDir)).includes(needed)) return undefined;
+  return `${cgroupDir} lacks the ${needed} controller; add +${needed} to cgroup.subtree_control in each cgroup above it`;
 }
 
 export function describeUnsupported({ detail, fix }: Unsupported): string {

@@ -11,7 +11,8 @@ export type NvmlRequest =
 export interface MemoryLimit {
   uuid: string;
   cgroupDir: string;
-  bytes: number;
+  /** Null for no limit. */
+  bytes: number | null;
 }
 
 export interface NvmlCall {
@@ -95,7 +96,7 @@ export type GpuReading = z.infer<typeof reading>;
 export const samples = z.array(z.union([z.object({ uuid: z.string(), error: z.string(), cause }), reading]));
 export type GpuSample = z.infer<typeof samples>[number];
 
-/** Without an error, the limit has been read back. `changed` says whether it had to be set first. */
+/** Without an error, the limit has been read back. `changed` says whether it was another before. */
 export const memoryLimitResult = z.union([
   z.object({ error: z.string(), cause }),
   z.object({ changed: z.boolean() }),

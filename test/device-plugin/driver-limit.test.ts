@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { appendFileSync, readFileSync, rmSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { checkDriverLimit } from '../../cli/doctor/driver-limit.ts';
 import { renderGpuStatus } from '../../cli/gpu-table.ts';
 import { startGpuAgent } from '../../dist/device-plugin/agent.js';
@@ -13,16 +13,22 @@ import { gpu, MIB } from './gpu-pod.ts';
 import { useSimulatedNode } from './simulated-node.ts';
 
 const ON = { driverMemoryLimit: true, sampleMs: 50 };
+const UNLIMITED = 2n ** 64n - 1n;
 
 function useLimitedNode(driverVersion) {
   const node = useSimulatedNode('2x16Gi', { driverVersion, start: startGpuAgent });
   const ledger = () => join(node.driver.root, `usr/lib64/libnvidia-fake-ledger.so.${driverVersion}`);
   const inodeOf = ({ cgroupsPath }) => statSync(node.tree.ioDir(cgroupsPath)).ino;
+  beforeEach(() => node.setControllers({ cgroupsPath: '/' }, 'misc'));
   return Object.assign(node, {
+    setControllers: ({ cgroupsPath }, more) =>
+      writeFileSync(join(node.tree.ioDir(cgroupsPath), 'cgroup.controllers'), `cpuset io ${more}\n`),
+
     /** Does what a runtime does up to the first instruction. `runHooks()` gives how the only hook ended. */
     async createContainer(pod, options) {
       const { hooks } = await node.kubelet.start(pod, 'main', options);
       const container = Object.assign(node.tree.container(node.runtime, pod, 'main'), { state: 'created' });
+      node.setControllers(container, 'misc');
       async function runHooks({ timeoutMs = 20_000, state = JSON.stringify({ id: container.id }) } = {}) {
         assert.deepEqual(
           hooks.map(({ hookName }) => hookName),
@@ -47,7 +53,8 @@ function useLimitedNode(driverVersion) {
       const last = [...lines].findLast(([, , inode]) => Number(inode) === inodeOf(container));
       return last && [Number(last[1]), last[3] / MIB];
     },
-    liftLimit: (container) => appendFileSync(ledger(), `limit 0 ${inodeOf(container)} ${2n ** 64n - 1n}\n`),
+    plantLimit: (cgroup, bytes, minor = 0) =>
+      appendFileSync(ledger(), `limit ${minor} ${inodeOf(cgroup)} ${bytes}\n`),
 
     limitStates: (...expected) =>
       eventually(async () => {
@@ -85,8 +92,7 @@ describe("the driver's own memory limit", () => {
   it('is set for each start of a container with a share, before it runs, and on its own GPU', async () => {
     assert.match(await node.doctor(true), /^ok: driver 615\S+ on cgroup v2; no agent runs/);
     await node.startAgent(ON);
-    const whole = await node.admit('whole', gpu(100));
-    assert.deepEqual((await node.kubelet.start(whole)).hooks, []);
+    assert.equal(node.limitOf(await node.run(await node.admit('whole', gpu(100)))), undefined);
     const pod = await node.admit('tenant', gpu(30, 8));
     for (let start = 0; start < 2; start++) {
       const container = await node.run(pod);
@@ -103,6 +109,7 @@ describe("the driver's own memory limit", () => {
     await node.startAgent();
     const pod = await node.admit('tenant', gpu(30, 8));
     const { container } = await node.hold(pod, 100);
+    node.setControllers(container, 'misc');
     assert.match(await node.doctor(), /^ok: --driver-memory-limit is off/);
     assert.match(await node.doctor(true), /^failed: the agent runs without --driver-memory-limit/);
     assert.equal(node.limitOf(container), undefined);
@@ -111,12 +118,56 @@ describe("the driver's own memory limit", () => {
     await node.startAgent(ON);
     await node.limitStates('applied AppliedLate');
     assert.match(await node.doctor(), /^warning: shop\/tenant main: .*only since after it started/);
-    node.liftLimit(container);
+    node.plantLimit(container, UNLIMITED);
     await eventually(() => assert.deepEqual(node.limitOf(container), [0, 2048]));
 
     container.state = 'exited';
     assert.deepEqual(node.limitOf(await node.run(pod)), [0, 2048]);
     await node.limitStates('applied Applied');
+  });
+
+  it("does not take the limit that a former cgroup has left on a pod's for the container's own", async () => {
+    await node.startAgent(ON);
+    const container = await node.createContainer(await node.admit('tenant', gpu(30, 8)));
+    node.plantLimit({ cgroupsPath: dirname(container.cgroupsPath) }, 2048 * MIB);
+    await container.runHooks();
+    assert.deepEqual(node.limitOf(container), [0, 2048]);
+  });
+
+  it("frees whole GPUs of the limits that former cgroups have left on the container's and above it", async () => {
+    await node.startAgent(ON);
+    const pod = await node.admit('whole', gpu(200));
+    for (const [minor, pathOf] of [
+      [0, String],
+      [1, dirname],
+    ]) {
+      const container = await node.createContainer(pod);
+      node.plantLimit({ cgroupsPath: pathOf(container.cgroupsPath) }, 2048 * MIB, minor);
+      assert.deepEqual(await container.runHooks(), { status: 0, stderr: '' });
+      assert.deepEqual(node.limitOf(container), [minor, Number(UNLIMITED) / MIB]);
+      container.state = 'exited';
+    }
+    await node.limitStates();
+  });
+
+  it('is not called applied on a cgroup that the driver would not charge, and is set once it would', async () => {
+    await node.startAgent(ON);
+    const container = await node.createContainer(await node.admit('tenant', gpu(30, 8)));
+    node.setControllers(container, '');
+    assert.equal((await container.runHooks()).status, 0);
+    await node.limitStates('unsupported NoController');
+    for (const [ofRoot, own, why] of [
+      ['misc', '', /lacks the misc controller; add \+misc to cgroup\.subtree_control/],
+      ['', '', /neither the dmem nor the misc/],
+      ['misc dmem', 'misc', /lacks the dmem controller/],
+    ]) {
+      node.setControllers({ cgroupsPath: '/' }, ofRoot);
+      node.setControllers(container, own);
+      await eventually(async () => assert.match(await node.doctor(), why));
+    }
+    assert.equal(node.limitOf(container), undefined);
+    node.setControllers(container, 'misc dmem');
+    await node.limitStates('applied AppliedLate');
   });
 
   it('holds a container back while the agent is down, until one with or without the flag is back', async () => {

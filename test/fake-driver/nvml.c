@@ -306,13 +306,19 @@ int nvmlDeviceSetMemoryLimits_v1(const struct gpu *gpu, const struct memory_limi
   return ledger_set_limit(root, gpu, folder.st_ino, has_fault("forgetful", gpu) ? UINT64_MAX : limits->hard) ? SUCCESS : UNKNOWN;
 }
 
-/* It does not count the use. */
+/* It gives the nearest limit at or above the cgroup, and does not count the use. */
 int nvmlDeviceGetMemoryLimits_v1(const struct gpu *gpu, struct memory_limits *limits) {
   struct stat folder;
   int status = find_cgroup(gpu, limits, &folder);
   if (status != SUCCESS) return status;
   uint64_t hard;
-  if (!ledger_limit(&ledger, gpu, folder.st_ino, &hard)) return NOT_SUPPORTED;
+  char dir[PATH_MAX];
+  snprintf(dir, sizeof dir, "%s", limits->cgroup);
+  while (!ledger_limit(&ledger, gpu, folder.st_ino, &hard)) {
+    dev_t tree = folder.st_dev;
+    *strrchr(dir, '/') = '\0';
+    if (stat(dir, &folder) != 0 || folder.st_dev != tree) return NOT_SUPPORTED;
+  }
   *limits = (struct memory_limits){limits->cgroup, 0, hard, 0};
   return SUCCESS;
 }
