@@ -3,7 +3,7 @@ import {
   linkSync,
   lstatSync,
   mkdirSync,
-  readdirSync,
+  opendirSync,
   readFileSync,
   readlinkSync,
   renameSync,
@@ -15,6 +15,8 @@ import { basename, dirname, join } from 'node:path';
 
 /** The kernel's own limit. */
 const MAX_LINKS = 40;
+/** A folder may have millions of entries, and the hook's memory is charged to the runtime. */
+const MAX_LISTED = 256;
 
 /**
  * A container's root file system, seen from the node. The image's links are followed as the container would
@@ -46,11 +48,19 @@ export class ContainerRoot {
     return path !== '/' && (this.#mountPoints.has(path) || this.isCovered(dirname(path)));
   }
 
-  /** Empty if it is no folder. */
-  list(folder: string): Dirent[] {
+  /** The names in a folder that are `wanted`, sorted, up to a limit. Empty if it is no folder. */
+  list(folder: string, wanted: (entry: Dirent) => boolean): string[] {
     const real = this.realPath(folder);
     if (real === undefined || !lstatSync(join(this.#root, real)).isDirectory()) return [];
-    return readdirSync(join(this.#root, real), { withFileTypes: true });
+    const names: string[] = [];
+    const dir = opendirSync(join(this.#root, real));
+    try {
+      for (let entry; names.length < MAX_LISTED && (entry = dir.readSync());)
+        if (wanted(entry)) names.push(entry.name);
+    } finally {
+      dir.closeSync();
+    }
+    return names.sort();
   }
 
   /** The node's path of a regular file. To open anything else could block, or reach a device. */

@@ -56,8 +56,8 @@ function expand(root: ContainerRoot, pattern: string): string[] {
       folders
         .flatMap((folder) => {
           if (!part.endsWith('*')) return join(folder, part);
-          const names = root.list(folder).map(({ name }) => name);
-          return names.filter((name) => name.startsWith(part.slice(0, -1))).map((name) => join(folder, name));
+          const names = root.list(folder, ({ name }) => name.startsWith(part.slice(0, -1)));
+          return names.map((name) => join(folder, name));
         })
         .slice(0, MAX_FOLDERS),
     ['/'],
@@ -65,17 +65,15 @@ function expand(root: ContainerRoot, pattern: string): string[] {
 }
 
 function copyIn(root: ContainerRoot, folder: string): DriverCopy | undefined {
-  const all = root.list(folder).flatMap((entry) => (entry.isDirectory() ? [] : entry.name));
-  const versions = all.flatMap((name) => VERSIONED_LIBCUDA.exec(name)?.[1] ?? []).slice(0, MAX_FOLDERS);
-  if (versions.length === 0 && !all.includes(LIBCUDA.soname)) return undefined;
+  const files = (wanted: (name: string) => boolean): string[] =>
+    root.list(folder, (entry) => !entry.isDirectory() && wanted(entry.name));
+  const libcudas = files((name) => name === LIBCUDA.soname || VERSIONED_LIBCUDA.test(name));
+  if (libcudas.length === 0) return undefined;
+  const versions = libcudas.flatMap((name) => VERSIONED_LIBCUDA.exec(name)?.[1] ?? []);
   // A copy of a whole driver has more, such as NVML and OpenCL.
-  const versioned = all.filter((name) => versions.some((version) => name.endsWith(`.so.${version}`)));
+  const versioned = files((name) => versions.some((version) => name.endsWith(`.so.${version}`)));
   const stems = new Set(versioned.map(stemOf));
-  return {
-    folder,
-    versions,
-    names: all.filter((name) => CUDA_LIBRARY.test(name) || stems.has(stemOf(name))),
-  };
+  return { folder, versions, names: files((name) => CUDA_LIBRARY.test(name) || stems.has(stemOf(name))) };
 }
 
 /** `libcuda.so` for `libcuda.so.1`. */

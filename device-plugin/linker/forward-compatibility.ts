@@ -5,6 +5,8 @@ import { listAt, parseQuietly } from './container-config.js';
 const NOTE_SECTION = '.note.cuda.fwd_compatibility';
 /** The brands in every such note so far: the data centre's, vGPU's and Quadro's, and no GeForce or Titan. */
 const USUAL_BRANDS = [1, 2, 7, 8, 9, 10, 11, 12, 13, 14];
+/** The feature branches from before such notes. NVIDIA supports no cuda-compat on them. */
+const FEATURE_BRANCHES = [495, 520, 530, 545, 555];
 const MACHINE = process.arch === 'arm64' ? 183 : 62;
 
 /** What a container's libcuda must work with. */
@@ -35,8 +37,9 @@ export async function checkForwardCompatible(
   const listed = (key: string): readonly unknown[] | undefined =>
     note === undefined ? undefined : listAt(parseQuietly(note), key);
   const branch = parseInt(driverVersion);
-  // Older releases have no note. NVIDIA's toolkit then takes any from a later branch.
-  if (!(listed('driver')?.includes(branch) ?? parseInt(version) > branch))
+  // Older releases have no note.
+  const isLikelySupported = parseInt(version) > branch && !FEATURE_BRANCHES.includes(branch);
+  if (!(listed('driver')?.includes(branch) ?? isLikelySupported))
     throw new Error(`it does not support the node's driver branch, ${branch}`);
   const brand = brands.find((each) => !(listed('device') ?? USUAL_BRANDS).includes(each));
   if (brand !== undefined) throw new Error(`it does not support this kind of GPU (NVML's brand ${brand})`);

@@ -36,9 +36,9 @@ const libraries = new Map(NAMES.map((name) => [name, '/dev/null']));
 describe("an image's own libcuda", () => {
   const rig = useLinkerHook();
 
-  async function container({ share = false, brand, ...options } = {}) {
+  async function container({ share = false, brand, version = DRIVER.version, ...options } = {}) {
     const made = await rig.container({
-      driver: { ...DRIVER, libraries, brands: new Map(brand ? [['GPU-a', brand]] : []) },
+      driver: { ...DRIVER, version, libraries, brands: new Map(brand ? [['GPU-a', brand]] : []) },
       enforcer: share ? { confine: async () => ({ libraries, mounts: [] }) } : undefined,
       ...options,
     });
@@ -153,6 +153,23 @@ describe("an image's own libcuda", () => {
       assert.equal(leadsTo(`${OURS}/libcuda.so.1`), `${COMPAT}/libcuda.so.${version}`);
     });
   }
+
+  it("gives way to a feature branch's driver, which runs its CUDA of the same major version", async () => {
+    const { at, create, leadsTo, report } = await container({ version: '545.23.08' });
+    await addCompat(at(COMPAT), OLDER, null);
+    assert.equal(create(), undefined);
+    assert.match(report(), /does not support the node's driver branch, 545/);
+    assert.equal(leadsTo(`${OURS}/libcuda.so.1`), OF_NODE);
+  });
+
+  it('is found among any number of other files, of which only so many are ever kept in memory', async () => {
+    const { at, root, create, leadsTo } = await container();
+    await addCompat(at(COMPAT), NEWER);
+    for (let i = 0; i < 2000; i++) writeFileSync(at(`${COMPAT}/libother.so.${i}`), '');
+    assert.equal(new ContainerRoot(root).list(COMPAT, () => true).length, 256);
+    assert.equal(create(), undefined);
+    assert.equal(leadsTo(`${OURS}/libcuda.so.1`), `${COMPAT}/libcuda.so.${NEWER}`);
+  });
 
   it('is found wherever the image or a start script is likely to point the loader, and the newest wins', async () => {
     const env = [
