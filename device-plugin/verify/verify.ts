@@ -1,7 +1,9 @@
+import { describeRestriction } from '../../shared/gpu/restriction.js';
 import { createLogger, messageOf, RationError } from '../../shared/service/index.js';
 import { Driver } from '../driver/driver.js';
 import { type GpuSelection, selectGpus } from '../driver/gpu-selection.js';
 import type { Gpu, Inventory } from '../driver/nvml-messages.js';
+import { restrictionOf } from '../health/restrictions.js';
 import { capTrials } from './cap-trials.js';
 import { CHECK_NAMES, type CheckName } from './check-names.js';
 import { gpuUsers } from './gpu-users.js';
@@ -84,7 +86,7 @@ export async function verify(options: VerifyOptions): Promise<Report> {
 function chooseGpus(inventory: Inventory, users: ReadonlyMap<string, string>, options: VerifyOptions): Gpu[] {
   const { gpus } = inventory;
   if (options.gpus === undefined) {
-    const idle = gpus.find(({ uuid }) => !users.has(uuid));
+    const idle = gpus.find((gpu) => !users.has(gpu.uuid) && modeProblem(gpu) === undefined);
     if (idle) return [idle];
   } else {
     const missing = selectGpus({ ...inventory, leftOut: [] }, options.gpus).unmatched;
@@ -93,8 +95,18 @@ function chooseGpus(inventory: Inventory, users: ReadonlyMap<string, string>, op
       throw new RationError('not-found', `this node has no usable GPU ${missing.join(', ')}${reasons}`);
     }
   }
-  requireIdle(gpus, users, options);
-  return options.gpus === undefined ? gpus.slice(0, 1) : gpus;
+  const usable = gpus.filter((gpu) => modeProblem(gpu) === undefined);
+  if (usable.length < (options.gpus === undefined ? 1 : gpus.length))
+    throw new RationError('unsupported', gpus.flatMap((gpu) => modeProblem(gpu) ?? []).join('; '));
+  requireIdle(usable, users, options);
+  return options.gpus === undefined ? usable.slice(0, 1) : usable;
+}
+
+/** Every check needs two processes on the GPU at once. None needs its size. */
+function modeProblem(gpu: Gpu): string | undefined {
+  const restriction = restrictionOf(gpu);
+  if (restriction === undefined || restriction === 'MemoryUnknown') return undefined;
+  return describeRestriction(`GPU ${gpu.index}`, restriction);
 }
 
 function requireIdle(

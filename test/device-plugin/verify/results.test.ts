@@ -95,6 +95,16 @@ describe('what `ration verify` finds', function () {
     assert.deepEqual([gpus[0].coreGranted, await outcomes()], [30, ['1 pass']]);
   });
 
+  it('passes over a GPU whose compute mode admits no shares, and says why if it is asked for', async () => {
+    const why = /^GPU 0 is only given whole, as its exclusive compute mode .*--compute-mode=DEFAULT/;
+    node.driver.setSettings('mode 0 3');
+    const { gpus } = JSON.parse((await node.ration('--checks', 'cap', '-o', 'json')).stdout);
+    assert.equal(gpus[0].index, 1);
+    await assert.rejects(node.results({ gpus: 'all' }), { message: why });
+    node.driver.setSettings('mode 0 3', 'mode 1 2');
+    await assert.rejects(node.results({}), { message: /^GPU 0 is only .*; GPU 1 takes no new pod/ });
+  });
+
   it('skips an allocation path that the driver lacks', async () => {
     const driver = readFileSync(node.libcuda, 'latin1');
     writeFileSync(node.libcuda, driver.replaceAll('cuMemAllocManaged', 'cuMemAllocMissing'), 'latin1');
