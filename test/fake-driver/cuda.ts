@@ -22,7 +22,7 @@ export async function addFakeCuda({ root, version }, ccFlags = []) {
     '-Wno-unused-parameter',
     `-DLEDGER_PATH="usr/lib64/libnvidia-fake-ledger.so.${version}"`,
     `-DBUILT_ROOT=${JSON.stringify(root)}`,
-    ...[...sources.map((name) => new URL(name, SOURCES)), '-ldl'],
+    ...[...sources.map((name) => new URL(name, SOURCES)), '-ldl', '-lpthread'],
   ]);
   await rm(join(folder, 'libcuda.so.1'), { force: true });
   await symlink(file, join(folder, 'libcuda.so.1'));
