@@ -45,10 +45,10 @@ void neighbours_tell(const struct standing *standing, int64_t now) {
 
 void neighbours_expect(int64_t backlog) { own->backlog = backlog; }
 
-void neighbours_rescan(const char *own_name) {
+bool neighbours_rescan(const char *own_name) {
   while (count > 0) close(neighbours[--count].fd);
   DIR *folder = opendir(SHARE_FOLDER "/neighbours");
-  if (!folder) return;
+  if (!folder) return true;
   for (struct dirent *entry; count < MAX_NEIGHBOURS && (entry = readdir(folder));) {
     if (entry->d_name[0] == '.' || strcmp(entry->d_name, own_name) == 0) continue;
     /* A lease that its owner holds on a page would make a blocking open wait. */
@@ -56,6 +56,7 @@ void neighbours_rescan(const char *own_name) {
     if (fd >= 0) neighbours[count++] = (struct neighbour){.fd = fd, .active = true};
   }
   closedir(folder);
+  return count > 0;
 }
 
 struct rivals neighbours_read(int64_t now) {

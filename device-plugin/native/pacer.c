@@ -104,7 +104,8 @@ static void *run(void *unused) {
       if (!launched && blocked == 0) continue;
     }
     if (seen.from >= rescan_at) {
-      neighbours_rescan(limits.page);
+      /* A deep queue hides work on the host. It harms only a ceiling or a neighbour, even one that is idle now. */
+      streams_bound(neighbours_rescan(limits.page) || limits.core_limit < 100);
       rescan_at = seen.from + CHORE_INTERVAL;
     }
 

@@ -12,13 +12,15 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int captures;
 /* One has begun some other way, so the next may begin at any moment. */
 static bool unforeseen_captures;
+static _Atomic bool unbounded;
 static int launches_to_time;
 static struct busy_time known;
 _Atomic int full_streams;
 struct watched *_Atomic shortcuts[1 << SHORTCUT_BITS];
 
 static void close_shortcuts(void) {
-  for (int i = 0; i < 1 << SHORTCUT_BITS; i++) shortcuts[i] = NULL;
+  for (int i = 0; i < 1 << SHORTCUT_BITS; i++)
+    if (shortcuts[i]) shortcuts[i] = NULL;
 }
 
 /* For the application's threads, whose calls could otherwise break a capture. Gives the mode for `leave`. */
@@ -44,7 +46,7 @@ static void set_full(struct watched *entry, bool full) {
 /* Says whether a marker is unfinished. */
 static bool advance(struct watched *entry) {
   bool unfinished = queue_advance(&entry->queue, &known);
-  set_full(entry, queue_is_full(&entry->queue, clock_now()));
+  set_full(entry, !unbounded && queue_is_full(&entry->queue, clock_now()));
   return unfinished;
 }
 
@@ -65,9 +67,10 @@ static struct watched *find(handle context, handle stream) {
   return NULL;
 }
 
-static bool is_green_current(void) {
+/* Naming the legacy stream can break a capture. During one, the stream that was just launched on tells instead. */
+static bool is_green_current(handle stream) {
   handle green = 0;
-  REAL(cuStreamGetGreenCtx, STREAM_LEGACY, &green);
+  REAL(cuStreamGetGreenCtx, captures == 0 && !unforeseen_captures ? STREAM_LEGACY : stream, &green);
   return green;
 }
 
@@ -84,7 +87,7 @@ static struct watched *find_or_add(handle context, handle stream) {
   spare->context = context;
   spare->stream = stream;
   spare->thread = thread_of(stream);
-  spare->green = is_green_current();
+  spare->green = is_green_current(stream);
   /* A legacy stream can be asked only with its context current. */
   spare->askable = stream != STREAM_PER_THREAD && !(stream == STREAM_LEGACY && spare->green);
   return spare;
@@ -103,7 +106,7 @@ void streams_note_with_mutex(handle stream, unsigned kind, struct watched *count
       int mode = relax_capture_mode();
       unsigned next = entry->queue.next;
       queue_mark(&entry->queue, stream, kind, marks_each && !timing);
-      if (entry->queue.next != next || entry->queue.queued >= QUEUE_TIME) advance(entry);
+      if (entry->queue.next != next || (entry->queue.queued >= QUEUE_TIME && !unbounded)) advance(entry);
       restore_capture_mode(mode);
     }
     *shortcut_to(stream) = marks_each ? NULL : entry;
@@ -132,6 +135,8 @@ bool streams_is_full(handle stream, int64_t waiting_since) {
   leave(mode);
   return full;
 }
+
+void streams_bound(bool bounded) { unbounded = !bounded; }
 
 int64_t streams_backlog(void) {
   int64_t longest = 0;

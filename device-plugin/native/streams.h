@@ -23,7 +23,7 @@ struct watched {
 extern _Atomic int full_streams;
 
 /* The streams whose launches need only be counted until a batch is full, by a hash of their handles. */
-enum { SHORTCUT_BITS = 6 };
+enum { SHORTCUT_BITS = 8 };
 extern struct watched *_Atomic shortcuts[1 << SHORTCUT_BITS];
 
 static inline struct watched *_Atomic *shortcut_to(handle stream) { return &shortcuts[hash_of(stream, SHORTCUT_BITS)]; }
@@ -41,6 +41,8 @@ static inline void streams_note_launch(handle stream, unsigned kind) {
 bool streams_capturing(handle stream);
 /* Whether a launch that has waited since that time must wait on. */
 bool streams_is_full(handle stream, int64_t waiting_since);
+/* Says whether streams can be full. At first they can. */
+void streams_bound(bool bounded);
 
 struct activity {
   bool busy;

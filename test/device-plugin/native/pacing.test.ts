@@ -59,8 +59,8 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   }
 
   for (const stream of sanitized ? ['legacy'] : ['legacy', 'per-thread', 'non-blocking']) {
-    it(`queues 20 ms of work, or two launches, in a ${stream} stream that is never waited for`, async () => {
-      const tenant = await gpu.tenant({ core: 100 });
+    it(`queues 20 ms of work, or two launches, in a ${stream} stream beside an idle neighbour`, async () => {
+      const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
       const [one, other] = [await tenant.start(), await tenant.start()];
       assert.ok((await one.do(`flood ${stream} 4 100000`))[0] <= 2);
       await one.kill();
@@ -143,9 +143,20 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   if (sanitized) return;
 
   it('makes room in a full stream whose work, which may be waiting for a later launch, does not end', async () => {
-    const probe = await (await gpu.tenant({ core: 100 })).start();
-    assert.deepEqual(await probe.do('flood legacy 4 4000000'), [4]);
+    const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
+    assert.deepEqual(await (await tenant.start()).do('flood legacy 4 4000000'), [4]);
   });
+
+  for (const [coreLimit, deep] of [
+    [99, false],
+    [100, true],
+  ]) {
+    it(`${deep ? 'does not bound' : 'bounds'} the queue of a tenant that is alone on its GPU, with a limit of ${coreLimit}`, async () => {
+      const probe = await (await gpu.tenant({ core: 10, coreLimit })).start();
+      const [unfinished] = await probe.do('flood legacy 8 100000');
+      assert.equal(unfinished > 2, deep, `${unfinished} kernels were queued`);
+    });
+  }
 
   it('applies a lower limit within a second', async () => {
     const tenant = await gpu.tenant({ core: CORE, coreLimit: 100 });
