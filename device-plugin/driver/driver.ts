@@ -45,6 +45,8 @@ export interface LoadedDriver extends Inventory {
 export interface DriverObserver {
   loaded(driver: LoadedDriver): void;
   probed(samples: readonly GpuSample[]): void;
+  /** A probe was due, and NVML could not be asked about any GPU. */
+  unanswered(problem: string): void;
   xid(error: Xid): void;
 }
 
@@ -73,6 +75,8 @@ export class Driver {
   #loaded: LoadedDriver | undefined;
   /** The newest samples that no probe has seen. */
   #unprobed: GpuSample[] | undefined;
+  /** Runs while NVML has failed. Loading it again may take minutes, or wait for ever on a process in the kernel. */
+  #outage: NodeJS.Timeout | undefined;
   #problem: string | undefined = 'looking for the NVIDIA driver';
 
   constructor(options: DriverOptions) {
@@ -119,6 +123,7 @@ export class Driver {
 
   stop(): void {
     this.#abort.abort();
+    this.#endOutage();
     this.#client?.close();
   }
 
@@ -160,6 +165,7 @@ export class Driver {
         // Only now, since that no GPU is left must reach the observer too.
         if (gpus.length === 0) throw new Error(`the driver has no usable GPU${reasonsOf(loaded)}`);
         this.#problem = undefined;
+        this.#endOutage();
         if (news) log.info({ root, driverVersion, gpus: gpus.length, leftOut }, 'loaded the NVIDIA driver');
         attempted();
         failures = 1;
@@ -171,11 +177,22 @@ export class Driver {
         this.#problem = problem;
         const last = this.#installation;
         this.#install(last && (await isInPlace(last)) ? last : undefined);
+        this.#outage ??= setInterval(() => this.#missProbe(problem), this.#options.probeIntervalMs).unref();
         attempted();
       }
       await this.#unload();
       await pause(backoffDelay(RETRY, failures), signal);
     }
+  }
+
+  /** Without the driver's files nothing is offered anyway, and no GPU is to blame. */
+  #missProbe(problem: string): void {
+    if (this.#installation && !this.#abort.signal.aborted) this.#observer?.unanswered(problem);
+  }
+
+  #endOutage(): void {
+    clearInterval(this.#outage);
+    this.#outage = undefined;
   }
 
   #install(installation: Installation | undefined): void {
@@ -210,7 +227,7 @@ export class Driver {
   async #open(client: NvmlClient, location: DriverLocation): Promise<Session> {
     const { gpus: selection, hostRoot, callTimeoutMs, log } = this.#options;
     const inventory = await client.inventory(START_TIMEOUT_MS, callTimeoutMs);
-    // If no GPU answers and none is called lost, the fault is more likely the driver's, or ours.
+    // If no GPU answers and none is called lost, this NVML cannot say which GPUs the node has.
     const unexplained = inventory.leftOut.filter(({ cause }) => cause === 'stuck' || cause === 'other');
     if (
       inventory.gpus.length === 0 &&
@@ -241,7 +258,10 @@ export class Driver {
   /** Returns when NVML should be loaded afresh, and throws when it has failed. */
   async #probeUntilStale({ client, inventory, installation, readFiles }: Session): Promise<void> {
     for (let probes = 1; ; probes++) {
-      const samples = await this.#probe(client);
+      const samples = await this.#probe(client).catch((error: unknown) => {
+        this.#missProbe(messageOf(error));
+        throw error;
+      });
       this.#observer?.probed(samples);
       const failed = samples.filter((sample) => 'error' in sample);
       if (failed.length === samples.length) {

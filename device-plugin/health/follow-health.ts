@@ -2,7 +2,7 @@ import { Counter } from 'prom-client';
 import type { KubeEvent } from '../../shared/kube/index.js';
 import type { Service } from '../../shared/service/index.js';
 import type { Driver } from '../driver/driver.js';
-import { GpuHealth, type KnownGpu } from './gpu-health.js';
+import { GpuHealth, isSilence, type KnownGpu } from './gpu-health.js';
 import { HealthFile } from './health-file.js';
 
 export interface FollowOptions {
@@ -27,7 +27,7 @@ export async function followHealth(service: Service, options: FollowOptions): Pr
     ignoredXids,
     // The first may come right after the fault.
     recoveryProbes: Math.ceil(recoveryMs / probeIntervalMs) + 1,
-    onVerdict: (verdict) => tellNode(eventFor(verdict, recoveryMs)),
+    onVerdict: (verdict, faultBefore) => tellNode(eventFor(verdict, faultBefore, recoveryMs)),
   });
   health.onChange(() => file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault }))));
 
@@ -40,6 +40,7 @@ export async function followHealth(service: Service, options: FollowOptions): Pr
   driver.observe({
     loaded: (loaded) => health.loaded(loaded),
     probed: (samples) => health.probed(samples),
+    unanswered: (problem) => health.unanswered(problem),
     xid(error) {
       xids.inc({ gpu: error.uuid, xid: error.xid });
       log.debug({ ...error, ignored: health.ignores(error.xid) }, 'the driver reported an Xid error');
@@ -49,9 +50,9 @@ export async function followHealth(service: Service, options: FollowOptions): Pr
   return health;
 }
 
-function eventFor({ gpu, fault }: KnownGpu, recoveryMs: number): KubeEvent {
+function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, recoveryMs: number): KubeEvent {
   const label = `GPU ${gpu.index} (${gpu.uuid})`;
-  const probes = `probed healthy for ${recoveryMs / 1000} s`;
+  const probes = isSilence(fault ?? faultBefore) ? 'answered' : `probed healthy for ${recoveryMs / 1000} s`;
   if (fault === undefined) {
     return {
       type: 'Normal',

@@ -1,6 +1,7 @@
 import type { Peer } from '../../shared/gpu/connection.js';
 import type { Restriction } from '../../shared/gpu/restriction.js';
 import type { DriverObserver, LoadedDriver } from '../driver/driver.js';
+import { STUCK_REASON } from '../driver/nvml-deadlines.js';
 import type { Gpu, GpuSample, Link, Xid } from '../driver/nvml-messages.js';
 import { restrictionOf } from './restrictions.js';
 
@@ -11,6 +12,12 @@ import { restrictionOf } from './restrictions.js';
 const APPLICATION_XIDS: readonly number[] = [8, 11, 13, 31, 43, 45, 68, 109];
 /** An error that NVML does not call a loss may be a passing one. */
 const FAILED_PROBES_FOR_FAULT = 2;
+const PROBES_FOR_ANSWERING = 2;
+
+/** Whether all that is known against a GPU is that it does not answer. The cause may be the driver's, or ours. */
+export function isSilence(fault: string | undefined): boolean {
+  return fault?.startsWith(STUCK_REASON) ?? false;
+}
 
 export interface KnownGpu {
   readonly gpu: Gpu;
@@ -32,7 +39,7 @@ export interface HealthOptions {
   /** The good probes in a row after which a GPU returns. Time in which NVML is away thus counts for nothing. */
   recoveryProbes: number;
   /** A GPU has a new fault, or none any more. */
-  onVerdict: (gpu: KnownGpu) => void;
+  onVerdict: (gpu: KnownGpu, faultBefore: string | undefined) => void;
 }
 
 interface Entry {
@@ -76,7 +83,7 @@ export class GpuHealth implements DriverObserver {
       if (driver.gpus.some((gpu) => gpu.uuid === uuid)) continue;
       const slot = silent.find(({ index }) => index === entry.gpu.index) ?? silent[0];
       if (!slot || driver.leftOut.some((gpu) => gpu.uuid === uuid)) this.#entries.delete(uuid);
-      else this.#condemn(entry, entry.fault ?? slot.reason);
+      else this.#condemn(entry, firstOf(entry.fault, slot.reason));
     }
     for (const gpu of driver.gpus) {
       this.#entries.set(gpu.uuid, { ...(this.#entries.get(gpu.uuid) ?? newEntry(gpu, undefined)), gpu });
@@ -85,7 +92,6 @@ export class GpuHealth implements DriverObserver {
   }
 
   probed(samples: readonly GpuSample[]): void {
-    const someAnswer = samples.some((sample) => !('error' in sample));
     let changed = false;
     for (const sample of samples) {
       const entry = this.#entries.get(sample.uuid);
@@ -93,46 +99,52 @@ export class GpuHealth implements DriverObserver {
       const { fault, gpu } = entry;
       const computeMode = ('error' in sample ? undefined : sample.computeMode) ?? gpu.computeMode;
       if (computeMode !== gpu.computeMode) entry.gpu = { ...gpu, computeMode };
-      this.#judge(entry, sample, someAnswer);
+      this.#judge(entry, sample);
       changed ||= entry.fault !== fault || entry.gpu !== gpu;
     }
     if (changed) this.#publish();
+  }
+
+  unanswered(problem: string): void {
+    const error = `${STUCK_REASON}: ${problem}`;
+    this.probed([...this.#entries.keys()].map((uuid) => ({ uuid, error, cause: 'stuck' })));
   }
 
   xid({ uuid, xid }: Xid): void {
     const entry = this.#entries.get(uuid);
     if (!entry || this.ignores(xid)) return;
     const before = entry.fault;
-    // One fault raises many Xids, and the first says the most.
-    this.#condemn(entry, before ?? `the driver reported Xid ${xid}`);
-    if (before === undefined) this.#publish();
+    this.#condemn(entry, firstOf(before, `the driver reported Xid ${xid}`));
+    if (entry.fault !== before) this.#publish();
   }
 
   ignores(xid: number): boolean {
     return APPLICATION_XIDS.includes(xid) || this.#options.ignoredXids.includes(xid);
   }
 
-  #judge(entry: Entry, sample: GpuSample, someAnswer: boolean): void {
+  #judge(entry: Entry, sample: GpuSample): void {
     if ('error' in sample) {
       entry.goodProbes = 0;
-      // If no GPU answers, the fault is more likely the driver's, or ours.
-      const lasting = someAnswer && ++entry.failedProbes >= FAILED_PROBES_FOR_FAULT;
-      if (sample.cause === 'lost' || lasting) this.#condemn(entry, entry.fault ?? sample.error);
+      const lasting = ++entry.failedProbes >= FAILED_PROBES_FOR_FAULT;
+      if (sample.cause === 'lost' || lasting) this.#condemn(entry, firstOf(entry.fault, sample.error));
       return;
     }
     entry.failedProbes = 0;
     if (sample.defect !== null) return this.#condemn(entry, sample.defect);
     const { recoveryProbes, onVerdict } = this.#options;
-    if (entry.fault === undefined || ++entry.goodProbes < recoveryProbes) return;
+    const { fault } = entry;
+    const needed = isSilence(fault) ? PROBES_FOR_ANSWERING : recoveryProbes;
+    if (fault === undefined || ++entry.goodProbes < needed) return;
     entry.fault = undefined;
-    onVerdict({ gpu: entry.gpu });
+    onVerdict({ gpu: entry.gpu }, fault);
   }
 
   #condemn(entry: Entry, fault: string): void {
     entry.goodProbes = 0;
-    if (entry.fault === fault) return;
+    const before = entry.fault;
+    if (before === fault) return;
     entry.fault = fault;
-    this.#options.onVerdict({ gpu: entry.gpu, fault });
+    this.#options.onVerdict({ gpu: entry.gpu, fault }, before);
   }
 
   #publish(): void {
@@ -149,6 +161,11 @@ export class GpuHealth implements DriverObserver {
       .sort((a, b) => a.index - b.index);
     for (const listener of this.#listeners) listener();
   }
+}
+
+/** One fault raises many errors, and the first says the most. Only silence gives way, since it is forgiven sooner. */
+function firstOf(known: string | undefined, next: string): string {
+  return known === undefined || (isSilence(known) && !isSilence(next)) ? next : known;
 }
 
 function newEntry(gpu: Gpu, fault: string | undefined): Entry {

@@ -1,5 +1,6 @@
 import { deviceIds, type GpuCapacity, type ResourceKind } from '../../shared/gpu/resources.js';
 import { admits, type Restriction } from '../../shared/gpu/restriction.js';
+import { isSilence } from '../health/gpu-health.js';
 
 /** What is listed to kubelet for one resource. */
 export interface Offer {
@@ -30,7 +31,8 @@ export const NO_OFFER: Offer = { ids: [], withdrawn: new Set() };
 /**
  * Leaves as many IDs healthy as the usable GPUs are worth. IDs name no GPU, so they are withdrawn by count:
  * those of the faulty GPUs' tenants, then free ones. Another pod's ID is never withdrawn, nor dropped when the
- * node has shrunk, because kubelet fails a pod that holds one at its next restart.
+ * node has shrunk, because kubelet fails a pod that holds one at its next restart. The tenants of a GPU that is
+ * only silent are spared too: they may be running well.
  */
 export function offerOf(
   kind: ResourceKind,
@@ -38,7 +40,9 @@ export function offerOf(
   holders: readonly Holder[],
   { closed = false, previous = NO_OFFER } = {},
 ): Offer {
-  const faulty = new Set(gpus.filter(({ fault }) => fault !== undefined).map(({ uuid }) => uuid));
+  const faulty = new Set(
+    gpus.filter(({ fault }) => fault !== undefined && !isSilence(fault)).map(({ uuid }) => uuid),
+  );
   const stricken = holders.filter((holder) => holder.gpus.some((uuid) => faulty.has(uuid)));
   const spared = new Set(holders.filter((holder) => !stricken.includes(holder)).flatMap(({ ids }) => ids));
 

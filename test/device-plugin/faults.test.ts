@@ -68,7 +68,8 @@ describe('the GPU agent when a GPU fails', () => {
       await start({ ...QUICK, nvmlTimeoutMs: 3000 });
       await node.hold(spared, 100);
       node.driver.setFault(fault);
-      await expectFirstWithdrawn();
+      // Both pods keep their IDs while a GPU is only silent.
+      await (fault === 'hang 0' ? node.offering(120, 62) : expectFirstWithdrawn());
       await eventually(async () => {
         const used = sampleValue(await node.metrics(), 'ration_gpu_container_memory_used_bytes', {
           pod: 'spared',
@@ -85,8 +86,24 @@ describe('the GPU agent when a GPU fails', () => {
     });
   }
 
+  for (const faults of [['hang'], ['crash'], ['unknown 0', 'unknown 1']]) {
+    it(`withdraws all GPUs while they are "${faults}", spares their pods' IDs, and returns them as they answer`, async () => {
+      await start({ sampleMs: 50, nvmlTimeoutMs: 2000 });
+      node.driver.setFault(...faults);
+      await node.told('node', 'GpuUnhealthy', 'GpuUnhealthy');
+      await node.offering(120, 16);
+      const held = [stricken, spared].flatMap((pod) => node.kubelet.heldBy(pod, CORE));
+      assert.deepEqual(node.kubelet.devices(CORE).toSorted(), held.sort());
+      await assert.rejects(node.kubelet.start(spared), /GpuUnhealthy.*does not answer NVML/);
+
+      node.driver.setFault();
+      await node.offering(200, 124);
+      await node.told(spared, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+    });
+  }
+
   it('lists the same to a new kubelet while NVML hangs', async () => {
-    await start({ sampleMs: 50 });
+    await start({ sampleMs: 50, nvmlTimeoutMs: 60_000 });
     node.driver.raiseXid(0, 79);
     await expectFirstWithdrawn();
     node.driver.setFault('hang');

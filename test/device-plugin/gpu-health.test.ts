@@ -63,17 +63,33 @@ describe('the health of GPUs', () => {
     assert.deepEqual(verdicts, ['a: the driver reported Xid 95', 'a: reset it']);
   });
 
-  it('fails at once for a lost GPU, but for another error only if it lasts and other GPUs answer', () => {
+  it('fails at once for a lost GPU, but for another error only if it lasts, however many have it', () => {
     const { probe, faulty } = twoGpus();
     probe(failing('other'));
     probe();
-    for (let second = 0; second < 3; second++) probe(failing('other'), failing('other'));
-    probe(failing('stuck'));
+    probe(failing('other'), failing('other'));
     assert.deepEqual(faulty(), []);
-    probe(failing('stuck'));
-    assert.deepEqual(faulty(), ['a']);
-    probe(failing('lost'), failing('lost'));
+    probe(failing('other'), failing('other'));
     assert.deepEqual(faulty(), ['a', 'b']);
+
+    const other = twoGpus();
+    other.probe(failing('lost'));
+    assert.deepEqual(other.faulty(), ['a']);
+  });
+
+  it('fails for all while NVML cannot be asked, and returns as they answer, unless more has gone wrong', () => {
+    const { health, probe, faulty } = twoGpus();
+    health.unanswered('it hangs');
+    assert.deepEqual(faulty(), []);
+    health.unanswered('it hangs');
+    assert.deepEqual(faulty(), ['a', 'b']);
+    health.xid({ uuid: 'b', xid: 79 });
+    for (let second = 0; second < 2; second++) health.unanswered('it hangs');
+    for (let second = 0; second < 2; second++) probe();
+    assert.deepEqual(
+      health.gpus.map(({ fault }) => fault),
+      [undefined, 'the driver reported Xid 79'],
+    );
   });
 
   it('counts a missing GPU as lost while a slot is silent, and forgets it once none is', () => {

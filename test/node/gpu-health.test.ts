@@ -62,6 +62,17 @@ describe('a failing GPU on a real node', () => {
       });
       assert.equal(used, 100 * MIB);
     });
+
+    // Now no GPU answers.
+    await lab.delete(whole);
+    driver.setFault('hang');
+    await node.eventOf(spared, 'GpuUnhealthy', /does not answer NVML/);
+    await node.offering('80', '254');
+    const late = await node.create({ limits: gpu(5, 4) });
+    await node.eventOf(late, 'FailedScheduling', /Insufficient kube-ration.io\/gpu-core/);
+    driver.setFault();
+    await lab.waitRunning(late);
+    assert.deepEqual((await lab.get(spared)).status.containerStatuses, containerStatuses);
   });
 });
 
