@@ -1,6 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import type { Command, Option } from 'commander';
 import type { GpuAgentOptions } from '../device-plugin/agent.js';
+import type { OveruseAction } from '../device-plugin/enforcement/parts.js';
 import { flag, parseBoolean, parseSeconds } from './flags.js';
 
 const MIB = 2 ** 20;
@@ -9,7 +10,7 @@ interface EnforcementFlags {
   standIn: boolean;
   headroom: number;
   contextMemory?: number;
-  onOveruse: 'report' | 'kill';
+  onOveruse: OveruseAction;
   overuseSeconds: number;
 }
 
@@ -49,8 +50,8 @@ export function addEnforcementFlags(command: Command): void {
       parseSize,
     ),
     flag('--on-overuse <action>', 'what follows when a container holds too much GPU memory')
-      .choices(['report', 'kill'])
-      .default('report'),
+      .choices(['protect', 'report', 'kill'])
+      .default('protect'),
     flag('--overuse-seconds <seconds>', 'how long overuse must last to count', parseSeconds).default(30),
   ];
   for (const option of options) command.addOption(option);

@@ -26,6 +26,7 @@ import { Offers } from './kubelet/offers.js';
 import { PluginFolder } from './kubelet/plugin-folder.js';
 import { serveResource } from './kubelet/serve-resource.js';
 import { HookFolder } from './linker/hook-folder.js';
+import { MemoryTracker } from './memory/memory-tracker.js';
 import { publishNodeReport } from './node-report/publisher.js';
 import { registerMetrics } from './report/metrics.js';
 import { restrictionReporter } from './report/restrictions.js';
@@ -92,6 +93,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
     sampleMs = 5000,
     gpuManager,
     driverMemoryLimit,
+    onOveruse = 'protect',
   } = options;
   const rules = rulesOf(options);
   const { names } = rules;
@@ -185,11 +187,18 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
     ? await startDriverLimiter(service, stateDir, { driver, shares, cri, cgroups })
     : undefined;
   if (!limiter) await disableDriverLimitHooks(stateDir);
+  const readUsage = usageReader(driver, pids);
+  const memory = new MemoryTracker({
+    ...{ health, shares, readUsage },
+    headroomBytes: options.headroomBytes ?? 0,
+    reclaims: onOveruse !== 'report',
+  });
   const binder = new Binder({
     rules,
     driver,
     driverTried,
     health,
+    memory,
     cdi,
     checkpoint,
     pods,
@@ -213,16 +222,19 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
 
   const meter = new UtilizationMeter(driver, pids);
   meter.onPeriod(strangerReporter(shares, tellNode));
-  const readUsage = usageReader(driver, pids);
+  meter.onMemory((uuid, use) => memory.record(uuid, use));
   const watchdog = new Watchdog({
-    ...{ shares, readUsage, meter, pids, standIn, procRoot, log, registry: service.registry },
+    ...{ shares, memory, readUsage, meter, pids, standIn, procRoot, log, registry: service.registry },
     graceMs: options.overuseMs ?? 30_000,
-    kill: options.onOveruse === 'kill',
+    confirmMs: sampleMs,
+    action: onOveruse,
   });
+  shares.onUpdate(() => watchdog.review());
   const status = coalesce(async () =>
     buildStatus({
       usage: await readUsage(),
       meter,
+      memory,
       watchdog,
       limiter,
       enforced: standIn !== undefined,
@@ -255,7 +267,18 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const reportRestrictions = restrictionReporter(shares, tellNode);
   health.onChange(() => reportRestrictions(health.gpus ?? []));
   reportRestrictions(health.gpus ?? []);
-  publishNodeReport(service, { client, nodeName, hostRoot, rules, driver, health, shares, pods, cpus });
+  publishNodeReport(service, {
+    client,
+    nodeName,
+    hostRoot,
+    rules,
+    driver,
+    health,
+    memory,
+    shares,
+    pods,
+    cpus,
+  });
   void meter.run(sampleMs, signal);
   const guarding = watchdog.run(sampleMs, signal);
   service.onStop(() => guarding);

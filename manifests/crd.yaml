@@ -127,6 +127,13 @@ spec:
                             minor: { type: integer, description: The N of /dev/nvidiaN. }
                             model: { type: string, description: Its product name. }
                             memory: *bytes
+                            occupiedMemory:
+                              description: >-
+                                Memory that no pod has booked and no new pod can get, because it is in use, as by a
+                                process with no share. Absent if there is none.
+                              x-kubernetes-int-or-string: true
+                              anyOf: [{ type: integer }, { type: string }]
+                              pattern: *quantity
                             healthy: { type: boolean, description: Whether it has no fault. }
                             fault: { type: string, description: Why it is not healthy. }
                             restriction:

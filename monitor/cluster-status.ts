@@ -76,7 +76,10 @@ function summarize({ name, report, flaw }: NodeBook, anomalies: readonly Anomaly
       core,
       memoryBytes: memory,
     }));
-    const free = freeOf({ memoryBytes, restriction }, allocations.reduce(sum, { core: 0, memoryBytes: 0 }));
+    const free = freeOf(
+      { memoryBytes, occupiedBytes: gpu.occupiedMemory, restriction },
+      allocations.reduce(sum, { core: 0, memoryBytes: 0 }),
+    );
     return {
       ...{ index, uuid, model },
       zone: gpu.zoneUnknown ? null : (report?.zones.find((zone) => zone.gpus.includes(gpu))?.id ?? null),

@@ -29,11 +29,22 @@ export function totalBytes(processes: readonly GpuProcess[]): number {
 }
 
 /** How far above its share a container may be. Only what its processes hold under the stand-in can be overhead. */
-function overheadAllowance({ processes, bypassing }: Use): number {
+function overheadAllowance({ processes, bypassing }: Pick<Use, 'processes' | 'bypassing'>): number {
   const bytes = processes
     .filter(({ pid }) => !bypassing.some((each) => each.pid === pid))
     .reduce((sum, { memoryBytes }) => sum + Math.min(memoryBytes, OVERHEAD_PER_PROCESS_BYTES), 0);
   return Math.min(bytes, MAX_OVERHEAD_BYTES);
+}
+
+/** What a container holds above its share and all the overhead that its processes could have, under the stand-in or not. */
+export function bytesBeyondOverhead(
+  share: Pick<Tenant, 'memoryBytes'>,
+  processes: readonly GpuProcess[],
+): number {
+  return Math.max(
+    0,
+    totalBytes(processes) - share.memoryBytes - overheadAllowance({ processes, bypassing: [] }),
+  );
 }
 
 /** Each way in which a container is beyond its share at this moment, with the Event that would say so. */
@@ -71,6 +82,15 @@ export function overuseOf(tenant: Tenant, use: Use): Map<OveruseKind, KubeEvent>
 /** The process to end first: the largest of those that pass the stand-in by, else of all. */
 export function offenderOf<P extends GpuProcess>({ processes, bypassing }: Use<P>): P | undefined {
   return (bypassing.length > 0 ? bypassing : processes).toSorted((a, b) => b.memoryBytes - a.memoryBytes)[0];
+}
+
+/** For a pod whose booked memory another held. It does not name the other, which may be another team's. */
+export function reclaimEvent(uuid: string, freedBytes: number): KubeEvent {
+  return {
+    type: 'Warning',
+    reason: 'GpuMemoryReclaimed',
+    message: `another pod was above its share of ${uuid}, and left too little for this one, whose allocations may have failed; killing its processes freed ${mib(freedBytes)}`,
+  };
 }
 
 export function killEvent(tenant: Tenant, { pid, memoryBytes }: GpuProcess, failure?: string): KubeEvent {

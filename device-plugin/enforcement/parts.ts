@@ -7,6 +7,9 @@ import { readStandIns, StandInFolder } from './stand-in-folder.js';
 /** As measured on an H200. Older GPUs take less. */
 const CONTEXT_BYTES = 518 * 2 ** 20;
 
+/** `protect` ends overuse once a neighbour's booked memory is at stake, `kill` all lasting overuse too, and `report` none. */
+export type OveruseAction = 'protect' | 'report' | 'kill';
+
 export interface EnforcementOptions {
   /** The folder with the built stand-ins. If absent, nothing is capped inside containers. */
   standInDir?: string | undefined;
@@ -14,8 +17,8 @@ export interface EnforcementOptions {
   contextBytes?: number | undefined;
   /** How long overuse must last before it counts. Default 30,000. */
   overuseMs?: number;
-  /** Default `report`. */
-  onOveruse?: 'report' | 'kill';
+  /** Default `protect`. */
+  onOveruse?: OveruseAction;
 }
 
 export interface StandInParts {

@@ -1,21 +1,26 @@
 import { readFile } from 'node:fs/promises';
-import { Counter, type Registry } from 'prom-client';
-import { codeOf, type Logger, messageOf, pause } from '../../shared/service/index.js';
+import type { Registry } from 'prom-client';
+import { coalesce, type Logger, messageOf, pause } from '../../shared/service/index.js';
+import { accountFor } from '../memory/account.js';
+import type { MemoryTracker } from '../memory/memory-tracker.js';
 import type { OwnedProcess, OwnerFinder, Usage } from '../report/usage.js';
 import type { UtilizationMeter } from '../report/utilization-meter.js';
 import type { ShareBook } from '../shares/share-book.js';
 import type { Token } from '../shares/token.js';
 import { NOTHING_UNSEEN, type Unseen } from './enforcer.js';
+import { type Attempts, Killer } from './killer.js';
 import { type Ledger, lockHolders, readLedger, unseenBytes } from './ledger-file.js';
-import { killEvent, offenderOf, type OveruseKind, overuseOf, totalBytes, type Use } from './overuse.js';
-import type { StandInParts } from './parts.js';
+import { offenderOf, type OveruseKind, overuseOf, reclaimEvent, totalBytes, type Use } from './overuse.js';
+import type { OveruseAction, StandInParts } from './parts.js';
+import { type Offender, planReclaim } from './reclaim.js';
 import { type Tenant, tenantsOf } from './tenant.js';
 
 /** While no GPU is in use, containers' files are cut back only at every so many looks. */
 const LOOKS_PER_CUT = 12;
 
 export interface WatchdogOptions {
-  shares: Pick<ShareBook, 'all' | 'tell'>;
+  shares: Pick<ShareBook, 'all' | 'tell' | 'hasEnded'>;
+  memory: Pick<MemoryTracker, 'roomOf'>;
   readUsage: () => Promise<Usage>;
   meter: Pick<UtilizationMeter, 'ofContainer' | 'isQuiet'>;
   pids: OwnerFinder;
@@ -24,16 +29,17 @@ export interface WatchdogOptions {
   procRoot: string;
   /** How long overuse must last before it counts. */
   graceMs: number;
-  kill: boolean;
+  /** How long it must last before it is ended for a neighbour, who cannot wait so long. */
+  confirmMs: number;
+  action: OveruseAction;
   registry: Registry;
   log: Logger;
 }
 
-interface Episode {
+interface Episode extends Attempts {
   readonly since: number;
   /** Whether it has lasted, and been reported. */
   lasting: boolean;
-  killFailed?: boolean;
 }
 
 interface Observed {
@@ -44,22 +50,23 @@ interface Observed {
   readonly isNew: boolean;
 }
 
-/** Looks from outside at what containers with a share use. It tells their stand-ins, and reports overuse. */
+/** Looks from outside at what containers with a share use. It tells their stand-ins, reports overuse, and ends it. */
 export class Watchdog {
   readonly #options: WatchdogOptions;
-  readonly #kills: Counter;
+  readonly #killer: Killer;
   #episodes = new Map<Token, Map<OveruseKind, Episode>>();
   /** The containers that had a process on their GPU at the last look. */
   #active: ReadonlySet<Token> = new Set();
   #looks = 0;
+  readonly #lookNow = coalesce(() =>
+    this.look(performance.now()).catch((error: unknown) =>
+      this.#options.log.warn({ reason: messageOf(error) }, 'cannot look for overuse'),
+    ),
+  );
 
   constructor(options: WatchdogOptions) {
     this.#options = options;
-    this.#kills = new Counter({
-      name: 'ration_gpu_overuse_kills_total',
-      help: 'Processes that were killed because their container held more GPU memory than its share.',
-      registers: [options.registry],
-    });
+    this.#killer = new Killer(options.pids, options.shares, options.registry);
   }
 
   /** The ways in which a container has been beyond its share for longer than the grace. */
@@ -67,11 +74,14 @@ export class Watchdog {
     return [...(this.#episodes.get(token) ?? [])].flatMap(([kind, { lasting }]) => (lasting ? kind : []));
   }
 
+  /** Call it when bookings have changed: overuse that was in nobody's way may have to end before a new pod starts. */
+  review(): void {
+    if ([...this.#episodes.values()].some((kinds) => kinds.has('memory'))) void this.#lookNow();
+  }
+
   async run(periodMs: number, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      await this.look(performance.now()).catch((error: unknown) =>
-        this.#options.log.warn({ reason: messageOf(error) }, 'cannot look for overuse'),
-      );
+      await this.#lookNow();
       await pause(periodMs, signal);
     }
   }
@@ -90,12 +100,13 @@ export class Watchdog {
     for (const { token, uuid } of tenants) await standIn?.folders.cutBack(token, uuid).catch(() => undefined);
     if (tenants.length === 0 || isIdle) return;
 
-    let found = await this.#observe(tenants);
+    let seen = await this.#observe(tenants);
     // A ledger must be read before NVML is asked, so a container that has just begun to use its GPU takes a second go.
-    if (found.some(({ isNew }) => isNew)) found = await this.#observe(tenants);
+    if (seen.found.some(({ isNew }) => isNew)) seen = await this.#observe(tenants);
     const locks = await readFile(`${procRoot}/locks`, 'utf8').then(lockHolders, () => undefined);
     const unseen = new Map<Token, Unseen>();
-    for (const { tenant, processes, ledger } of found) {
+    const judged: Offender[] = [];
+    for (const { tenant, processes, ledger } of seen.found) {
       const { uuid, podUid, name, token } = tenant;
       const after = ledger && processes.length > 0 ? await this.#ledgerOf(tenant) : undefined;
       const bytes = ledger && after ? unseenBytes(totalBytes(processes), ledger, after) : 0;
@@ -105,17 +116,16 @@ export class Watchdog {
       );
       const bypassing =
         ledger && locks ? processes.filter(({ pid }) => !locks.has(`${pid} ${ledger.inode}`)) : [];
-      await this.#judge(
-        tenant,
-        { processes, bypassing, utilizationPercent: meter.ofContainer(uuid, podUid, name) },
-        now,
-      );
+      const use = { processes, bypassing, utilizationPercent: meter.ofContainer(uuid, podUid, name) };
+      this.#judge(tenant, use, now);
+      judged.push({ tenant, use });
     }
     await standIn?.enforcer.feedBack(unseen);
+    await this.#endOveruse(judged, seen.usage, now);
   }
 
   /** Leaves out those whose use is not known, which neither ends an episode nor leads to a kill. */
-  async #observe(tenants: readonly Tenant[]): Promise<Observed[]> {
+  async #observe(tenants: readonly Tenant[]): Promise<{ found: Observed[]; usage: Usage }> {
     const wasActive = this.#active;
     const active = tenants.filter(({ token }) => wasActive.has(token));
     const ledgers = new Map(
@@ -138,7 +148,7 @@ export class Watchdog {
       else nowActive.delete(tenant.token);
     }
     this.#active = nowActive;
-    return found;
+    return { found, usage };
   }
 
   /** Whatever a container has done to its files costs only its own feedback. */
@@ -147,36 +157,60 @@ export class Watchdog {
     return folders && readLedger(folders.ledgerOf(token)).catch(() => undefined);
   }
 
-  async #judge(tenant: Tenant, use: Use<OwnedProcess>, now: number): Promise<void> {
-    const { shares, graceMs, kill } = this.#options;
+  #judge(tenant: Tenant, use: Use<OwnedProcess>, now: number): void {
+    const { shares, graceMs } = this.#options;
     const episodes = new Map<OveruseKind, Episode>();
     for (const [kind, event] of overuseOf(tenant, use)) {
       const episode = this.#episodes.get(tenant.token)?.get(kind) ?? { since: now, lasting: false };
+      // A pid that has left the GPU may come back as another process.
+      episode.killed &&= episode.killed.filter((pid) => use.processes.some((each) => each.pid === pid));
       episodes.set(kind, episode);
       if (episode.lasting || now - episode.since < graceMs) continue;
       episode.lasting = true;
       shares.tell(tenant.podUid, event);
     }
     this.#episodes.set(tenant.token, episodes);
-    const memory = episodes.get('memory');
-    const offender = offenderOf(use);
-    if (kill && memory?.lasting && offender) await this.#kill(tenant, offender, memory);
   }
 
-  /** One process a look, since ending it may be enough. */
-  async #kill(tenant: Tenant, offender: OwnedProcess, episode: Episode): Promise<void> {
-    const { pids, shares } = this.#options;
-    const { pid, container } = offender;
-    // The pid may have gone to another process since NVML named it.
-    if (!container || (await pids.containersOf([pid])).get(pid)?.id !== container.id) return;
-    try {
-      process.kill(pid, 'SIGKILL');
-      this.#kills.inc();
-      shares.tell(tenant.podUid, killEvent(tenant, offender));
-    } catch (error) {
-      if (codeOf(error) === 'ESRCH' || episode.killFailed) return;
-      episode.killFailed = true;
-      shares.tell(tenant.podUid, killEvent(tenant, offender, messageOf(error)));
+  async #endOveruse(judged: readonly Offender[], usage: Usage, now: number): Promise<void> {
+    const { action, confirmMs } = this.#options;
+    if (action === 'report') return;
+    const offenders = judged.flatMap((each) => {
+      const episode = this.#episodes.get(each.tenant.token)?.get('memory');
+      return episode && (episode.lasting || now - episode.since >= confirmMs) ? { ...each, episode } : [];
+    });
+    for (const uuid of new Set(offenders.map(({ tenant }) => tenant.uuid))) {
+      const here = offenders.filter(({ tenant }) => tenant.uuid === uuid);
+      await this.#protect(uuid, here, usage);
     }
+    if (action !== 'kill') return;
+    // One process a look, since ending it may be enough.
+    for (const { tenant, use, episode } of offenders) {
+      const offender = offenderOf(use);
+      if (episode.lasting && offender) await this.#killer.kill(tenant, offender, episode);
+    }
+  }
+
+  /** Ends as much overuse of one GPU as is in the way of its bookings. */
+  async #protect(
+    uuid: string,
+    offenders: readonly (Offender & { episode: Episode })[],
+    usage: Usage,
+  ): Promise<void> {
+    const { shares, memory } = this.#options;
+    const use = usage(uuid);
+    if ('error' in use) return;
+    const account = accountFor(uuid, use, shares.all);
+    // A deleted pod that is still stopping is owed no more than it has.
+    const pods = account.pods.map((pod) =>
+      shares.hasEnded(pod.uid) ? { ...pod, bookedBytes: Math.min(pod.bookedBytes, pod.usedBytes) } : pod,
+    );
+    const freedFor = new Map<string, number>();
+    const reclaims = planReclaim(pods, memory.roomOf(uuid, account.foreignBytes), offenders);
+    for (const { offender, process, neighbours } of reclaims) {
+      if (!(await this.#killer.kill(offender.tenant, process, offender.episode))) continue;
+      for (const uid of neighbours) freedFor.set(uid, (freedFor.get(uid) ?? 0) + process.memoryBytes);
+    }
+    for (const [uid, bytes] of freedFor) shares.tell(uid, reclaimEvent(uuid, bytes));
   }
 }

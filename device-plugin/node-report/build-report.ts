@@ -22,7 +22,7 @@ type WrittenZone = WrittenReport['zones'][number];
 type Gpu = Pick<
   ManagedGpu,
   'uuid' | 'index' | 'minor' | 'model' | 'memoryBytes' | 'numaNode' | 'fault' | 'restriction'
->;
+> & { readonly occupiedBytes?: number };
 
 export interface Books {
   readonly rules: Rules;
@@ -90,7 +90,7 @@ export function buildReport(books: Books): WrittenReport {
 }
 
 function describeGpu(gpu: Gpu, shares: readonly Share[]): NonNullable<WrittenZone['gpus']>[number] {
-  const { uuid, index, minor, model, fault, restriction } = gpu;
+  const { uuid, index, minor, model, fault, restriction, occupiedBytes = 0 } = gpu;
   const allocations = shares.flatMap((share) => {
     const { core, memoryBytes } = podLoad(share.containers, uuid);
     return core > 0
@@ -104,6 +104,7 @@ function describeGpu(gpu: Gpu, shares: readonly Share[]): NonNullable<WrittenZon
     minor,
     model,
     memory,
+    ...(occupiedBytes > 0 && { occupiedMemory: formatBytes(quantityOf(occupiedBytes)) }),
     healthy: fault === undefined,
     ...(fault !== undefined && { fault }),
     ...(restriction && { restriction }),

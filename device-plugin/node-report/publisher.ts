@@ -9,6 +9,7 @@ import type { CpuView } from '../cpus/cpu-view.js';
 import { readNumaTopology } from '../cpus/topology.js';
 import type { Driver } from '../driver/driver.js';
 import type { GpuHealth } from '../health/gpu-health.js';
+import type { MemoryTracker } from '../memory/memory-tracker.js';
 import type { PodDirectory } from '../shares/pod-directory.js';
 import type { ShareBook } from '../shares/share-book.js';
 import { type Books, buildReport } from './build-report.js';
@@ -25,6 +26,7 @@ export interface PublisherParts {
   rules: Rules;
   driver: Driver;
   health: GpuHealth;
+  memory: MemoryTracker;
   shares: ShareBook;
   pods: PodDirectory;
   cpus: CpuView;
@@ -33,7 +35,7 @@ export interface PublisherParts {
 /** Keeps this node's NodeReport true until `service` stops. Nothing else waits for it, or fails with it. */
 export function publishNodeReport(service: Service, parts: PublisherParts): void {
   const { log, signal } = service;
-  const { client, nodeName, hostRoot, rules, driver, health, shares, pods, cpus } = parts;
+  const { client, nodeName, hostRoot, rules, driver, health, memory, shares, pods, cpus } = parts;
   const writer = new ReportWriter(client);
   const writes = new Counter({
     name: 'ration_gpu_node_report_writes_total',
@@ -60,7 +62,7 @@ export function publishNodeReport(service: Service, parts: PublisherParts): void
       rules,
       topology,
       reserved: reservedOf(node),
-      gpus,
+      gpus: gpus.map((gpu) => ({ ...gpu, occupiedBytes: memory.occupiedOf(gpu.uuid) })),
       shares: shares.all,
       pins,
       pods: pods.cached(),
@@ -123,6 +125,7 @@ export function publishNodeReport(service: Service, parts: PublisherParts): void
   service.onStop(() => Promise.all([queue.stop(), watching, watchingNode]));
   shares.onUpdate(refresh);
   health.onChange(refresh);
+  memory.onChange(refresh);
   driver.onChange(refresh);
   cpus.onChange(refresh);
 }

@@ -4,6 +4,7 @@ import type { DriverLimiter } from '../driver-limit/limiter.js';
 import type { LoadedDriver } from '../driver/driver.js';
 import type { Watchdog } from '../enforcement/watchdog.js';
 import type { ManagedGpu } from '../health/gpu-health.js';
+import type { MemoryTracker } from '../memory/memory-tracker.js';
 import { describeGrants, type Share } from '../shares/share.js';
 import type { GpuAgentStatus, GpuStatus, TenantStatus } from './status-schema.js';
 import type { OwnedProcess, Usage } from './usage.js';
@@ -17,6 +18,7 @@ export interface StatusSources {
   cpus: GpuAgentStatus['cpus'];
   usage: Usage;
   meter: Pick<UtilizationMeter, 'ofGpu' | 'ofContainer'>;
+  memory: Pick<MemoryTracker, 'occupiedOf' | 'shortfallOf'>;
   watchdog: Pick<Watchdog, 'overuseOf'>;
   limiter?: Pick<DriverLimiter, 'unsupported' | 'conditionOf'> | undefined;
   /** Whether containers with a share get the stand-ins. */
@@ -41,13 +43,21 @@ export function buildStatus(sources: StatusSources): GpuAgentStatus {
       namespace: share.namespace,
       pod: share.name,
       podUid: share.uid,
-      ...(share.refusal
-        ? { state: REFUSAL_STATES[share.refusal.reason], ...share.refusal }
-        : { state: 'applied', reason: 'Granted', message: describeGrants(share) }),
+      ...conditionOf(share, sources),
       ignored: [...share.ignored],
     })),
     cpus,
   };
+}
+
+function conditionOf(
+  share: Share,
+  { memory }: StatusSources,
+): Pick<GpuAgentStatus['shares'][number], 'state' | 'reason' | 'message'> {
+  if (share.refusal) return { state: REFUSAL_STATES[share.refusal.reason], ...share.refusal };
+  const shortfall = memory.shortfallOf(share.uid);
+  if (shortfall !== undefined) return { state: 'pending', reason: 'MemoryUnavailable', message: shortfall };
+  return { state: 'applied', reason: 'Granted', message: describeGrants(share) };
 }
 
 function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: StatusSources): GpuStatus {
@@ -84,7 +94,7 @@ function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: Sta
   }
 
   const granted = gpuLoad(shares, gpu.uuid);
-  const free = freeOf(gpu, granted);
+  const free = freeOf({ ...gpu, occupiedBytes: sources.memory.occupiedOf(gpu.uuid) }, granted);
   const healthy = gpu.fault === undefined;
   return {
     index: gpu.index,

@@ -22,7 +22,7 @@ export function strangerReporter(
       const where = container
         ? `in container "${container.name}" of ${container.podNamespace}/${container.podName}`
         : 'which is in no pod';
-      const message = `process ${pid}, ${where}, holds ${Math.round(memoryBytes / 2 ** 20)} MiB of ${uuid} without a share; its tenants may run out of memory`;
+      const message = `process ${pid}, ${where}, holds ${Math.round(memoryBytes / 2 ** 20)} MiB of ${uuid} without a share; new pods get that much less, and its tenants may run out of memory`;
       tellNode({ type: 'Warning', reason: 'GpuUsedWithoutShare', message });
     }
     told.set(uuid, present);

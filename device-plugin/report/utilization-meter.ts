@@ -1,5 +1,6 @@
 import { pause } from '../../shared/service/index.js';
 import type { GpuReading } from '../driver/nvml-messages.js';
+import type { MemoryUse } from '../memory/account.js';
 import {
   keptOwner,
   type OwnedProcess,
@@ -24,6 +25,7 @@ export class UtilizationMeter {
   readonly #driver: Sampler;
   readonly #pids: OwnerFinder;
   readonly #listeners: ((uuid: string, processes: readonly OwnedProcess[]) => void)[] = [];
+  readonly #memoryListeners: ((uuid: string, use: MemoryUse) => void)[] = [];
   #periods = new Map<string, readonly Period[]>();
   #isQuiet = false;
   #last: { readonly atMs: number; readonly owners: Owners } | undefined;
@@ -49,6 +51,11 @@ export class UtilizationMeter {
   /** After each period, calls `listener` for each GPU with those of its processes that lasted all of it. */
   onPeriod(listener: (uuid: string, processes: readonly OwnedProcess[]) => void): void {
     this.#listeners.push(listener);
+  }
+
+  /** After each period, calls `listener` for each GPU that answers, with its memory as it is just then. */
+  onMemory(listener: (uuid: string, use: MemoryUse) => void): void {
+    this.#memoryListeners.push(listener);
   }
 
   async run(periodMs: number, signal: AbortSignal): Promise<void> {
@@ -79,6 +86,7 @@ export class UtilizationMeter {
       const period = { whole: sample.utilizationPercent, containers: busyContainers(sample, lasting) };
       this.#periods.set(sample.uuid, [...(earlier.get(sample.uuid) ?? []), period].slice(-PERIODS_AVERAGED));
       if (lasting) for (const listener of this.#listeners) listener(sample.uuid, lasting);
+      for (const listener of this.#memoryListeners) listener(sample.uuid, memoryUseOf(sample, owners));
     }
   }
 
@@ -87,6 +95,13 @@ export class UtilizationMeter {
     if (known.length === 0) return null;
     return Math.round((10 * known.reduce((sum, percent) => sum + percent, 0)) / known.length) / 10;
   }
+}
+
+function memoryUseOf({ usedBytes, processes }: GpuReading, owners: Owners | undefined): MemoryUse {
+  if (processes.length === 0) return { usedBytes, processes: [] };
+  // If none of the pids is in /proc, they are of another pid namespace.
+  if (!owners?.size) return { usedBytes, processes: undefined };
+  return { usedBytes, processes: processes.map((each) => ({ ...each, container: owners.get(each.pid) })) };
 }
 
 function busyContainers(

@@ -8,6 +8,7 @@ import type { Driver } from '../driver/driver.js';
 import type { Installation } from '../driver/installation.js';
 import type { GpuHealth } from '../health/gpu-health.js';
 import { type AdmittedPod, holdersOf, type KubeletCheckpoint } from '../kubelet/kubelet-checkpoint.js';
+import type { MemoryTracker } from '../memory/memory-tracker.js';
 import type { CdiSupport } from './cdi-support.js';
 import type { PlacedPod, Placements } from './placed-pod.js';
 import { isOver, type Observation, type Plan, plan, tokensOf } from './plan.js';
@@ -17,7 +18,7 @@ import type { ShareBook } from './share-book.js';
 import type { SpecFolder } from './spec-folder.js';
 
 const RESYNC_MS = 30_000;
-/** No event tells us when the runtime has stopped a deleted pod's containers, or when a fault has cleared. */
+/** No event tells us when the runtime has stopped a deleted pod's containers, when a fault has cleared, or when a GPU's memory is free. */
 const RETRY_MS = 1000;
 
 export interface BinderOptions {
@@ -26,6 +27,7 @@ export interface BinderOptions {
   /** Resolves after the first attempt to load the driver. */
   driverTried: Promise<void>;
   health: GpuHealth;
+  memory: Pick<MemoryTracker, 'occupancy'>;
   cdi: CdiSupport;
   checkpoint: KubeletCheckpoint;
   pods: PodDirectory;
@@ -118,12 +120,12 @@ export class Binder {
     shares.update(store.value.pods, refused, seen);
     this.#checked = { installation };
     await specs.sweep(decided.obsolete, new Set(store.value.pods.flatMap(tokensOf)));
-    return !store.value.pods.some(({ uid }) => isOver(uid, seen));
+    return !store.value.pods.some(({ uid }) => isOver(uid, seen)) && !waitsForMemory(decided, seen);
   }
 
   /** The order matters: each source is read after the one whose gaps it must explain. */
   async #observe(problems: string[]): Promise<Observation> {
-    const { rules, health, checkpoint, store, specs, cri, signal } = this.#options;
+    const { rules, health, memory, checkpoint, store, specs, cri, signal } = this.#options;
     const note = (error: unknown): undefined => void problems.push(messageOf(error));
     const placed = store.value.pods;
     const published = await specs.scan();
@@ -135,9 +137,14 @@ export class Binder {
     const ending = holders.some(({ uid }) => isOver(uid, { admitted, pods }));
     const containers = ending ? await cri.list({ state: 'running' }).catch(note) : undefined;
     const running = containers && new Set(containers.map(({ podUid }) => podUid));
+    const waiting = [...(admitted?.keys() ?? [])].some(
+      (uid) => typeof pods.get(uid) === 'object' && !placed.some((pod) => pod.uid === uid),
+    );
+    const occupancy = waiting ? await memory.occupancy() : undefined;
     return {
       rules,
       gpus: health.gpus,
+      occupancy,
       placed,
       forgotten,
       admitted,
@@ -191,6 +198,12 @@ export class Binder {
     }
     return undefined;
   }
+}
+
+/** Whether a pod may get room without any other pod's going. */
+function waitsForMemory({ placed, refused }: Plan, { gpus = [], occupancy }: Observation): boolean {
+  const isWaiting = [...refused.values()].some(({ reason }) => reason === 'NoRoom');
+  return isWaiting && gpus.some((gpu) => (occupancy?.(gpu, placed, 'ends') ?? 0) > 0);
 }
 
 /** The pods of `all` that `some` lacks. */

@@ -4,6 +4,7 @@ import { type Applicant, type PlaceableGpu, placePod } from '../../shared/gpu/pl
 import { NO_DRIVER, type Refusal } from '../../shared/gpu/refusal.js';
 import { parseRequest, type Rules } from '../../shared/gpu/request.js';
 import type { AdmittedPod, Admissions } from '../kubelet/kubelet-checkpoint.js';
+import type { Occupancy } from '../memory/memory-tracker.js';
 import type { PlacedPod } from './placed-pod.js';
 import type { Token } from './token.js';
 
@@ -24,6 +25,8 @@ export interface LivePod {
 export interface Observation {
   readonly rules: Rules;
   readonly gpus: readonly (PlaceableGpu & NamedGpu)[] | undefined;
+  /** It is read only while a pod waits for a GPU. */
+  readonly occupancy?: Occupancy | undefined;
   readonly placed: readonly PlacedPod[];
   /** Pods that have a spec but are not among `placed`, as their specs describe them. */
   readonly forgotten: readonly PlacedPod[];
@@ -153,7 +156,14 @@ function decide(
   const strategy = strategyOf(annotations);
   if (typeof strategy === 'object') return strategy;
   if (!gpus) return NO_DRIVER;
-  const placed = placePod(applicants, gpus, others, strategy);
+  const occupancy = known ? undefined : seen.occupancy;
+  const place = (overuse: 'stays' | 'ends'): ReturnType<typeof placePod<(typeof applicants)[number]>> => {
+    const inUse = gpus.map((gpu) => ({ ...gpu, occupiedBytes: occupancy?.(gpu, others, overuse) }));
+    return placePod(applicants, inUse, others, strategy);
+  };
+  // Memory that is free comes first. But a pod above its share must not keep another from the room that it has taken.
+  let placed = place('stays');
+  if (occupancy && 'reason' in placed && placed.reason === 'NoRoom') placed = place('ends');
   if ('reason' in placed) return placed;
   const containers = placed.map(({ name, role, token, gpus }) => ({ name, role, token, gpus }));
   return { uid: admitted.uid, namespace: pod.namespace, name: pod.name, containers };

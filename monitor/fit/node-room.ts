@@ -22,7 +22,7 @@ export interface NodeRoom {
   readonly rules: Rules;
   readonly gpus: readonly (PlaceableGpu & NamedGpu)[];
   readonly rooms: readonly Room[];
-  /** What it would have with no pod and no fault. */
+  /** What it would have with no pod, no other process and no fault. */
   readonly empty: readonly Room[];
 }
 
@@ -43,14 +43,17 @@ export function nodeRoomOf(
   leaving: (uid: string) => boolean = () => false,
 ): NodeRoom {
   const reported = gpusOf(report);
-  const gpus = reported.map(({ uuid, model, minor, memory, healthy, fault, restriction }) => ({
-    uuid,
-    model,
-    minor,
-    memoryBytes: memory,
-    fault: healthy ? undefined : (fault ?? 'unhealthy'),
-    restriction,
-  }));
+  const gpus = reported.map(
+    ({ uuid, model, minor, memory, occupiedMemory, healthy, fault, restriction }) => ({
+      uuid,
+      model,
+      minor,
+      memoryBytes: memory,
+      occupiedBytes: occupiedMemory,
+      fault: healthy ? undefined : (fault ?? 'unhealthy'),
+      restriction,
+    }),
+  );
   const held = reported.map(({ uuid, allocations }) => ({
     uuid,
     ...allocations

@@ -45,12 +45,16 @@ export function gpuLoad(pods: readonly { readonly containers: readonly Tenant[] 
 
 /** What a new pod can get of a healthy GPU, of which others have `booked` some. */
 export function freeOf(
-  gpu: { readonly memoryBytes: number; readonly restriction?: Restriction | undefined },
+  gpu: {
+    readonly memoryBytes: number;
+    readonly occupiedBytes?: number | undefined;
+    readonly restriction?: Restriction | undefined;
+  },
   booked: Load,
 ): Load {
   if (!admits(gpu, booked.core > 0 ? 'share' : 'whole')) return NONE;
   return {
     core: Math.max(0, CORE_PER_GPU - booked.core),
-    memoryBytes: Math.max(0, gpu.memoryBytes - booked.memoryBytes),
+    memoryBytes: Math.max(0, gpu.memoryBytes - (gpu.occupiedBytes ?? 0) - booked.memoryBytes),
   };
 }

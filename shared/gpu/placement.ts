@@ -17,6 +17,8 @@ export interface PlaceableGpu extends GpuCapacity, ConnectedGpu {
   /** While it has one, it takes no new tenant. */
   readonly fault?: string | undefined;
   readonly restriction?: Restriction | undefined;
+  /** Memory that no pod has booked, but that is in use. */
+  readonly occupiedBytes?: number | undefined;
 }
 
 export interface Applicant {
@@ -59,7 +61,8 @@ export function placePod<A extends Applicant>(
   const wants = describeRequests(applicants);
   const isOpen = ({ gpu }: Room): boolean => applicants.some((applicant) => mayUse(applicant, gpu));
   const narrowed = rooms.every(isOpen) ? '' : ' that its annotations allow';
-  const empty = roomsLeft(gpus, []).filter(isOpen);
+  const vacated = gpus.map((gpu) => ({ ...gpu, occupiedBytes: 0 }));
+  const empty = roomsLeft(vacated, []).filter(isOpen);
   if (!search(applicants, empty, 'pack')) {
     const causes = empty.flatMap(({ gpu: { uuid, restriction } }) =>
       restriction ? describeRestriction(shortUuid(uuid), restriction) : [],
@@ -102,7 +105,8 @@ export function describeRequests(applicants: readonly Applicant[]): string {
 export function roomsLeft(gpus: readonly PlaceableGpu[], pods: Parameters<typeof gpuLoad>[0]): Room[] {
   return gpus.map((gpu) => {
     const { core, memoryBytes } = gpuLoad(pods, gpu.uuid);
-    return { gpu, free: { core: CORE_PER_GPU - core, memoryBytes: gpu.memoryBytes - memoryBytes } };
+    const left = gpu.memoryBytes - (gpu.occupiedBytes ?? 0) - memoryBytes;
+    return { gpu, free: { core: CORE_PER_GPU - core, memoryBytes: left } };
   });
 }
 
@@ -236,6 +240,10 @@ function describeRooms(rooms: readonly Room[]): string {
 }
 
 function describeRoom({ gpu, free }: Room, condition?: string): string {
-  const state = condition ?? `core ${free.core}, memory ${memoryUnits(free.memoryBytes)}`;
+  const occupied = gpu.occupiedBytes
+    ? `; ${Math.ceil(gpu.occupiedBytes / 2 ** 20)} MiB in use outside any share`
+    : '';
+  const state =
+    condition ?? `core ${free.core}, memory ${memoryUnits(Math.max(0, free.memoryBytes))}${occupied}`;
   return `${shortUuid(gpu.uuid)} (${state})`;
 }

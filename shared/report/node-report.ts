@@ -27,6 +27,7 @@ const gpu = z.object({
   minor: z.int(),
   model: z.string(),
   memory: quantity.transform(countOf),
+  occupiedMemory: quantity.transform(countOf).optional(),
   healthy: z.boolean(),
   fault: z.string().optional(),
   restriction: z.enum(RESTRICTIONS).optional(),

@@ -42,15 +42,18 @@ const wish = fc.record({
 });
 const scene = fc.record({
   rules: fc.constantFrom(DEFAULT_RULES, COMPAT),
-  gpus: fc.array(fc.tuple(fc.boolean(), fc.nat(9)), { minLength: 2, maxLength: 5 }).map((all) =>
-    all.map(([large, luck], index) => ({
-      ...{ uuid: uuidOf(index), index, minor: index, numaNode: undefined },
-      model: large ? 'NVIDIA H100' : 'NVIDIA A100',
-      memoryBytes: luck === 8 ? 0 : (large ? 80 : 40) * UNIT + 12_345,
-      restriction: { 6: 'ComputeProhibited', 7: 'ExclusiveMode', 8: 'MemoryUnknown' }[luck],
-      fault: luck === 9 ? 'lost' : undefined,
-    })),
-  ),
+  gpus: fc
+    .array(fc.tuple(fc.boolean(), fc.nat(9), fc.constantFrom(0, 0, 1, 25)), { minLength: 2, maxLength: 5 })
+    .map((all) =>
+      all.map(([large, luck, occupied], index) => ({
+        ...{ uuid: uuidOf(index), index, minor: index, numaNode: undefined },
+        model: large ? 'NVIDIA H100' : 'NVIDIA A100',
+        memoryBytes: luck === 8 ? 0 : (large ? 80 : 40) * UNIT + 12_345,
+        occupiedBytes: luck === 8 ? 0 : occupied * UNIT,
+        restriction: { 6: 'ComputeProhibited', 7: 'ExclusiveMode', 8: 'MemoryUnknown' }[luck],
+        fault: luck === 9 ? 'lost' : undefined,
+      })),
+    ),
   wishes: fc.array(wish, { minLength: 1, maxLength: 7 }),
 });
 
@@ -86,7 +89,17 @@ function pluginPlan(pods, gpus, rules) {
       containers: all.map(({ container, role }) => ({ name: container.name, role })),
     });
   }
-  return plan({ rules, gpus, placed: [], forgotten: [], admitted, pods: live, published: new Map() });
+  const occupancy = ({ occupiedBytes }) => occupiedBytes;
+  return plan({
+    rules,
+    gpus,
+    occupancy,
+    placed: [],
+    forgotten: [],
+    admitted,
+    pods: live,
+    published: new Map(),
+  });
 }
 
 const reportOf = (books) => ({

@@ -1,4 +1,6 @@
 import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { chmodSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { gpu } from '../device-plugin/gpu-pod.ts';
@@ -8,6 +10,7 @@ import { eventually } from '../eventually.ts';
 import { holdCommand } from '../fake-driver/build.ts';
 import { addFakeCuda, CONTEXT_MIB } from '../fake-driver/cuda.ts';
 import { DEBIAN_IMAGE } from '../images/glibc.ts';
+import { reportObject } from '../monitor/objects.ts';
 import { samples } from '../samples.ts';
 import { useGpuNode } from './gpu-node.ts';
 
@@ -20,7 +23,7 @@ describe('GPU shares inside real pods', () => {
   let programs;
   const probes = [];
   const node = useGpuNode({
-    args: ['--sample-seconds', '1', '--overuse-seconds', '1', '--on-overuse', 'kill'],
+    args: ['--sample-seconds', '1', '--overuse-seconds', '1'],
     async prepare({ lab, driver }) {
       programs = join(lab.scratch, 'probe');
       mkdirSync(programs);
@@ -116,14 +119,40 @@ describe('GPU shares inside real pods', () => {
     await node.agent.ready();
   });
 
-  it('reports a process that passes the stand-in by, and kills it for holding too much', async () => {
-    const pod = await startPod(gpu(30, CAP_MIB / 256));
-    const probe = await startProbe(pod);
-    await assert.rejects(node.lab.exec(pod, 'main', holdCommand(4000)), { status: 137 });
-
-    await node.eventOf(pod, 'GpuStandInBypassed', /past its limits \(host pid \d+\)/);
-    await node.eventOf(pod, 'GpuMemoryOveruse', /holds 4518 MiB of GPU-\S+, above its share of 2048 MiB/);
-    await node.eventOf(pod, 'GpuProcessKilled', /which held 4000 MiB/);
+  it("ends a process that takes a neighbour's memory, and neither a tenant at its cap nor one with no share", async () => {
+    const { lab, driver, agent } = node;
+    const onFirst = { 'kube-ration.io/gpu-uuid': driver.gpus[0].uuid };
+    const [greedy, calm] = await Promise.all([
+      startPod(gpu(30, CAP_MIB / 256), onFirst),
+      startPod(gpu(30, 160), onFirst),
+    ]);
+    const probe = await startProbe(greedy);
+    await assert.rejects(lab.exec(greedy, 'main', holdCommand(70_000)), { status: 137 });
+    await node.eventOf(greedy, 'GpuProcessKilled', /which held 70000 MiB/);
+    await node.eventOf(calm, 'GpuMemoryReclaimed', /freed 70000 MiB/);
     await freeBecomes(probe, ROOM_MIB);
+    await probe.do(`take plain ${ROOM_MIB}`, 'module 700');
+
+    const stranger = spawn(driver.holder, ['--hold', '60000'], { stdio: ['ignore', 'pipe', 'inherit'] });
+    probes.push(stranger);
+    await once(stranger.stdout, 'data');
+    await node.eventOf(calm, 'GpuMemoryUnavailable', /MiB less than its pods have booked/);
+    const stateOf = async ({ metadata }) =>
+      samples(await agent.metrics(), 'ration_gpu_share_state', { pod: metadata.name })[0].labels.reason;
+    await eventually(async () => assert.equal(await stateOf(calm), 'MemoryUnavailable'));
+    await eventually(async () => {
+      const [first] = (await lab.get(reportObject(lab.nodeName))).status.zones.flatMap(({ gpus }) => gpus);
+      // The stranger and the overhead, less the headroom, rounded so that whole units remain.
+      assert.equal(first.occupiedMemory, '60448Mi');
+    }, lab.patience);
+    // By its bookings the first GPU is the tighter fit.
+    assert.equal(await node.gpuOf(await startPod(gpu(30, 8))), driver.gpus[1].uuid);
+
+    assert.equal(stranger.signalCode, null);
+    stranger.kill();
+    await eventually(async () => assert.equal(await stateOf(calm), 'Granted'));
+    await node.eventOf(calm, 'GpuMemoryAvailable', /there again/);
+    await (await startProbe(calm)).do(`take plain ${160 * 256 - CONTEXT_MIB}`);
+    assert.equal(await probe.freeMib(), 0);
   });
 });

@@ -34,8 +34,8 @@ spec:
           for: 10m
           labels: { severity: warning }
           annotations:
-            summary: '{{ $labels.namespace }}/{{ $labels.pod }} has no GPU: {{ $labels.reason }}'
-            description: "The pod's Events say what would fit."
+            summary: '{{ $labels.namespace }}/{{ $labels.pod }} lacks its GPU share: {{ $labels.reason }}'
+            description: "The pod's Events say why."
         - alert: KubeRationGpuOveruse
           expr: ration_gpu_container_overuse > 0
           for: 5m

@@ -28,7 +28,7 @@ describe('the watchdog in the agent', () => {
       assert.deepEqual(found.map(({ labels }) => labels.kind).sort(), kinds);
     });
 
-  it('reports memory, compute and a bypass once each, kills nothing unasked, and forgets what ends', async () => {
+  it("reports memory, compute and a bypass once each, kills nothing that is in nobody's way, and forgets what ends", async () => {
     await node.enforce();
     const pod = await node.admit('greedy', gpu(30, 4));
     const holder = await node.hold(pod, 1500, 90);
@@ -97,18 +97,28 @@ describe('the watchdog', () => {
     const container = { id: 'c1', podUid: 'u', name: 'main' };
     const grant = { uuid: 'GPU-1', core: 30, memoryBytes: 1024 * MIB };
     const state = {
-      usage: { processes: [{ pid: 4_000_000, memoryBytes: 2048 * MIB, container }] },
+      roomBytes: Infinity,
+      usage: { usedBytes: 2048 * MIB, processes: [{ pid: 4_000_000, memoryBytes: 2048 * MIB, container }] },
       told: [],
     };
     const watchdog = new Watchdog({
       shares: {
-        all: [{ uid: 'u', containers: [{ name: 'main', token: 't', gpus: [grant] }] }],
+        all: ['u', 'v'].map((uid) => ({ uid, containers: [{ name: 'main', token: uid, gpus: [grant] }] })),
+        hasEnded: (uid) => uid === state.ended,
         tell: (_, { reason }) => state.told.push(reason),
       },
+      memory: { roomOf: () => state.roomBytes },
       readUsage: async () => () => state.usage,
       meter: { ofContainer: () => null },
       pids: { containersOf: async ([pid]) => new Map([[pid, { id: owner }]]) },
-      ...{ procRoot: '/proc', graceMs: 30_000, kill: true, registry: new Registry(), ...options },
+      ...{
+        procRoot: '/proc',
+        graceMs: 30_000,
+        confirmMs: 5000,
+        action: 'kill',
+        registry: new Registry(),
+        ...options,
+      },
     });
     return Object.assign(state, { watchdog, kill: sinon.stub(process, 'kill') });
   }
@@ -131,6 +141,21 @@ describe('the watchdog', () => {
     await state.watchdog.look(63_000);
     assert.deepEqual(state.told, ['GpuMemoryOveruse', 'GpuProcessKilled']);
     assert.deepEqual(state.kill.args, [[4_000_000, 'SIGKILL']]);
+  });
+
+  it('ends overuse for a neighbour at its second sighting, once, and not for a neighbour that is deleted', async () => {
+    const state = Object.assign(watching({ action: 'protect' }), { roomBytes: 3000 * MIB, ended: 'v' });
+    for (const now of [0, 5000]) await state.watchdog.look(now);
+    assert.equal(state.kill.callCount, 0);
+
+    const over = state.usage;
+    Object.assign(state, { ended: undefined, usage: { usedBytes: 0, processes: [] } });
+    await state.watchdog.look(10_000);
+    state.usage = over;
+    await state.watchdog.look(15_000);
+    assert.equal(state.kill.callCount, 0);
+    for (const now of [20_000, 25_000]) await state.watchdog.look(now);
+    assert.deepEqual([state.told, state.kill.callCount], [['GpuProcessKilled', 'GpuMemoryReclaimed'], 1]);
   });
 
   it("spares a container that the driver's overhead has taken above its share", async () => {

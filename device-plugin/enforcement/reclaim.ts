@@ -1,0 +1,58 @@
+import { type PodMemory, sumOf } from '../memory/account.js';
+import type { OwnedProcess } from '../report/usage.js';
+import { bytesBeyondOverhead, offenderOf, type Use } from './overuse.js';
+import type { Tenant } from './tenant.js';
+
+/** A container that has stayed above its share. */
+export interface Offender {
+  readonly tenant: Tenant;
+  readonly use: Use<OwnedProcess>;
+}
+
+/** A process to end. */
+export interface Reclaim<O extends Offender> {
+  readonly offender: O;
+  readonly process: OwnedProcess;
+  /** The UIDs of the other pods, whose booked memory it holds. */
+  readonly neighbours: readonly string[];
+}
+
+/**
+ * The processes to end so that the pods of one GPU, which have `roomBytes` together, can each reach their booking.
+ * The container that is furthest above its share goes first, and it stops as soon as the rest fit. A container
+ * within its share and the driver's overhead is never chosen, nor one that takes only from its own pod.
+ */
+export function planReclaim<O extends Offender>(
+  pods: readonly PodMemory[],
+  roomBytes: number,
+  offenders: readonly O[],
+): Reclaim<O>[] {
+  const chosen: Reclaim<O>[] = [];
+  const isLeft = (process: OwnedProcess): boolean => !chosen.some((each) => each.process === process);
+  for (;;) {
+    const now = pods.map((pod) => {
+      const freed = sumOf(chosen, ({ offender, process }) =>
+        offender.tenant.podUid === pod.uid ? process.memoryBytes : 0,
+      );
+      return { ...pod, usedBytes: pod.usedBytes - freed };
+    });
+    const freeBytes = Math.max(0, roomBytes - sumOf(now, (pod) => pod.usedBytes));
+    const owed = now.filter((pod) => pod.usedBytes < pod.bookedBytes);
+    if (sumOf(owed, (pod) => pod.bookedBytes - pod.usedBytes) <= freeBytes) return chosen;
+
+    const [worst] = offenders
+      .filter(({ tenant }) => now.some((pod) => pod.uid === tenant.podUid && pod.usedBytes > pod.bookedBytes))
+      .map((offender) => {
+        const { tenant, use } = offender;
+        const processes = use.processes.filter(isLeft);
+        const process = offenderOf({ ...use, processes, bypassing: use.bypassing.filter(isLeft) });
+        return { offender, process, overBytes: bytesBeyondOverhead(tenant, processes) };
+      })
+      .sort((a, b) => b.overBytes - a.overBytes);
+    if (!worst?.process || worst.overBytes === 0) return chosen;
+    const neighbours = owed
+      .map(({ uid }) => uid)
+      .filter((uid) => !chosen.some(({ offender }) => offender.tenant.podUid === uid));
+    chosen.push({ offender: worst.offender, process: worst.process, neighbours });
+  }
+}
