@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { eventually } from '../eventually.ts';
 import { Lab } from '../lab/lab.ts';
 import { findings, SETTLED } from '../soak/checks.ts';
 import { CDI_DIR } from '../soak/observe.ts';
@@ -60,6 +61,10 @@ describe('a short soak', () => {
         assert.ok(failing().includes(check), check);
       }
       assert.ok(failing().includes('no CPU pinned twice'));
+
+      const probe = container.pids.find((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8') === 'probe\n');
+      process.kill(probe, 'SIGKILL');
+      await eventually(() => assert.ok(failing().includes('no cooperative tenant ended')));
     } finally {
       for (const file of ['stray', spec.file]) rmSync(join(CDI_DIR, file), { force: true });
     }

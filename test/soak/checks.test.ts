@@ -20,7 +20,13 @@ function soundNode() {
   const [settings, claim] = [new Settings(), { settings: new Settings() }];
   settings.note({ key: BPS, value: 5 });
   settings.settled();
-  const wish = { core: 60, memory: 6, cpus: 1, volumes: [{ name: 'v', device: '7:0', sources: [claim] }] };
+  const wish = {
+    core: 60,
+    memory: 6,
+    cpus: 1,
+    use: 'full',
+    volumes: [{ name: 'v', device: '7:0', sources: [claim] }],
+  };
   const gpuLimits = { 'memory-bytes': `${6 * UNIT}`, core: '60', 'core-limit': '60' };
   const container = {
     uid: 'u',
@@ -40,7 +46,10 @@ function soundNode() {
     defaultCpus: [0, 2],
     ioLedger: [{ uid: 'u' }],
     tokenFiles: ['limits/t'],
-    metrics: 'ration_blkio_a{namespace="n",pod="db"} 1\nration_gpu_b{pod="db",gpu="a"} 1\n',
+    metrics:
+      'ration_blkio_a{namespace="n",pod="db"} 1\n' +
+      `ration_gpu_container_memory_used_bytes{pod="db",gpu="a"} ${9 * UNIT}\n`,
+    killed: [{ use: 'greedy', name: 'hog' }],
     exited: [],
   };
   const addPod = (more) =>
@@ -64,9 +73,12 @@ const HARM = {
     'CPU 1 is saved for pod w': ({ seen }) => seen.pins.push({ uid: 'w', cpus: [1] }),
     'CPU 1 is saved for pod u': ({ seen }) => seen.defaultCpus.push(1),
   },
+  'no cooperative tenant ended': {
+    'of db .full. was killed': ({ seen }) => seen.killed.push({ use: 'full', name: 'db' }),
+  },
   'no agent exits': { 'gpu did': ({ seen }) => seen.exited.push('gpu') },
   'no pod stuck': {
-    'web does not run': ({ addPod }) => addPod({ core: 40, memory: 4, cpus: 1 }),
+    'web does not run': ({ addPod }) => addPod({ core: 40, memory: 1, cpus: 1 }),
     'has ended, but still runs': ({ seen }) => seen.pods.clear(),
   },
   'GPU limits true': {
@@ -111,6 +123,7 @@ const HARM = {
   },
   'something to check': {
     'no ioLedger': ({ seen }) => seen.ioLedger.pop(),
+    'no tenant holds': ({ seen }) => (seen.metrics = seen.metrics.replace(9 * UNIT, 6 * UNIT)),
     'no throttle': ({ container }) => (container.throttles = {}),
     'no series of gpu': ({ seen }) => (seen.metrics = seen.metrics.replace('{pod=', '{pod_name=')),
   },
@@ -120,7 +133,7 @@ describe("the soak's checks", () => {
   const scratch = useScratch();
 
   it('find nothing on a sound node, nor in a pod that waits for room', () => {
-    for (const wish of [undefined, { core: 41, memory: 1 }, { core: 1, memory: 5 }, { core: 1, cpus: 2 }]) {
+    for (const wish of [undefined, { core: 41, memory: 1 }, { core: 1, memory: 2 }, { core: 1, cpus: 2 }]) {
       const { seen, addPod } = soundNode();
       if (wish) addPod(wish);
       assert.deepEqual(findings(WITNESSED, seen), []);

@@ -1,10 +1,10 @@
 // Each check takes what `observeNode` saw, and gives what is wrong with it. All of them also get the node's `gpus`
-// and `cpus`, and the agents that have `exited`. Those for a settled node also get its live `pods`, by UID,
-// and the `metrics` of both agents.
+// and `cpus`, the pods that had a process `killed`, and the agents that have `exited`. Those for a settled node also
+// get its live `pods`, by UID, and the `metrics` of both agents.
 import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { UNIT } from '../device-plugin/gpu-pod.ts';
-import { CORE_LIMIT, CPUS, IO_KEYS } from './workload.ts';
+import { CORE_LIMIT, CPUS, IO_KEYS, OVERHEAD_MIB } from './workload.ts';
 import { inForce } from './settings.ts';
 
 const RESERVED_CPU = 0;
@@ -26,6 +26,14 @@ function lacksCpus({ pods, pins, cpus }, uid) {
 function freeOf({ uuid, memoryBytes }, holders) {
   const grants = holders.flatMap(({ gpus = [] }) => gpus).filter((grant) => grant.uuid === uuid);
   return { core: 100 - sum(grants, 'core'), memoryBytes: memoryBytes - sum(grants, 'memoryBytes') };
+}
+
+/** The most that the containers on a GPU may keep above their shares. */
+function overheadOn({ uuid }, seen) {
+  const above = liveContainers(seen).filter(
+    ({ gpus, pod }) => gpus[0]?.uuid === uuid && ['full', 'direct', 'greedy'].includes(pod.wish.use),
+  );
+  return above.length * OVERHEAD_MIB * 2 ** 20;
 }
 
 function* overbooked({ gpus }, holders, where) {
@@ -53,6 +61,11 @@ export const ALWAYS = {
     }
   },
 
+  *'no cooperative tenant ended'({ killed }) {
+    for (const { use, name } of killed)
+      if (use !== 'greedy') yield `a process of ${name} (${use}) was killed`;
+  },
+
   *'no agent exits'({ exited }) {
     for (const part of exited) yield `${part} did`;
   },
@@ -69,7 +82,8 @@ export const SETTLED = {
       if (containers.some((each) => each.uid === uid)) continue;
       const fits = (gpu) => {
         const free = freeOf(gpu, bookings(seen));
-        return free.core >= wish.core && free.memoryBytes >= wish.memory * UNIT;
+        const memoryBytes = free.memoryBytes - overheadOn(gpu, seen);
+        return wish.core === 0 || (free.core >= wish.core && memoryBytes >= wish.memory * UNIT);
       };
       const lacksGpu = !seen.placements.some((each) => each.uid === uid) && !gpus.some(fits);
       if (!lacksGpu && !lacksCpus(seen, uid)) yield `${name} does not run, though there is room for it`;
@@ -158,6 +172,10 @@ export const WITNESSED = {
       if (seen[what].length === 0) yield `no ${what} found`;
     if (!seen.containers.some(({ throttles }) => Object.keys(throttles).length > 0))
       yield 'no throttle found';
+    const full = liveContainers(seen).find(({ pod }) => pod.wish.use === 'full')?.pod;
+    const bytes = full && full.wish.memory * UNIT + OVERHEAD_MIB * 2 ** 20;
+    if (!new RegExp(`^ration_gpu_container_memory_used_bytes.* ${bytes}$`, 'm').test(seen.metrics))
+      yield 'no tenant holds its share and the overhead';
     for (const part of ['gpu', 'blkio'])
       if (!new RegExp(`^ration_${part}_.*[{,]pod="`, 'm').test(seen.metrics))
         yield `no series of ${part} names a pod`;

@@ -4,6 +4,7 @@ import { mkdtempSync, readdirSync, rmdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
+import { DEBIAN_IMAGE } from '../images/glibc.ts';
 import { runInLab, tsxCommand } from '../lab/index.ts';
 import { failure } from '../lab/progress.ts';
 
@@ -25,5 +26,7 @@ const options = new Command('npm run soak --')
 console.log(`seed ${options.seed}, ${options.lifetimes} pod lifetimes, ${options.faults} faults`);
 const evidence = mkdtempSync(join(tmpdir(), 'ration-soak-'));
 const command = [...tsxCommand('test/soak/run.ts'), JSON.stringify({ ...options, evidence })];
-process.exitCode = await runInLab(command).catch(failure);
+process.exitCode = await DEBIAN_IMAGE.archive()
+  .then(() => runInLab(command))
+  .catch(failure);
 if (readdirSync(evidence).length === 0) rmdirSync(evidence);

@@ -51,6 +51,7 @@ function containerIn(dir) {
   return {
     uid: basename(dirname(dir)).slice('pod'.length),
     pid,
+    pids,
     gpus: grantsIn(env),
     gpuLimits: limits && pairs(limits.trim().split('\n'), ' '),
     cpus: cpusOfProcess(pid),
@@ -66,6 +67,14 @@ export function runningContainers() {
     .filter((dir) => basename(dir).startsWith('pod'))
     .flatMap(folders)
     .flatMap((dir) => unlessGone(() => containerIn(dir)) ?? []);
+}
+
+/** The pods that have noted that a GPU process of theirs was killed, each with its way to use the GPU. */
+export function killedIn(folder) {
+  return list(join(folder, 'killed')).map((file) => {
+    const [use, name] = file.split('.');
+    return { use, name };
+  });
 }
 
 function specIn(file) {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { renderTable } from '../../cli/table.ts';
 import { Lab } from '../lab/lab.ts';
 import { AGENTS } from './faults.ts';
-import { CDI_DIR } from './observe.ts';
+import { CDI_DIR, killedIn } from './observe.ts';
 import { Soak } from './soak.ts';
 
 const HAPPENINGS = {
@@ -46,6 +46,7 @@ function printFigures() {
   for (const [part, { descriptors, watches }] of Object.entries(soak.idle ?? {}))
     console.log(`${part} began with ${descriptors} descriptors and ${watches} watches`);
   for (const [what, count] of Object.entries(soak.tenants?.tally ?? {})) console.log(count, HAPPENINGS[what]);
+  if (soak.folder) console.log(killedIn(soak.folder).length, 'pods had a GPU process killed');
   console.log(
     `stopped: ${
       Object.entries(soak.inflicted)

@@ -1,13 +1,16 @@
-import { mkdtempSync } from 'node:fs';
+import { mkdirSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { buildProbe } from '../device-plugin/native/probe.ts';
 import { eventually } from '../eventually.ts';
 import { buildFakeDriver, RESERVED_BYTES } from '../fake-driver/build.ts';
+import { addFakeCuda } from '../fake-driver/cuda.ts';
+import { DEBIAN_IMAGE } from '../images/glibc.ts';
 import { expectNone, findings, SETTLED, WITNESSED } from './checks.ts';
 import { AGENTS, DAEMONS, inflict, planFaults } from './faults.ts';
 import { growth, growthOver, handlesOf, memoryOf, PROBED } from './footprint.ts';
 import { guard } from './guard.ts';
-import { cpusOfProcess, observeNode } from './observe.ts';
+import { cpusOfProcess, killedIn, observeNode } from './observe.ts';
 import { randomOf } from './random.ts';
 import { Settings } from './settings.ts';
 import { Tenants } from './tenants.ts';
@@ -41,6 +44,9 @@ export class Soak {
     const actor = (stays) => (_, index) => ({ stays, random: randomOf(this.seed, stays, index) });
     this.places = Array.from({ length: places }, actor(false));
     this.residents = Array.from({ length: Math.ceil(places / 3) }, actor(true));
+    // Only these live long enough to be sure to meet the watchdog.
+    for (const [index, resident] of this.residents.entries())
+      resident.use = ['full', 'greedy', 'direct'][index];
 
     // A little less than the pods would like.
     const gpuCount = Math.max(2, Math.ceil(places / 4));
@@ -49,6 +55,12 @@ export class Soak {
       uuid,
       memoryBytes: totalBytes - RESERVED_BYTES - 2 ** 28,
     }));
+    const folder = (this.folder = mkdtempSync(join(lab.scratch, 'tenants-')));
+    mkdirSync(join(folder, 'killed'));
+    await Promise.all([
+      buildProbe(join(folder, 'probe'), await addFakeCuda(driver), []),
+      DEBIAN_IMAGE.load(lab),
+    ]);
     this.hardware = { gpus, cpus: cpusOfProcess(process.pid) };
 
     this.stateDir = mkdtempSync(join(lab.scratch, 'state-'));
@@ -70,7 +82,7 @@ export class Soak {
       }),
     );
     const { signal } = this.#abort;
-    this.tenants = new Tenants({ lab, namespace, volumes: this.volumes, signal, patience: PATIENCE });
+    this.tenants = new Tenants({ lab, namespace, volumes: this.volumes, folder, signal, patience: PATIENCE });
     await this.#settle();
     this.idle = await this.#ofAgents(({ pid }) => handlesOf(pid));
   }
@@ -98,7 +110,7 @@ export class Soak {
   /** What the checks for every moment need to see. */
   look() {
     const exited = AGENTS.filter((part) => !this.agents[part].running && !this.#down.has(part));
-    return { ...this.hardware, ...observeNode(this.stateDir), exited };
+    return { ...this.hardware, ...observeNode(this.stateDir), killed: killedIn(this.folder), exited };
   }
 
   /**
@@ -107,7 +119,7 @@ export class Soak {
    */
   async witness() {
     const { lab, tenants } = this;
-    const wish = { core: 60, memory: 8, cpus: 1, volumes: this.volumes.slice(0, 1) };
+    const wish = { core: 60, memory: 8, cpus: 1, use: 'full', volumes: this.volumes.slice(0, 1) };
     const launch = async () => {
       const pod = await tenants.launch(randomOf(this.seed, 'witness'), { wish });
       if (pod.outcome === 'ran') return pod;
@@ -185,7 +197,7 @@ export class Soak {
       faulting = false;
     };
     const occupy = async (place) => {
-      const { random, stays } = place;
+      const { random, stays, use } = place;
       while (goesOn()) {
         const { pod } = place;
         // A round's last pods stay, so that there is something to check.
@@ -195,7 +207,7 @@ export class Soak {
         const launches = Number(!pod || isDue);
         starting += launches;
         if (pod && isDue) await tenants.remove(pod, { force: random.chance(0.2) });
-        if (launches) place.pod = await tenants.launch(random, { stays });
+        if (launches) place.pod = await tenants.launch(random, { stays, use });
         starting -= launches;
         for (let edits = random.between(0, 2); edits > 0; edits--) {
           await sleep(random.between(0, launches ? 500 : 3000));

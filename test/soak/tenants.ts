@@ -26,14 +26,15 @@ export class Tenants {
   #lab;
   #namespace;
   #volumes;
+  #folder;
   #signal;
   #patience;
   #pods = new Map();
   #listing;
   #made = 0;
 
-  constructor({ lab, namespace, volumes, signal, patience }) {
-    [this.#lab, this.#namespace, this.#volumes] = [lab, namespace, volumes];
+  constructor({ lab, namespace, volumes, folder, signal, patience }) {
+    [this.#lab, this.#namespace, this.#volumes, this.#folder] = [lab, namespace, volumes, folder];
     [this.#signal, this.#patience] = [signal, { ...patience, intervalMs: POLL_MS }];
   }
 
@@ -50,12 +51,12 @@ export class Tenants {
   }
 
   /** Makes a pod, and gives it once it runs, or is known not to. */
-  async launch(random, { stays, wish = wishOf(random, this.#volumes, { stays }) } = {}) {
+  async launch(random, { stays, use, wish = wishOf(random, this.#volumes, { stays, use }) } = {}) {
     const pod = { name: `soak-${++this.#made}`, wish, settings: new Settings() };
     const edits = Array.from({ length: random.between(1, 3) }, () =>
       pod.settings.note(podEdit(random, wish)),
     );
-    const options = podOptions(wish, Object.assign({}, ...edits));
+    const options = podOptions(pod, Object.assign({}, ...edits), this.#folder);
     // Without the scheduler, kubelet also gets pods that do not fit, and pods for an agent that is down.
     pod.manifest = this.#lab.pod({
       ...options,

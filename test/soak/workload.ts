@@ -1,13 +1,43 @@
 // The pods and the edits that a soak chooses from.
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { holdCommand } from '../fake-driver/build.ts';
+import { CONTEXT_MIB } from '../fake-driver/cuda.ts';
+import { DEBIAN_IMAGE } from '../images/glibc.ts';
 
 export const IO_KEYS = ['read-bps', 'write-bps', 'read-iops', 'write-iops'];
 export const CORE_LIMIT = 'kube-ration.io/gpu-core-limit';
 export const CPUS = 'kube-ration.io/cpus';
 /** The variable by which a container is told from its sandbox in /proc. */
 export const MARK = 'SOAK_CONTAINER';
-const ON_THE_GPU = `trap "exit 0" TERM; ${holdCommand(100).join(' ')} & wait`;
+/** The most that the manual lets one process have above its share. */
+export const OVERHEAD_MIB = 768;
+const hold = (mib) => holdCommand(mib).join(' ');
+
+/** The ways to use a GPU, each as a command for a share of `mib`. All but `greedy` cooperate. */
+const USES = {
+  little: () => hold(100),
+  // Under the stand-in: all that it allows, and then a module, which it cannot refuse.
+  // The probe ends with its input, so that is a pipe that it has open itself.
+  full: (mib) =>
+    `printf 'retain\\ntake plain ${mib - CONTEXT_MIB}\\nmodule ${OVERHEAD_MIB}\\n' | /mnt/soak/probe link 3>/proc/self/fd/0`,
+  // As an image with its own libcuda that keeps to its share.
+  direct: (mib) => hold(mib + OVERHEAD_MIB),
+  // The largest of these that the GPU has room for; 1 is the status for no room.
+  greedy: (mib) =>
+    `for more in 12000 8000 4000 2000; do ${hold(`$((${mib} + more))`)}; status=$?; [ $status = 1 ] || return $status; done`,
+};
+
+/**
+ * Keeps a process on the GPU, and notes in `killed/` if one is killed. The wait leaves out those that go with
+ * their container.
+ */
+function scriptOf(name, { use, memory }) {
+  const note = `sleep 0.5 && touch /mnt/soak/killed/${use}.${name}`;
+  return `trap "exit 0" TERM
+use() { ${USES[use](memory * 256)}; }
+while :; do use; [ $? = 137 ] && ${note}; sleep 2; done &
+wait`;
+}
 
 /** An annotation's new `text` and the `value` that it means. All are above the sidecar's floors. */
 export function ioEdit(random, { prefix = '', mayBeBad = false } = {}) {
@@ -34,8 +64,10 @@ export function podEdit(random, { core, cpus, volumes }) {
   return { key: CORE_LIMIT, text: value?.toString() ?? null, value };
 }
 
+const SHARE_USES = [undefined, undefined, 'little', 'full', 'full', 'full', 'direct', 'direct', 'greedy'];
+
 /** What a pod asks for. One that is to stay has a share and a volume, and leaves the few CPUs to the others. */
-export function wishOf(random, allVolumes, { stays = false } = {}) {
+export function wishOf(random, allVolumes, { stays = false, use } = {}) {
   const kind = stays ? 'share' : random.pick([...Array(14).fill('share'), 'whole', ...Array(5).fill('none')]);
   const core = { share: random.between(5, stays ? 25 : 50), whole: 100, none: 0 }[kind];
   const cpus = kind === 'share' && !stays && random.chance(0.15) ? 1 : 0;
@@ -44,18 +76,16 @@ export function wishOf(random, allVolumes, { stays = false } = {}) {
     memory: kind === 'share' ? random.between(3, stays ? 15 : 30) : 0,
     cpus,
     init: !cpus && !stays && random.chance(0.1),
-    usesGpu: core > 0 && random.chance(0.3),
+    use: use ?? random.pick({ share: SHARE_USES, whole: ['little', undefined], none: [undefined] }[kind]),
     placement: random.pick(['pack', 'spread']),
     restartPolicy: stays ? 'Always' : random.pick(['Always', 'Always', 'Never']),
     volumes: random.shuffled(allVolumes).slice(0, random.between(core && !stays ? 0 : 1, 2)),
   };
 }
 
-/** The options of `Lab.pod` for a wish. */
-export function podOptions(
-  { core, memory, cpus, init, usesGpu, placement, restartPolicy, volumes },
-  annotations,
-) {
+/** The options of `Lab.pod` for a wish. `folder` has the probe, and `killed/`. */
+export function podOptions({ name, wish }, annotations, folder) {
+  const { core, memory, cpus, init, use, placement, restartPolicy, volumes } = wish;
   const limits = { ...gpu(core, memory), ...(cpus && { cpu: `${cpus}` }) };
   const all = {
     ...(core && { 'kube-ration.io/gpu-placement': placement }),
@@ -66,9 +96,13 @@ export function podOptions(
     limits,
     restartPolicy,
     env: [{ name: MARK, value: 'main' }],
-    script: usesGpu ? ON_THE_GPU : undefined,
+    script: use && scriptOf(name, wish),
+    image: use === 'full' ? DEBIAN_IMAGE.tag : undefined,
     initContainers: init ? [{ limits }] : [],
-    volumes: Object.fromEntries(volumes.map((volume) => [volume.name, volume])),
+    volumes: {
+      ...Object.fromEntries(volumes.map((volume) => [volume.name, volume])),
+      ...(use && { soak: { hostPath: { path: folder } } }),
+    },
     // Setting up a network takes a third of a pod's start, and no agent has a part in it.
     hostNetwork: true,
     annotations: Object.fromEntries(Object.entries(all).filter(([, text]) => text !== null)),
