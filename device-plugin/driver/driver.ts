@@ -227,14 +227,6 @@ export class Driver {
   async #open(client: NvmlClient, location: DriverLocation): Promise<Session> {
     const { gpus: selection, hostRoot, callTimeoutMs, log } = this.#options;
     const inventory = await client.inventory(START_TIMEOUT_MS, callTimeoutMs);
-    // If no GPU answers and none is called lost, this NVML cannot say which GPUs the node has.
-    const unexplained = inventory.leftOut.filter(({ cause }) => cause === 'stuck' || cause === 'other');
-    if (
-      inventory.gpus.length === 0 &&
-      unexplained.length > 0 &&
-      unexplained.length === inventory.leftOut.length
-    )
-      throw new Error(`no GPU answers${reasonsOf(inventory)}`);
     const { managed, unmatched } = selectGpus(inventory, selection);
     const gpus = managed.gpus.map((gpu) => sized(gpu, this.#options));
     const unmanaged = inventory.gpus.filter((gpu) => !managed.gpus.includes(gpu));

@@ -83,7 +83,14 @@ export class GpuHealth implements DriverObserver {
       if (driver.gpus.some((gpu) => gpu.uuid === uuid)) continue;
       const slot = silent.find(({ index }) => index === entry.gpu.index) ?? silent[0];
       if (!slot || driver.leftOut.some((gpu) => gpu.uuid === uuid)) this.#entries.delete(uuid);
-      else this.#condemn(entry, firstOf(entry.fault, slot.reason));
+      else {
+        // An error that all GPUs give alike says nothing about this one.
+        const isGeneral = slot.cause === 'other' && driver.gpus.length === 0;
+        this.#condemn(
+          entry,
+          firstOf(entry.fault, isGeneral ? `${STUCK_REASON}: ${slot.reason}` : slot.reason),
+        );
+      }
     }
     for (const gpu of driver.gpus) {
       this.#entries.set(gpu.uuid, { ...(this.#entries.get(gpu.uuid) ?? newEntry(gpu, undefined)), gpu });

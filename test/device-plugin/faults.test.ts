@@ -162,15 +162,23 @@ describe('the GPU agent when a GPU fails', () => {
     await node.granted('pod');
   });
 
-  it('blames no GPU when it starts and all of them fail alike', async () => {
-    await start();
-    await node.agent.stop();
-    node.driver.setFault('unknown 0', 'unknown 1');
-    node.agent = await node.launch();
-    await node.readiness(/no GPU answers/);
-    node.driver.setFault();
-    await node.offering(200, 124);
-  });
+  for (const faults of [['hang'], ['unknown 0', 'unknown 1']]) {
+    it(`finds all GPUs unhealthy when it starts while they are "${faults}"`, async () => {
+      await start();
+      await node.agent.stop();
+      node.driver.setFault(...faults);
+      node.agent = await node.launch({ sampleMs: 50, nvmlTimeoutMs: 1000 });
+      await node.told(spared, 'GpuShareGranted', 'GpuUnhealthy');
+      assert.deepEqual(
+        (await node.status()).gpus.map(({ healthy }) => healthy),
+        [false, false],
+      );
+      await node.offering(120, 16);
+      node.driver.setFault();
+      await node.offering(200, 124);
+      assert.equal(await node.gpuOf(spared), node.driver.gpus[1].uuid);
+    });
+  }
 
   it('replaces a health file that is corrupt', async () => {
     writeTree(node.stateDir, { 'gpu/health.json': 'garbage' });
