@@ -1,5 +1,4 @@
 import type { IoKey } from '../shared/cgroup/index.js';
-import { type Held, loosest } from './kernel/throttles.js';
 import { type Obstacle, pending } from './obstacle.js';
 import type { Decision } from './policy/precedence.js';
 
@@ -16,8 +15,8 @@ export interface PlacedVolume {
 export interface Rule {
   /** `undefined` lifts a limit that we own. */
   value: bigint | undefined;
-  /** The volume whose limit this is. */
-  volume: string;
+  /** The volume whose limit this is. A share of a budget has none. */
+  volume?: string;
 }
 
 /** By device and key. What is not here is not ours, and is left alone. */
@@ -51,12 +50,12 @@ export function planDevices(volumes: readonly PlacedVolume[]): DevicePlan {
 export function holdBack(
   plan: DevicePlan,
   unplaced: readonly { volume: string; key: IoKey }[],
-  held: Held,
+  heldOn: (device: string, key: IoKey) => bigint | 'unlimited' | undefined,
 ): [string, Obstacle][] {
   const waiting: [string, Obstacle][] = [];
   for (const [device, rules] of plan) {
     for (const { volume, key } of unplaced) {
-      const [rule, value] = [rules.get(key), loosest(held, [device], key)];
+      const [rule, value] = [rules.get(key), heldOn(device, key)];
       if (!rule || typeof value !== 'bigint' || (rule.value !== undefined && rule.value <= value)) continue;
       rules.set(key, { value, volume });
       const why = `its ${key} is not loosened while "${volume}", which may share its device, is pending`;

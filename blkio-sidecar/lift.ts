@@ -134,7 +134,8 @@ async function liftPod(
     if (found.obstacle) unplaced.push({ keys, why: `volume "${name}": ${found.obstacle.message}` });
     else placed.push({ name, devices: found.devices, owned: keys, decisions: [], formerDevices: [] });
   }
-  const { writes, obstacles } = await applyPlan(fs, cgroups, planDevices(placed));
+  const plan = planDevices(placed);
+  const { writes, obstacles } = await applyPlan(fs, cgroups, () => plan);
   new Set(writes.map(({ key, device }) => `${key} on ${device}`)).forEach(onLifted);
 
   // A volume whose device is not known matters only while the pod has a limit that could be its.

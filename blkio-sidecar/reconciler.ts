@@ -1,9 +1,11 @@
 import { type CgroupFs, IO_KEYS, type IoKey } from '../shared/cgroup/index.js';
 import { type EventRecorder, type Pod, podLabel } from '../shared/kube/index.js';
 import type { Logger } from '../shared/service/index.js';
+import { Balancer } from './budgets/balancer.js';
 import { holdBack, planDevices } from './device-plan.js';
-import { NO_TARGETS, type PodCgroups } from './kernel/pod-cgroups.js';
-import { applyPlan, type Outcome, readHeld } from './kernel/throttles.js';
+import { lateWrites } from './kernel/late-writes.js';
+import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './kernel/pod-cgroups.js';
+import { loosest, type Outcome, readHeld, type Write } from './kernel/throttles.js';
 import { type DeviceSources, findDevices } from './kernel/volume-devices.js';
 import type { Ledger, PodEntry } from './ledger.js';
 import { decidePod, type PodPolicy, type PolicyOptions } from './policy/pod-policy.js';
@@ -21,6 +23,10 @@ export interface ReconcilerParts {
   events: EventRecorder;
   log: Logger;
   onRepair: () => void;
+  requestPass: (podUid: string) => void;
+  /** The other pods on this node that use one of a pod's claims, and have had limits written for it. */
+  otherUsersOf: (pod: Pod, claimName: string) => string[];
+  usesNri: () => boolean;
   /** How long a limit may be pending before an Event says so. */
   pendingGraceMs: number;
 }
@@ -33,9 +39,30 @@ export class Reconciler {
   /** By pod UID, the volumes whose live device has been seen. */
   readonly #seenLive = new Map<string, Set<string>>();
   readonly #launches = new Map<string, Launch>();
+  /** The pods that have had a pass. */
+  readonly #known = new Set<string>();
+  readonly #balancer: Balancer;
 
   constructor(parts: ReconcilerParts) {
     this.#parts = parts;
+    this.#balancer = new Balancer({
+      ...parts,
+      floors: parts.policy.floors,
+      onMoved: (uid, { held, shares }) => {
+        const pass = this.#passes.get(uid);
+        // A pod that has stopped sharing a limit keeps its last shares until its own pass has raised them.
+        if (pass && shares.length >= pass.shares.length) this.#passes.set(uid, { ...pass, held, shares });
+      },
+    });
+  }
+
+  /** Whether the kernel may hold something newer than the pod's latest pass shows. */
+  isWriting(uid: string): boolean {
+    return this.#balancer.isWriting(uid);
+  }
+
+  stop(): Promise<void> {
+    return this.#balancer.stop();
   }
 
   /** The latest pass of each pod that has something to report. */
@@ -112,26 +139,52 @@ export class Reconciler {
         ? ownedBy(found).map((key) => ({ volume: found.volume.name, key }))
         : [],
     );
-    const heldBack = unplaced.length > 0 ? holdBack(plan, unplaced, await readHeld(fs, targets.cgroups)) : [];
-    const outcome = await applyPlan(fs, targets.cgroups, plan);
+    const held = await readHeld(fs, unplaced.length > 0 ? targets.cgroups : []);
+    // The kernel shows only the shares of a divided limit.
+    const heldBack = holdBack(
+      plan,
+      unplaced,
+      (device, key) =>
+        (previous?.shares.length ? previous.plan.get(device)?.get(key)?.value : undefined) ??
+        loosest(held, [device], key),
+    );
+    const outcome = await this.#balancer.apply({
+      uid,
+      targets,
+      plan,
+      volumes: all.flatMap(({ volume, obstacle, devices, copies = 1, decisions }) =>
+        obstacle ? [] : [{ pv: pvOf(volume), devices, copies, decisions }],
+      ),
+      otherUsersOf: (pv) => {
+        const volume = podVolumes.find((each) => pvOf(each) === pv);
+        const claim = volume?.kind === 'storage' ? volume.claim : undefined;
+        return claim
+          ? this.#parts.otherUsersOf(pod, claim.metadata.name).filter((other) => this.#mayHoldLimits(other))
+          : [];
+      },
+    });
+    this.#noteRepairs(pod, outcome, this.#passes.get(uid));
     for (const [device, obstacle] of heldBack) outcome.obstacles.set(device, obstacle);
-    // A changed value does not wait for the disk, which may be busy with the very pod that it is to slow.
-    if (remembersMore) await ledger.save();
-    const pass: Pass = { pod, policy, volumes, targets, plan, ...outcome };
+    const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
+    const pass: Pass = { pod, policy, volumes, targets, plan, ...outcome, late };
     const owned = ownership(volumes, (found) =>
       obstacleOf(found, pass)
         ? (intended.find((each) => each.volume === found.volume.name)?.keys ?? [])
         : limitedKeys(found),
     );
 
-    this.#noteRepairs(pod, outcome, previous);
-    return this.#report(pass, owned);
+    const result = this.#report(pass, owned);
+    // A changed value does not wait for the disk, which may be busy with the very pod that it is to slow.
+    if (remembersMore) await ledger.save();
+    return result;
   }
 
   /** The pod has ended or is gone. Its cgroups go with it, so there is nothing to lift. */
   forget(uid: string): void {
     const { ledger, podCgroups } = this.#parts;
     podCgroups.forget(uid);
+    this.#balancer.forget(uid);
+    this.#known.delete(uid);
     this.#passes.delete(uid);
     this.#pendingSince.delete(uid);
     this.#seenLive.delete(uid);
@@ -167,6 +220,33 @@ export class Reconciler {
     return waiting ? 'retry' : 'done';
   }
 
+  /** After a reboot a pod owns limits, and has none in the kernel. */
+  #mayHoldLimits(uid: string): boolean {
+    const held = this.#passes.get(uid)?.held;
+    return !held || [...held.values()].some((byDevice) => byDevice.size > 0);
+  }
+
+  /** Throttles that were wanted before their container started and came after its first IO, while it lives. */
+  async #lateWrites(
+    uid: string,
+    targets: ThrottleTargets,
+    writes: readonly Write[],
+    previous: Pass | undefined,
+  ): Promise<Write[]> {
+    const { fs, usesNri } = this.#parts;
+    const isFirstPass = !this.#known.has(uid);
+    this.#known.add(uid);
+    const wasWanted = ({ dir, device, key }: Write): boolean =>
+      isFirstPass ||
+      (previous?.held.get(dir)?.get(device)?.[key] === undefined &&
+        (previous?.volumes.some((found) => limitedKeys(found).includes(key)) ?? false));
+    const isGated = this.#launches.has(uid) && usesNri();
+    return [
+      ...(previous?.late.filter(({ dir }) => targets.users.includes(dir)) ?? []),
+      ...(isGated ? [] : await lateWrites(fs, targets, writes.filter(wasWanted))),
+    ];
+  }
+
   /** A write is a repair if the last pass saw that very value in that very cgroup. */
   #noteRepairs(pod: Pod, { writes }: Outcome, previous: Pass | undefined): void {
     for (const { dir, device, key, value } of writes) {
@@ -178,6 +258,10 @@ export class Reconciler {
       this.#parts.onRepair();
     }
   }
+}
+
+function pvOf(volume: PodVolume): string | undefined {
+  return volume.kind === 'storage' && volume.claim ? volume.folder : undefined;
 }
 
 function limitedKeys({ decisions }: FoundVolume): IoKey[] {

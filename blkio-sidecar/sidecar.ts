@@ -23,7 +23,7 @@ import { BlkioMetrics } from './report/metrics.js';
 import { type Pass, reportPod } from './report/pod-report.js';
 import { type Launch, startGate } from './start-gate.js';
 import { Claims } from './volumes/claims.js';
-import { claimNames, describeVolumes, type PodVolume } from './volumes/pod-volumes.js';
+import { claimNameOf, claimNames, describeVolumes, type PodVolume } from './volumes/pod-volumes.js';
 import { type StorageClass, storageClassSchema } from './volumes/storage-objects.js';
 
 export interface SidecarParts {
@@ -57,7 +57,7 @@ export class Sidecar {
   readonly #reconciler: Reconciler;
   /** By pod UID, those who wait for its next pass. */
   readonly #waiters = new Map<string, ((pass: Promise<unknown>) => void)[]>();
-  readonly #underWay = new Map<string, Promise<unknown>>();
+  readonly #underWay = new Set<string>();
   #classesByName = new Map<string, StorageClass>();
   #misnamed = false;
 
@@ -69,7 +69,7 @@ export class Sidecar {
     this.#queue = new WorkQueue({
       work: (uid) => {
         const pass = this.#pass(uid).finally(() => this.#underWay.delete(uid));
-        this.#underWay.set(uid, pass);
+        this.#underWay.add(uid);
         for (const waiter of this.#waiters.get(uid) ?? []) waiter(pass);
         this.#waiters.delete(uid);
         return pass;
@@ -101,6 +101,9 @@ export class Sidecar {
       fs: cgroups.fs,
       log,
       onRepair: () => metrics.repairs.inc(),
+      requestPass: enqueue,
+      otherUsersOf: (pod, claimName) => this.#otherUsersOf(pod, claimName),
+      usesNri: () => hooks.status().transport === 'nri',
     });
     hooks.register(
       startGate({
@@ -134,6 +137,7 @@ export class Sidecar {
       this.#resync(signal),
     ]);
     await this.#queue.stop();
+    await this.#reconciler.stop();
     await this.#claims.stop();
     this.#podCgroups.close();
     await this.#parts.ledger.save();
@@ -143,7 +147,7 @@ export class Sidecar {
   async status(): Promise<BlkioStatus> {
     const { cgroups, policy, hooks } = this.#parts;
     const waited = new AbortController();
-    await Promise.race([Promise.allSettled(this.#underWay.values()), pause(STATUS_WAIT_MS, waited.signal)]);
+    await Promise.race([this.#queue.idle(), pause(STATUS_WAIT_MS, waited.signal)]);
     waited.abort();
     const pods = await Promise.all(this.#reconciler.passes().map((pass) => this.#statusOf(pass)));
     pods.sort((a, b) => `${a.namespace}/${a.name}`.localeCompare(`${b.namespace}/${b.name}`));
@@ -162,7 +166,8 @@ export class Sidecar {
     const { uid } = pass.pod.metadata;
     const held = await readHeld(this.#parts.cgroups.fs, pass.targets.cgroups);
     // What a later pass has written would look like drift.
-    if (this.#underWay.has(uid) || this.#reconciler.passOf(uid) !== pass) return reportPod(pass);
+    const isChanging = this.#underWay.has(uid) || this.#reconciler.isWriting(uid);
+    if (isChanging || this.#reconciler.passOf(uid) !== pass) return reportPod(pass);
     const pod = reportPod({ ...pass, held });
     if (pod.volumes.some(({ reason }) => reason === 'Drifted')) this.#queue.add(uid);
     return pod;
@@ -188,6 +193,20 @@ export class Sidecar {
       storageClass: (name) => this.#classesByName.get(name),
       classesMissing: this.#classes.synced ? undefined : this.#classes.problem,
     });
+  }
+
+  #otherUsersOf({ metadata }: Pod, claimName: string): string[] {
+    const isUser = (pod: Pod): boolean =>
+      pod.spec.volumes.some(
+        (spec) =>
+          claimNameOf(pod, spec) === claimName &&
+          this.#parts.ledger.pod(pod.metadata.uid).owned.some(({ volume }) => volume === spec.name),
+      );
+    return this.#pods
+      .values()
+      .filter((pod) => pod.metadata.namespace === metadata.namespace && !podHasEnded(pod) && isUser(pod))
+      .map((pod) => pod.metadata.uid)
+      .filter((uid) => uid !== metadata.uid);
   }
 
   #byKubeletUid(podUid: string): Pod | undefined {

@@ -52,12 +52,18 @@ function cgroupsOf({ cgroups }: PodStatus): string {
   return `${parent}/{${cgroups.map((dir) => basename(dir).replace(/([\da-f]{12})[\da-f]{52}/, '$1…')).join(',')}}`;
 }
 
+function sharingOf({ key, shares }: LimitStatus): string[] {
+  return shares ? [`${key} is divided by demand; ACTUAL is the sum of this pod's shares now`] : [];
+}
+
 function remarksOf(pod: PodStatus): string[] {
   return [
     ...pod.problems.map(({ state, message }) => `${labelOf(pod)}: ${state}: ${message}`),
-    ...pod.volumes.flatMap(({ name, state, message, notes }) => [
+    ...pod.volumes.flatMap(({ name, state, message, notes, escapes = [], limits }) => [
       ...(state === 'applied' ? [] : [`${labelOf(pod)} ${name}: ${state}: ${message}`]),
-      ...notes.map((note) => `${labelOf(pod)} ${name}: note: ${note}`),
+      ...[...notes, ...escapes.map((each) => each.message), ...limits.flatMap(sharingOf)].map(
+        (note) => `${labelOf(pod)} ${name}: note: ${note}`,
+      ),
     ]),
   ];
 }

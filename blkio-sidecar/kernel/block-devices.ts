@@ -58,6 +58,20 @@ export async function btrfsDevices(sysRoot: string, source: string): Promise<str
   return byNumber;
 }
 
+/** How many copies of its data the btrfs filesystem on `device` keeps: 2 for RAID 1, and 1 if it does not say. */
+export async function btrfsCopies(sysRoot: string, device: string): Promise<number> {
+  const root = join(sysRoot, 'fs/btrfs');
+  const name = basename((await realpath(join(sysRoot, 'dev/block', device)).catch(absent)) ?? device);
+  for (const uuid of (await readdir(root).catch(absent)) ?? []) {
+    if (!existsSync(join(root, uuid, 'devices', name))) continue;
+    const size = async (file: string): Promise<number> =>
+      Number(await readAttribute(join(root, uuid, 'allocation/data'), file));
+    const copies = Math.floor((await size('disk_total')) / (await size('total_bytes')));
+    if (Number.isInteger(copies) && copies > 1) return copies;
+  }
+  return 1;
+}
+
 /** btrfs shows a made-up number. fuseblk names a real device, but a daemon outside the pod does the IO. */
 export function liesOnDevice({ fsType, device }: Mount): boolean {
   return fsType === 'btrfs' || !(device.startsWith('0:') || fsType.startsWith('fuse'));

@@ -1,4 +1,4 @@
-import { basename } from 'node:path';
+import { basename, join } from 'node:path';
 import {
   type Cgroup,
   type Cgroups,
@@ -15,11 +15,13 @@ export interface ThrottleTargets {
   cgroups: Cgroup[];
   /** Cgroups that do not overlap, and between them count all of the pod's IO. */
   tops: Cgroup[];
+  /** The folders of those `cgroups` that can be expected to do IO: not a sandbox's, nor conmon's. */
+  users: string[];
   notes: string[];
   obstacle?: Obstacle;
 }
 
-export const NO_TARGETS: ThrottleTargets = { cgroups: [], tops: [], notes: [] };
+export const NO_TARGETS: ThrottleTargets = { cgroups: [], tops: [], users: [], notes: [] };
 
 /**
  * Finds where a pod's limits belong, and reports new cgroups there the moment they are made. A new sandbox is
@@ -32,6 +34,8 @@ export class PodCgroups {
   readonly #onChange: (podUid: string) => void;
   /** By pod UID, then folder. */
   readonly #watches = new Map<string, Map<string, () => void>>();
+  /** By pod UID, on v1. */
+  readonly #sandboxes = new Map<string, string>();
 
   constructor(cgroups: Cgroups, cri: CriClient, log: Logger, onChange: (podUid: string) => void) {
     this.#cgroups = cgroups;
@@ -55,6 +59,7 @@ export class PodCgroups {
   }
 
   forget(podUid: string): void {
+    this.#sandboxes.delete(podUid);
     this.#watch(podUid, []);
   }
 
@@ -67,13 +72,18 @@ export class PodCgroups {
     const own = await this.#cgroups.ofPod(kubeletUid(pod), 'io');
     const at = (dir: string): Cgroup => ({ hierarchy: own.hierarchy, dir });
     const children = await fs.children(own.dir);
-    const strays = await this.#straysOf(pod, own, children, latest);
+    const containers = containersOf(pod, latest);
+    const strays = [
+      ...(await this.#straysOf(pod, own, children, containers, latest)),
+      ...(await this.#kataOverheadOf(own, children)),
+    ];
     const notes = strays.map(
-      ({ dir }) => `${dir} lies outside the pod's cgroup, and has a budget of its own`,
+      ({ dir }) => `${dir} lies outside the pod's cgroup, and gets a share of its limits`,
     );
     if (own.hierarchy.version === 2) {
       this.#watch(pod.metadata.uid, [own.dir]);
-      return { cgroups: [own, ...strays], tops: [own, ...strays], notes };
+      const cgroups = [own, ...strays];
+      return { cgroups, tops: cgroups, users: cgroups.map(({ dir }) => dir), notes };
     }
 
     // v1 throttles are flat: a rule on the pod's cgroup is accepted, reads back, and limits nothing.
@@ -82,7 +92,28 @@ export class PodCgroups {
     const dirs = subtrees.flatMap((subtree) => subtree ?? []);
     this.#watch(pod.metadata.uid, [own.dir, ...dirs]);
     const obstacle = dirs.length === 0 ? pending('NoCgroup', `${own.dir} has no container yet`) : undefined;
-    return { cgroups: dirs.map(at), tops, notes, obstacle };
+    // No API names the sandbox's cgroup without the runtime, so one that no container is known by is taken for it.
+    const named = children.filter((dir) => containerIdOfName(basename(dir)) !== undefined);
+    const unknown = named.filter((dir) => !containers.has(containerIdOfName(basename(dir)) ?? ''));
+    const sandbox = unknown.find((dir) => dir === this.#sandboxes.get(pod.metadata.uid)) ?? unknown[0];
+    if (sandbox !== undefined) this.#sandboxes.set(pod.metadata.uid, sandbox);
+    const users = subtrees.flatMap(([top = '', ...below] = []) => {
+      const isUser = top !== sandbox && (named.includes(top) || strays.some(({ dir }) => dir === top));
+      // crun keeps a container's processes in a child of this name, and none in the parent.
+      return isUser && !below.includes(join(top, 'container')) ? [top, ...below] : below;
+    });
+    return { cgroups: dirs.map(at), tops, users, notes, obstacle };
+  }
+
+  /** With `sandbox_cgroup_only=false`, Kata does a VM's IO in a cgroup outside the pod's. */
+  async #kataOverheadOf({ hierarchy }: Cgroup, children: readonly string[]): Promise<Cgroup[]> {
+    const found: Cgroup[] = [];
+    for (const child of children) {
+      const [, sandboxId] = /^kata_([\da-f]{64})$/.exec(basename(child)) ?? [];
+      const dir = sandboxId && join(hierarchy.mountPoint, 'kata_overhead', sandboxId);
+      if (dir && (await this.#cgroups.fs.exists(dir))) found.push({ hierarchy, dir });
+    }
+    return found;
   }
 
   /** Where kubelet and the runtime disagree on the cgroup driver, containers run outside their pod's cgroup. */
@@ -90,16 +121,10 @@ export class PodCgroups {
     pod: Pod,
     own: Cgroup,
     children: readonly string[],
+    isRunning: ReadonlyMap<string, boolean>,
     latest: ContainerClues | undefined,
   ): Promise<Cgroup[]> {
     const inside = new Set(children.map((dir) => containerIdOfName(basename(dir))));
-    const { containerStatuses, initContainerStatuses, ephemeralContainerStatuses } = pod.status;
-    const isRunning = new Map(
-      [...containerStatuses, ...initContainerStatuses, ...ephemeralContainerStatuses].map(
-        ({ containerID, state }) => [bareContainerId(containerID ?? ''), Boolean(state.running)],
-      ),
-    );
-    if (latest && !isRunning.has(latest.id)) isRunning.set(latest.id, true);
     const strays: Cgroup[] = [];
     for (const [id, running] of isRunning) {
       if (!running || id === '' || inside.has(id)) continue;
@@ -140,4 +165,16 @@ export class PodCgroups {
     if (watches.size > 0) this.#watches.set(podUid, watches);
     else this.#watches.delete(podUid);
   }
+}
+
+/** Whether each of a pod's containers runs, by its ID. */
+function containersOf(pod: Pod, latest: ContainerClues | undefined): Map<string, boolean> {
+  const { containerStatuses, initContainerStatuses, ephemeralContainerStatuses } = pod.status;
+  const isRunning = new Map(
+    [...containerStatuses, ...initContainerStatuses, ...ephemeralContainerStatuses].map(
+      ({ containerID, state }) => [bareContainerId(containerID ?? ''), Boolean(state.running)],
+    ),
+  );
+  if (latest && !isRunning.has(latest.id)) isRunning.set(latest.id, true);
+  return isRunning;
 }

@@ -13,22 +13,31 @@ import { type Obstacle, pending, unsupported } from '../obstacle.js';
 /** What the kernel holds: by cgroup folder, then device. Cgroups that have gone are left out. */
 export type Held = Map<string, Map<string, IoLimits>>;
 
+export interface Write {
+  dir: string;
+  device: string;
+  key: IoKey;
+  was: bigint | undefined;
+  value: bigint | undefined;
+}
+
 export interface Outcome {
   held: Held;
   /** By device. */
   obstacles: Map<string, Obstacle>;
-  writes: { dir: string; device: string; key: IoKey; value: bigint | undefined }[];
+  writes: Write[];
 }
 
-/** Writes where the kernel differs from the plan, and reads back. One device's failure does not stop another. */
+/** Writes where the kernel differs from a cgroup's plan, and reads back. One device's failure does not stop another. */
 export async function applyPlan(
   fs: CgroupFs,
   cgroups: readonly Cgroup[],
-  plan: DevicePlan,
+  planOf: (dir: string) => DevicePlan,
 ): Promise<Outcome> {
   const outcome: Outcome = { held: new Map(), obstacles: new Map(), writes: [] };
   await Promise.all(
     cgroups.map(async (cgroup) => {
+      const plan = planOf(cgroup.dir);
       const obstacles = await applyTo(fs, cgroup, plan, outcome).catch((error: unknown) => {
         const obstacle =
           codeOf(error) === 'not-found'
@@ -60,7 +69,8 @@ async function applyTo(
   for (const [device, changes] of needed) {
     try {
       await writeIoLimits(fs, cgroup, device, changes);
-      for (const [key, value] of changes) outcome.writes.push({ dir, device, key, value });
+      for (const [key, value] of changes)
+        outcome.writes.push({ dir, device, key, was: before.get(device)?.[key], value });
     } catch (error) {
       obstacles.set(device, unsupported('KernelRefused', messageOf(error)));
     }

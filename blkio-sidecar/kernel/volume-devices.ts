@@ -3,7 +3,7 @@ import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { messageOf } from '../../shared/service/index.js';
 import { type Obstacle, pending, unsupported } from '../obstacle.js';
 import type { PodVolume, StorageVolume } from '../volumes/pod-volumes.js';
-import { btrfsDevices, liesOnDevice, throttledDevice } from './block-devices.js';
+import { btrfsCopies, btrfsDevices, liesOnDevice, throttledDevice } from './block-devices.js';
 import type { KubeletVolumes } from './kubelet-volumes.js';
 
 export interface VolumeDevices {
@@ -11,7 +11,9 @@ export interface VolumeDevices {
   devices: string[];
   /** Whether they come from the live system, and not from carina's attributes. */
   live?: boolean;
-  fsType?: string;
+  mount?: Mount;
+  /** How many of the devices get each block that is written. */
+  copies?: number;
   notes: string[];
   obstacle?: Obstacle;
 }
@@ -86,11 +88,12 @@ async function ofStorage(
       notes.push(`${device} is a partition, so the limit covers all of its disk, ${whole}`);
     devices.add(whole);
   }
-  if (devices.size > 1) notes.push(`each of its ${devices.size} devices gets the full limit`);
+  const copies = devices.size > 1 ? await btrfsCopies(sysRoot, found[0] ?? '') : 1;
+  if (devices.size > 1) notes.push(`its ${devices.size} devices share the limit`);
   if (notedDevice !== undefined && !found.includes(notedDevice) && !devices.has(notedDevice)) {
     notes.push(`carina's volume attributes say ${notedDevice}, but the live device is ${found.join(', ')}`);
   }
-  return { devices: [...devices].sort(), live: live !== undefined, fsType: mount?.fsType, notes };
+  return { devices: [...devices].sort(), live: live !== undefined, mount, copies, notes };
 }
 
 async function behindMount(mount: Mount, sysRoot: string): Promise<string[]> {

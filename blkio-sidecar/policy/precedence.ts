@@ -21,6 +21,8 @@ export interface Sources {
 export interface Decision {
   key: IoKey;
   value: IoValue;
+  /** The class's ceiling, which all pods on this node share for the volume. */
+  ceiling?: bigint;
   /** Which annotation decided, in words. */
   source: string;
   /** A bad annotation that would have had a say. */
@@ -33,8 +35,18 @@ const GIB = 1024n ** 3n;
 export function decideLimits(sources: Sources, floors: Floors): Decision[] {
   return IO_KEYS.flatMap((key) => {
     const decision = underCeiling(key, mostSpecific(key, sources), sources.storageClass);
-    return decision ? [aboveFloor(decision, floors)] : [];
+    if (!decision) return [];
+    const ceiling = sources.storageClass?.settings.get(ceilingKey(key))?.value;
+    const floor = floorOf(key, floors);
+    const shared = typeof ceiling === 'bigint' && { ceiling: ceiling > floor ? ceiling : floor };
+    return [{ ...aboveFloor(decision, floor), ...shared }];
   });
+}
+
+/** The least that is ever written for `key`. */
+export function floorOf(key: IoKey, floors: Floors): bigint {
+  const floor = key.endsWith('bps') ? floors.bps : floors.iops;
+  return floor > MIN_IO_LIMIT ? floor : MIN_IO_LIMIT;
 }
 
 function mostSpecific(
@@ -76,10 +88,8 @@ function underCeiling(key: IoKey, asked: Decision | undefined, storageClass?: Re
   return { key, value, source: `${storageClass.label} ${ceilingKey(key)}`, problem };
 }
 
-function aboveFloor(decision: Decision, floors: Floors): Decision {
+function aboveFloor(decision: Decision, floor: bigint): Decision {
   const { key, value, source } = decision;
-  const wished = key.endsWith('bps') ? floors.bps : floors.iops;
-  const floor = wished > MIN_IO_LIMIT ? wished : MIN_IO_LIMIT;
   if (value === 'unlimited' || value >= floor) return decision;
   const asked = value === 0n ? '0' : formatIoValue(value, key);
   return { ...decision, value: floor, source: `${source}, raised from ${asked} to the node's floor` };

@@ -7,6 +7,9 @@ import type { PodStatus, Verdict, VolumeStatus } from './blkio-status.js';
 type Announced = PodEntry['announced'];
 
 const VOLUME = 'volume/';
+const ESCAPE = 'escape/';
+/** It holds for as long as the limit does, so the Event that announces the limit tells of it. */
+const LASTING_ESCAPE = 'DirectIoOnly';
 
 /**
  * The Events that a pod's new status calls for: one for each thing that differs from what was last said.
@@ -38,6 +41,15 @@ export function announce(
     } else if (said.has(subject) && mayKeepOldLimit(volume)) {
       say(subject, volumeEvent(volume));
     }
+
+    // Other escapes come and go with containers and neighbours, so each is said only once for a volume.
+    const prefix = `${ESCAPE}${volume.name}/`;
+    for (const { reason, message } of volume.escapes ?? []) {
+      if (reason === LASTING_ESCAPE) continue;
+      const text = `IO can exceed the limits of volume "${volume.name}": ${message}`;
+      say(prefix + reason, { type: 'Warning', reason: 'IoLimitPartial', message: text });
+    }
+    announced.push(...earlier.filter((each) => each.subject.startsWith(prefix) && said.has(each.subject)));
   }
   for (const subject of said.keys()) {
     if (!subject.startsWith(VOLUME)) continue;
@@ -60,7 +72,15 @@ function problemEvent({ state, message }: Verdict): KubeEvent {
   return { type: 'Warning', reason: state === 'invalid' ? 'IoLimitInvalid' : 'IoLimitUnsupported', message };
 }
 
-function volumeEvent({ name, state, message, devices, limits, notes }: VolumeStatus): KubeEvent {
+function volumeEvent({
+  name,
+  state,
+  message,
+  devices,
+  limits,
+  notes,
+  escapes = [],
+}: VolumeStatus): KubeEvent {
   if (state === 'unsupported') {
     return {
       type: 'Warning',
@@ -79,5 +99,6 @@ function volumeEvent({ name, state, message, devices, limits, notes }: VolumeSta
     .filter(({ wanted }) => wanted !== 'unlimited')
     .map(({ key, wanted, source }) => `${key} ${formatIoValue(BigInt(wanted), key)} (${source})`);
   const summary = `volume "${name}" on ${devices.join(', ')}: ${values.join(', ')}`;
-  return { type: 'Normal', reason: 'IoLimitApplied', message: [summary, ...notes].join('; ') };
+  const lasting = escapes.filter(({ reason }) => reason === LASTING_ESCAPE).map((each) => each.message);
+  return { type: 'Normal', reason: 'IoLimitApplied', message: [summary, ...notes, ...lasting].join('; ') };
 }

@@ -11,9 +11,11 @@ const limitStatus = verdict.extend({
   key: z.enum(IO_KEYS),
   /** What this volume's annotations come to. */
   wanted: amount,
-  /** What the kernel holds; the weakest, if its cgroups differ. `null` if it could not be read. */
+  /** What the kernel holds: the sum of the pod's shares, or else the weakest of its cgroups. `null` if unread. */
   actual: amount.nullable(),
   source: z.string(),
+  /** Where several cgroups or devices divide the limit or its ceiling: this pod's parts, which follow demand. */
+  shares: z.array(z.object({ cgroup: z.string(), device: z.string(), actual: amount.nullable() })).optional(),
 });
 
 const volumeStatus = verdict.extend({
@@ -22,6 +24,8 @@ const volumeStatus = verdict.extend({
   driver: z.string().nullable(),
   devices: z.array(z.string()),
   notes: z.array(z.string()),
+  /** The ways in which IO gets past limits that are applied. */
+  escapes: z.array(z.object({ reason: z.string(), message: z.string() })).optional(),
   limits: z.array(limitStatus),
 });
 
@@ -51,7 +55,4 @@ export type VolumeStatus = z.infer<typeof volumeStatus>;
 export type PodStatus = z.infer<typeof podStatus>;
 export type BlkioStatus = z.infer<typeof blkioStatusSchema>;
 
-export const V1_CAVEATS = [
-  'cgroup v1 does not limit buffered writes, only direct and synchronous ones',
-  'cgroup v1 gives each container a budget of its own, not one for the whole pod',
-];
+export const V1_CAVEATS = ['cgroup v1 does not limit buffered writes, only direct and synchronous ones'];

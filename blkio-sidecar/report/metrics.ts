@@ -7,8 +7,7 @@ import {
 } from 'prom-client';
 import { type CgroupFs, IO_KEYS, readIoPressure } from '../../shared/cgroup/index.js';
 import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
-import { loosest } from '../kernel/throttles.js';
-import { type Pass, reportPod } from './pod-report.js';
+import { actualLimit, type Pass, reportPod } from './pod-report.js';
 import { UsageMeter } from './usage-meter.js';
 
 type Definition = CounterConfiguration<string> & GaugeConfiguration<string>;
@@ -93,7 +92,7 @@ export class BlkioMetrics {
         states.set({ namespace, pod, volume, key, state, reason }, 1);
       for (const device of devices) {
         for (const key of IO_KEYS) {
-          const value = loosest(pass.held, [device], key);
+          const value = actualLimit(pass, [device], key);
           if (typeof value !== 'bigint') continue;
           const direction = key.startsWith('read') ? 'read' : 'write';
           (key.endsWith('bps') ? bpsLimit : iopsLimit).set(

@@ -1,13 +1,17 @@
+import type { IoKey } from '../../shared/cgroup/index.js';
 import type { Pod } from '../../shared/kube/index.js';
+import type { Share } from '../budgets/share-table.js';
+import { planOfCgroup } from '../budgets/share-writer.js';
 import type { DevicePlan } from '../device-plan.js';
 import type { ThrottleTargets } from '../kernel/pod-cgroups.js';
-import { type Held, loosest } from '../kernel/throttles.js';
+import { type Held, loosest, type Write } from '../kernel/throttles.js';
 import type { VolumeDevices } from '../kernel/volume-devices.js';
 import { type Obstacle, pending, unsupported } from '../obstacle.js';
 import { formatIoValue } from '../policy/io-value.js';
 import type { PodPolicy, VolumePolicy } from '../policy/pod-policy.js';
 import type { Decision } from '../policy/precedence.js';
 import type { LimitStatus, PodStatus, Verdict, VolumeStatus } from './blkio-status.js';
+import { escapesOf } from './escapes.js';
 
 export type FoundVolume = VolumePolicy & VolumeDevices;
 
@@ -19,13 +23,14 @@ export interface Pass {
   volumes: FoundVolume[];
   targets: ThrottleTargets;
   plan: DevicePlan;
+  /** Where a limit of the plan is divided. They move between passes, and `held` with them. */
+  shares: readonly Share[];
   held: Held;
+  /** Throttles that came after their container's first IO. */
+  late: Write[];
   /** By device. */
   obstacles: ReadonlyMap<string, Obstacle>;
 }
-
-/** On others, the kernel charges writeback to the root cgroup. */
-const WRITEBACK_FILESYSTEMS = ['ext2', 'ext3', 'ext4', 'xfs', 'btrfs', 'f2fs'];
 
 const FOREIGN = 'ForeignLimit';
 
@@ -48,32 +53,65 @@ export function obstacleOf({ obstacle, devices }: FoundVolume, pass: Pass): Obst
   const known = obstacle ?? pass.targets.obstacle ?? devices.map((d) => pass.obstacles.get(d)).find(Boolean);
   if (known) return known;
   if (pass.held.size === 0) return pending('NoCgroup', "the pod's cgroups have gone");
-  const drifted = [...pass.held.values()].some((limits) =>
-    devices.some((device) =>
-      [...(pass.plan.get(device) ?? [])].some(([key, { value }]) => limits.get(device)?.[key] !== value),
-    ),
-  );
+  const frozen = pass.shares.find((share) => share.frozen && devices.includes(share.device));
+  if (frozen) {
+    const why = `its share of the ${frozen.key} ceiling does not grow while another pod on the volume is pending`;
+    return pending('SharerUnknown', why);
+  }
+  const drifted = [...pass.held].some(([dir, limits]) => {
+    const plan = planOfCgroup(pass.plan, pass.shares, dir);
+    return devices.some((device) =>
+      [...(plan.get(device) ?? [])].some(([key, { value }]) => limits.get(device)?.[key] !== value),
+    );
+  });
   return drifted ? pending('Drifted', 'something else changed the limit; it is being put back') : undefined;
+}
+
+/** What the kernel lets a pod do on `devices`: the sum of its shares, or else the weakest of its throttles. */
+export function actualLimit(
+  { held, shares }: Pass,
+  devices: readonly string[],
+  key: IoKey,
+): bigint | 'unlimited' | undefined {
+  const weakest = loosest(held, devices, key);
+  const used = sharesIn(shares, devices, key).filter(({ unused }) => !unused);
+  if (used.length === 0 || typeof weakest !== 'bigint') return weakest;
+  return used.reduce((sum, { cgroup, device }) => sum + (held.get(cgroup.dir)?.get(device)?.[key] ?? 0n), 0n);
+}
+
+function sharesIn(shares: readonly Share[], devices: readonly string[], key: IoKey): Share[] {
+  return shares.filter((share) => share.key === key && devices.includes(share.device));
 }
 
 function reportVolume(found: FoundVolume, pass: Pass): VolumeStatus {
   const { volume, devices, decisions } = found;
-  const verdict: Verdict = obstacleOf(found, pass) ?? { state: 'applied', reason: 'Applied', message: '' };
+  const obstacle = obstacleOf(found, pass);
+  const escapes = obstacle ? [] : escapesOf(found, pass);
+  const verdictOf = (
+    { reason, message }: Omit<Verdict, 'state'> = { reason: 'Applied', message: '' },
+  ): Verdict => obstacle ?? { state: 'applied', reason, message };
   const storage = volume.kind === 'storage' ? volume : undefined;
   return {
     name: volume.name,
     claim: storage?.claim?.metadata.name ?? null,
     driver: storage?.driver ?? null,
     devices,
-    ...verdict,
-    notes:
-      devices.length > 0 ? [...found.notes, ...sharingNotes(found, pass), ...cgroupNotes(found, pass)] : [],
+    ...verdictOf(escapes[0]),
+    notes: devices.length > 0 ? [...found.notes, ...sharingNotes(found, pass), ...pass.targets.notes] : [],
+    escapes: escapes.map(({ reason, message }) => ({ reason, message })),
     limits: decisions.map((decision) => {
       const { key } = decision;
-      const actual = loosest(pass.held, devices, key);
+      const actual = actualLimit(pass, devices, key);
       const ours = devices.some((device) => pass.plan.get(device)?.has(key));
-      if (verdict.state !== 'applied' || ours || typeof actual !== 'bigint')
-        return reportLimit(decision, verdict, actual);
+      if (obstacle || ours || typeof actual !== 'bigint') {
+        const shares = sharesIn(pass.shares, devices, key).map(({ cgroup: { dir }, device }) => ({
+          cgroup: dir,
+          device,
+          actual: pass.held.has(dir) ? String(pass.held.get(dir)?.get(device)?.[key] ?? 'unlimited') : null,
+        }));
+        const verdict = verdictOf(escapes.find(({ keys }) => keys.includes(key)));
+        return { ...reportLimit(decision, verdict, actual), ...(shares.length > 0 && { shares }) };
+      }
       const message =
         `volume "${volume.name}" keeps a ${key} of ${formatIoValue(actual, key)} that this sidecar has no record of setting; ` +
         'set any limit and then lift it, or replace the pod';
@@ -103,20 +141,9 @@ function sharingNotes({ volume, devices, decisions }: FoundVolume, { volumes, pl
     const stricter = [...(plan.get(device) ?? [])].flatMap(([key, rule]) => {
       const own = decisions.find((decision) => decision.key === key)?.value;
       if (rule.value === undefined || rule.value === own) return [];
-      return [`; the stricter ${key} of "${rule.volume}" wins: ${formatIoValue(rule.value, key)}`];
+      return [`; the stricter ${key} of "${rule.volume ?? ''}" wins: ${formatIoValue(rule.value, key)}`];
     });
     const names = others.map((each) => `"${each.volume.name}"`).join(', ');
     return [`shares device ${device} and its budget with ${names}${stricter.join('')}`];
   });
-}
-
-function cgroupNotes({ volume, fsType, decisions }: FoundVolume, { targets }: Pass): string[] {
-  const limitsWrites = decisions.some(({ key, value }) => key.startsWith('write') && value !== 'unlimited');
-  const onV2 = targets.cgroups[0]?.hierarchy.version === 2;
-  if (!onV2 || !limitsWrites) return targets.notes;
-  // Writeback is charged to the cgroup that owns the inode, and a device's may be whoever wrote to it first.
-  if (volume.kind === 'storage' && volume.block)
-    return [...targets.notes, 'buffered writes to a raw device may escape the limit; direct ones do not'];
-  const escapes = fsType !== undefined && !WRITEBACK_FILESYSTEMS.includes(fsType);
-  return escapes ? [...targets.notes, `buffered writes to ${fsType} are not limited`] : targets.notes;
 }

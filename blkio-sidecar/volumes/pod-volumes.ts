@@ -34,7 +34,10 @@ export interface StorageLookups {
 
 type VolumeSpec = Pod['spec']['volumes'][number];
 
-function claimNameOf(pod: Pod, { name, persistentVolumeClaim, ephemeral }: VolumeSpec): string | undefined {
+export function claimNameOf(
+  pod: Pod,
+  { name, persistentVolumeClaim, ephemeral }: VolumeSpec,
+): string | undefined {
   return ephemeral ? `${pod.metadata.name}-${name}` : persistentVolumeClaim?.claimName;
 }
 

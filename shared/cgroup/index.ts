@@ -14,5 +14,5 @@ export {
   readIoLimits,
   writeIoLimits,
 } from './io-throttle.js';
-export { type IoPressure, type IoUsage, readIoPressure, readIoUsage } from './io-usage.js';
+export { type IoPressure, type IoUsage, readIoCount, readIoPressure, readIoUsage } from './io-usage.js';
 export { type Mount, MountTable, readMounts } from './mountinfo.js';

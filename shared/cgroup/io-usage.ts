@@ -2,6 +2,7 @@ import { ignoring } from '../service/ration-error.js';
 import type { CgroupFs } from './cgroupfs.js';
 import { type DeviceCount, readDeviceCounts } from './device-counts.js';
 import type { Cgroup } from './hierarchy.js';
+import type { IoKey } from './io-throttle.js';
 
 export interface IoUsage {
   readBytes: number;
@@ -40,6 +41,26 @@ export async function readIoUsage(fs: CgroupFs, { hierarchy, dir }: Cgroup): Pro
     }
   }
   return devices;
+}
+
+const THROTTLED: Record<IoKey, [v2Key: string, v1File: string, v1Key: string]> = {
+  'read-bps': ['rbytes', 'blkio.throttle.io_service_bytes', 'Read'],
+  'write-bps': ['wbytes', 'blkio.throttle.io_service_bytes', 'Write'],
+  'read-iops': ['rios', 'blkio.throttle.io_serviced', 'Read'],
+  'write-iops': ['wios', 'blkio.throttle.io_serviced', 'Write'],
+};
+
+/** The bytes or operations that have met a cgroup's throttle for `key`. On v1 its children's do not. */
+export async function readIoCount(
+  fs: CgroupFs,
+  { hierarchy, dir }: Cgroup,
+  device: string,
+  key: IoKey,
+): Promise<number> {
+  const [v2Key, v1File, v1Key] = THROTTLED[key];
+  const [file, wanted] = hierarchy.version === 2 ? ['io.stat', v2Key] : [v1File, v1Key];
+  const counts = await readDeviceCounts(fs, dir, file);
+  return Number(counts.find((count) => count.device === device && count.name === wanted)?.digits ?? 0);
 }
 
 /** `undefined` on v1, and where the kernel's pressure accounting is off. */

@@ -57,10 +57,10 @@ describe('the sidecar holds a limit', () => {
     node.tree.cgroup(`${cgroupsPath}/container`);
     await limited(`${cgroupsPath}/container`);
     assert.equal(rule(pod.cgroup), '');
-    assert.match((await sidecar.report()).status.caveats.join(), /buffered writes.*each container a budget/);
+    assert.match((await sidecar.report()).status.caveats.join(), /does not limit buffered writes/);
   });
 
-  it("limits a container that runs outside its pod's cgroup, and says so", async () => {
+  it("limits a container that runs outside its pod's cgroup, from the same budget, and says so", async () => {
     const node = await storageNode(scratch);
     const sidecar = await node.start();
     const pod = node.addPod(LIMITED);
@@ -72,7 +72,8 @@ describe('the sidecar holds a limit', () => {
         { name: 'main', containerID: `containerd://${id}`, state: { running: {} } },
       ];
     });
-    await node.holds({ cgroup }, TEN);
+    await node.holds({ cgroup }, `7:1 wbps=${5 * MI}`);
+    await node.holds(pod, `7:1 wbps=${5 * MI}`);
     await eventually(async () =>
       assert.match((await sidecar.volume({})).notes.join(), /outside the pod's cgroup/),
     );

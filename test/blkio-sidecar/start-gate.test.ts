@@ -62,7 +62,7 @@ describe('the sidecar as an NRI plugin', () => {
     stray.cgroupsPath = `/system.slice/${stray.id}`;
     node.tree.cgroup(stray.cgroupsPath);
     await nri.event('StartContainer', stray);
-    assert.deepEqual(node.rules({ cgroup: stray.cgroupsPath }), [`7:1 wbps=${5 * MI}`]);
+    assert.deepEqual(node.rules({ cgroup: stray.cgroupsPath }), [`7:1 wbps=${2.5 * MI}`]);
   });
 
   it('with no API server, refuses only pods that have a managed volume on a device', async () => {

@@ -13,6 +13,7 @@ import { CgroupKernel } from './cgroup-kernel.ts';
 
 const V1_FILES = ['read_bps', 'write_bps', 'read_iops', 'write_iops']
   .map((name) => `blkio.throttle.${name}_device`)
+  .concat('blkio.throttle.io_service_bytes', 'blkio.throttle.io_serviced')
   .concat('blkio.throttle.io_service_bytes_recursive', 'blkio.throttle.io_serviced_recursive');
 
 const escaped = (path) =>
