@@ -12,6 +12,8 @@ const alone = async ([command, ...args]) => spawnSync(command, args, { stdio: 'i
 const BENCHMARKS = {
   rates: () => runInLab(program('rates'), { fio: true }),
   'rates-vm': () => runInVm(program('rates', 'vm'), { fio: true }),
+  budgets: () => runInLab(program('budgets'), { fio: true }),
+  'budgets-vm': () => runInVm(program('budgets', 'vm'), { fio: true }),
   edits: () => runInLab(program('edits')),
   gpu: () => runInLab(program('gpu')),
   startup: () => runInLab(program('startup')),

@@ -2,6 +2,7 @@
 import { renderTable } from '../../cli/table.ts';
 import { eventually } from '../eventually.ts';
 import { FIO_IMAGE, Lab } from '../lab/lab.ts';
+import { fio } from '../node/fio.ts';
 import { sampleValue } from '../samples.ts';
 import { Vm } from '../vm/vm.ts';
 import { verdict } from './figures.ts';
@@ -20,21 +21,10 @@ const lab = (process.argv[2] === 'vm' ? Vm : Lab).current();
 const sidecar = await (await lab.startAgent('blkio')).ready();
 const pod = await lab.startPod({ image: FIO_IMAGE, volumes: { data: await lab.csiVolume() } });
 
-async function fio(options) {
-  const all = {
-    name: 'bench',
-    filename: '/mnt/data/file',
-    size: '128m',
-    direct: 1,
-    'output-format': 'json',
-    ...options,
-  };
-  const flags = Object.entries(all).map(([name, value]) => `--${name}=${value}`);
-  return JSON.parse(await lab.exec(pod, 'main', ['fio', ...flags])).jobs[0];
-}
+const run = (options) => fio(lab, pod, 'main', { filename: '/mnt/data/file', size: '128m', ...options });
 
 async function reached({ rw, bs, direction, field }, runtime) {
-  return (await fio({ rw, bs, runtime, time_based: 1 }))[direction][field];
+  return (await run({ rw, bs, runtime, time_based: 1 }))[direction][field];
 }
 
 /** Sets or removes the limit, and waits until the kernel agrees. */
@@ -49,7 +39,7 @@ async function setLimit({ key, direction, metric }, limit) {
 }
 
 // Written through once, so that no run reads holes or allocates blocks.
-await fio({ rw: 'write', bs: '1m' });
+await run({ rw: 'write', bs: '1m' });
 const rows = [];
 for (const each of CASES) {
   const free = await reached(each, 3);

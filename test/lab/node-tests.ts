@@ -3,4 +3,6 @@ import { runInLab } from './launcher.ts';
 import { mochaCommand } from './mocha.ts';
 import { failure } from './progress.ts';
 
-process.exitCode = await runInLab(mochaCommand('test/node', process.argv.slice(2))).catch(failure);
+process.exitCode = await runInLab(mochaCommand('test/node', process.argv.slice(2)), { fio: true }).catch(
+  failure,
+);

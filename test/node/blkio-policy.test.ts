@@ -27,6 +27,9 @@ describe("ration blkio's limits on a real node", () => {
     assert.ok(sampleValue(page, 'ration_blkio_operations_total', series) >= 32);
     assert.equal(samples(page, 'ration_blkio_limit_state', { pod: 'db', state: 'applied' }).length, 4);
 
+    const directOnly = samples(page, 'ration_blkio_limit_state', { pod: 'db', reason: 'DirectIoOnly' });
+    assert.equal(directOnly.length, cgroupVersion() === 1 ? 2 : 0);
+
     const { stdout } = await lab.ration(['status', '--state-dir', sidecar.stateDir]);
     assert.match(stdout, new RegExp(`/db +data +${data.device} +write-bps +4Mi +4Mi +applied +.*write-bps`));
     assert.match(stdout, new RegExp(`/db +/sys/fs/cgroup/.*pod${pod.metadata.uid}`));
@@ -36,7 +39,8 @@ describe("ration blkio's limits on a real node", () => {
     await node.holds(pod, { [data.device]: { 'write-bps': 8 * MI, 'write-iops': 1000 } });
     await lab.annotate(pod, io({ 'write-bps': null, 'write-iops': '0' }));
     await node.holds(pod, {});
-    await node.said(pod, 'IoLimitApplied', 'IoLimitApplied', 'IoLimitLifted');
+    const [first] = await node.said(pod, 'IoLimitApplied', 'IoLimitApplied', 'IoLimitLifted');
+    assert.equal(/only direct IO is limited/.test(first), cgroupVersion() === 1);
 
     await lab.delete(pod);
     await eventually(async () => assert.doesNotMatch(await sidecar.metrics(), /pod="db"/));

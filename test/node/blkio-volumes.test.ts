@@ -4,6 +4,7 @@ import { eventually } from '../eventually.ts';
 import { BUSYBOX_IMAGE, CSI_DRIVER } from '../lab/lab.ts';
 import { directWrite } from './direct-write.ts';
 import { io, MI, useStorageNode } from './storage-node.ts';
+import { readThrottles, throttledCgroup } from './throttles.ts';
 
 const writeLimit = (mib) => ({ 'write-bps': mib * MI });
 
@@ -81,7 +82,16 @@ describe('ration blkio beside a real CSI driver', () => {
     const debug = { name: 'debug', image: BUSYBOX_IMAGE, imagePullPolicy: 'Never' };
     const path = `/api/v1/namespaces/${node.namespace}/pods/${pod.metadata.name}/ephemeralcontainers`;
     await lab.api('PATCH', path, { spec: { ephemeralContainers: [debug] } });
-    await node.holds(pod, limited, 'debug');
+    const shared = () =>
+      eventually(async () => {
+        const now = await lab.get(pod);
+        const cgroups = new Set(['main', 'debug'].map((name) => throttledCgroup(now, name)));
+        const shares = [...cgroups].map((dir) => readThrottles(dir)[data.device]['write-bps'] / MI);
+        const sum = shares.reduce((a, b) => a + b);
+        // An idle container's share is raised to the floor of 1Mi.
+        assert.ok(Math.max(...shares) <= 5 && sum >= 4.5 && sum < 6, `the shares are ${shares}`);
+      }, node.patience);
+    await shared();
 
     await lab
       .exec(pod, 'main', ['touch', '/tmp/crash'])
@@ -90,7 +100,7 @@ describe('ration blkio beside a real CSI driver', () => {
       const [{ restartCount, state }] = (await lab.get(pod)).status.containerStatuses;
       assert.ok(restartCount === 1 && state.running);
     }, lab.patience);
-    await node.holds(pod, limited);
+    await shared();
     await node.said(pod, 'IoLimitApplied');
   });
 

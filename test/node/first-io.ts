@@ -25,14 +25,17 @@ export async function checkFirstIo(lab, namespace, podCount, atOnce = podCount) 
   const plain = await lab.csiVolume({ namespace, size: '64Mi' });
   let checked = 0;
 
-  async function expectLimit(pod, name, { device }, bytes) {
+  async function expectLimit(pod, name, { device }, bytes, { mayBeShare } = {}) {
     const output = await eventually(async () => {
       const text = await lab.logs(pod, name);
       assert.match(text, /^read$/m);
       return text;
     }, lab.patience);
     const [, found, value] = /^(\S+) (?:.*wbps=)?(\d+)/.exec(output) ?? [];
-    assert.deepEqual([found, Number(value)], [device, bytes], `${pod.metadata.name} ${name}`);
+    // On v1 the pod's other container keeps a part. More than the floor shows that the edit is in force.
+    const isShare = mayBeShare && !output.includes('wbps=');
+    const holds = isShare ? value > MI && value < bytes : Number(value) === bytes;
+    assert.ok(found === device && holds, `${pod.metadata.name} ${name} found ${output}`);
     checked++;
   }
 
@@ -57,7 +60,7 @@ export async function checkFirstIo(lab, namespace, podCount, atOnce = podCount) 
       const [{ restartCount, state }] = pod.status.containerStatuses;
       assert.ok(restartCount === 1 && state.running);
     }, lab.patience);
-    await expectLimit(pod, 'main', data, 3 * MI);
+    await expectLimit(pod, 'main', data, 3 * MI, { mayBeShare: true });
   }
 
   try {

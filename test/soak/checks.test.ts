@@ -13,11 +13,13 @@ import { Settings } from './settings.ts';
 import { CORE_LIMIT } from './workload.ts';
 
 const BPS = 'kube-ration.io/write-bps';
+const MAX_BPS = 'kube-ration.io/max-write-bps';
 
 /** A node with one pod, `db`, on which all is well. */
 function soundNode() {
   const gpus = () => [{ uuid: 'GPU-a', core: 60, memoryBytes: 6 * UNIT }];
   const [settings, claim] = [new Settings(), { settings: new Settings() }];
+  const storageClass = { settings: new Settings() };
   settings.note({ key: BPS, value: 5 });
   settings.settled();
   const wish = {
@@ -25,7 +27,7 @@ function soundNode() {
     memory: 6,
     cpus: 1,
     use: 'full',
-    volumes: [{ name: 'v', device: '7:0', sources: [claim] }],
+    volumes: [{ name: 'v', device: '7:0', sources: [claim, storageClass] }],
   };
   const gpuLimits = { 'memory-bytes': `${6 * UNIT}`, core: '60', 'core-limit': '60' };
   const container = {
@@ -58,7 +60,7 @@ function soundNode() {
       settings,
       wish: { core: 0, memory: 0, cpus: 0, volumes: [], ...more },
     });
-  return { seen, container, settings, claim, addPod };
+  return { seen, container, settings, claim, storageClass, addPod };
 }
 
 const other = (core, units) => ({ uid: 'w', gpus: [{ uuid: 'GPU-a', core, memoryBytes: units * UNIT }] });
@@ -97,6 +99,21 @@ const HARM = {
     'Infinity on v, not 5 or 6$': ({ container, settings }) => {
       for (const edit of [{ value: 6 }, { bad: true }]) settings.note({ key: BPS, ...edit });
       container.throttles = {};
+    },
+    'write-bps 5 on v, not 4': ({ storageClass }) => storageClass.settings.note({ key: MAX_BPS, value: 4 }),
+    'hold write-bps 16777216 on v together, over its ceiling': ({
+      seen,
+      container,
+      settings,
+      storageClass,
+      addPod,
+    }) => {
+      const value = 8 * 2 ** 20;
+      settings.note({ key: BPS, value });
+      storageClass.settings.note({ key: MAX_BPS, value });
+      container.throttles['7:0']['write-bps'] = value;
+      addPod({ volumes: seen.pods.get('u').wish.volumes });
+      seen.containers.push({ ...container, uid: 'w' });
     },
     'limited on 7:1': ({ container }) => (container.throttles['7:1'] = { 'read-bps': 2 }),
   },

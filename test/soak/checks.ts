@@ -4,8 +4,8 @@
 import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { UNIT } from '../device-plugin/gpu-pod.ts';
-import { CORE_LIMIT, CPUS, IO_KEYS, OVERHEAD_MIB } from './workload.ts';
-import { inForce } from './settings.ts';
+import { untrueIoLimits } from './io-checks.ts';
+import { CORE_LIMIT, CPUS, OVERHEAD_MIB } from './workload.ts';
 
 const RESERVED_CPU = 0;
 const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
@@ -109,26 +109,7 @@ export const SETTLED = {
     }
   },
 
-  *'IO limits true'(seen) {
-    for (const { throttles, pod } of liveContainers(seen)) {
-      const { volumes } = pod.wish;
-      for (const device of Object.keys(throttles))
-        if (!volumes.some((each) => each.device === device))
-          yield `${pod.name} is limited on ${device}, not its own`;
-      for (const { name, device, sources } of volumes) {
-        for (const key of IO_KEYS) {
-          const plain = `kube-ration.io/${key}`;
-          const wanted = inForce([
-            pod.settings.possible(`${name}.${plain}`),
-            ...[pod, ...sources].map(({ settings }) => settings.possible(plain)),
-          ]);
-          const held = throttles[device]?.[key] ?? Infinity;
-          if (!wanted.includes(held))
-            yield `${pod.name} has ${key} ${held} on ${name}, not ${wanted.join(' or ')}`;
-        }
-      }
-    }
-  },
+  'IO limits true': (seen) => untrueIoLimits(liveContainers(seen), [...seen.pods.values()]),
 
   *'CPUs exclusive'(seen) {
     const shared = seen.cpus.filter((cpu) => !seen.pins.some(({ cpus }) => cpus.includes(cpu)));

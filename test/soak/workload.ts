@@ -41,7 +41,9 @@ wait`;
 
 /** An annotation's new `text` and the `value` that it means. All are above the sidecar's floors. */
 export function ioEdit(random, { prefix = '', mayBeBad = false } = {}) {
-  const key = `${prefix}kube-ration.io/${random.pick(IO_KEYS)}`;
+  // Only a class's ceiling counts. One on a claim must change nothing.
+  const ceiling = !mayBeBad && random.chance(0.4) ? 'max-' : '';
+  const key = `${prefix}kube-ration.io/${ceiling}${random.pick(IO_KEYS)}`;
   if (mayBeBad && random.chance(0.15)) return { key, text: random.pick(['1,5', '10m', '']), bad: true };
   if (random.chance(0.2)) return { key, text: null };
   if (random.chance(0.1)) return { key, text: 'max', value: Infinity };

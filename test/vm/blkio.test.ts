@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { MIB } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
+import { checkCeiling } from '../node/shared-budget.ts';
 import { sampleValue } from '../samples.ts';
 import { podSlice } from './pod-slice.ts';
 import { FIO_IMAGE, Vm } from './vm.ts';
@@ -38,7 +39,7 @@ describe('ration blkio on cgroup v2 under systemd', function () {
   this.bail(true);
   const vm = Vm.current();
   const volumes = {};
-  let namespace, agent, pod, slice;
+  let namespace, storageClass, agent, pod, twin, slice;
 
   /** The lines of the pod's `io.max`, by device. */
   async function ioMax() {
@@ -84,14 +85,20 @@ describe('ration blkio on cgroup v2 under systemd', function () {
     await agent.kill();
     agent.argv.unshift(...AS_ITS_POD);
     await agent.start();
+    storageClass = await vm.storageClass();
     await Promise.all(
-      Object.entries({ ...KINDS, spare: {} }).map(async ([name, options]) => {
-        volumes[name] = await vm.csiVolume({ namespace, ...options });
-      }),
+      Object.entries({ ...KINDS, spare: {}, common: { block: true, storageClass } }).map(
+        async ([name, options]) => {
+          volumes[name] = await vm.csiVolume({ namespace, ...options });
+        },
+      ),
     );
     await agent.ready();
     const annotations = Object.fromEntries(Object.keys(KINDS).map((name) => [key(name, 'write-bps'), '1Mi']));
-    pod = await vm.startPod({ name: 'tenant', namespace, image: FIO_IMAGE, volumes, annotations });
+    [pod, twin] = await Promise.all([
+      vm.startPod({ name: 'tenant', namespace, image: FIO_IMAGE, volumes, annotations }),
+      vm.startPod({ name: 'twin', namespace, image: FIO_IMAGE, volumes: { common: volumes.common } }),
+    ]);
     slice = podSlice(pod);
   });
 
@@ -104,6 +111,7 @@ describe('ration blkio on cgroup v2 under systemd', function () {
     await vm.run(['rmdir', A_USERS_CGROUP]);
     await namespace?.delete();
     await Promise.all(Object.values(volumes).map((volume) => volume.release()));
+    if (storageClass) await vm.delete(storageClass);
   });
 
   it('runs with no capability, in a cgroup namespace that hides the pods', async () => {
@@ -241,17 +249,37 @@ describe('ration blkio on cgroup v2 under systemd', function () {
       await expectLines();
     });
 
+    it("divides a class's ceiling between two pods on one claim, by their demand", async () => {
+      const shareOf = async ([each]) => {
+        const line = new RegExp(`^${volumes.common.device} .*wbps=(\\d+)`, 'm');
+        return Number(line.exec(await vm.read(`${podSlice(each).dir}/io.max`))?.[1]);
+      };
+      const writers = [pod, twin].map((each) => [each, 'main']);
+      await checkCeiling(vm, { storageClass, volume: volumes.common, path: '/dev/common', writers, shareOf });
+      await expectLines();
+    });
+
     it('shows the cgroup version, the slice and each device in ration status', async () => {
       const status = (...args) => vm.ration(['status', '--state-dir', agent.stateDir, ...args]);
       const [json, table] = await Promise.all([status('-o', 'json'), status()]);
       const { cgroupVersion, caveats, pods } = JSON.parse(json.stdout).agents[0].status;
       assert.deepEqual([cgroupVersion, caveats, pods[0].cgroups], [2, [], [slice.dir]]);
       const shown = ({ name, devices, state, limits }) => [name, [devices, state, limits[0].actual]];
-      const expected = (name) => [name, [throttled(name).toSorted(), 'applied', `${LIMIT}`]];
+      // The limit is the node's floor, so each of two devices gets all of it.
+      const expected = (name) => [
+        name,
+        [throttled(name).toSorted(), 'applied', `${LIMIT * throttled(name).length}`],
+      ];
       assert.deepEqual(
         Object.fromEntries(pods[0].volumes.map(shown)),
         Object.fromEntries(Object.keys(KINDS).map(expected)),
       );
+      const reasonOf = (volume) => pods[0].volumes.find(({ name }) => name === volume).reason;
+      assert.deepEqual(['ext4', 'raw', 'btrfs-pair'].map(reasonOf), [
+        'Applied',
+        'DirectIoOnly',
+        'FloorOverBudget',
+      ]);
       assert.match(table.stdout, /^cgroup v2;/m);
       assert.match(table.stdout, /raw: note: buffered writes to a raw device may escape/);
       assert.match(table.stdout, /partition: note: \S+ is a partition, so the limit covers all of its disk/);
