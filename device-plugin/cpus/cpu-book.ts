@@ -13,7 +13,7 @@ type PodStatus = CpuStatus['pods'][number];
 /** What the policy knows as of now. */
 export interface PolicyFacts {
   readonly pins: readonly Pin[];
-  of(podUid: string): Omit<PodFacts, 'wish' | 'asksForGpu' | 'pins'>;
+  of(podUid: string): Omit<PodFacts, 'namespace' | 'wish' | 'asksForGpu' | 'pins'>;
 }
 
 /** These pass by themselves, or the GPU's own Event explains them. */
@@ -46,14 +46,15 @@ export class CpuBook {
     return [...uids].flatMap((podUid) => {
       const pod = cached.get(podUid);
       const pins = facts.pins.filter((pin) => pin.podUid === podUid);
+      const { namespace = '', name = '' } = pod?.metadata ?? shares.get(podUid) ?? {};
       const standing = standingOf({
+        namespace,
         wish: pod && wishOf(pod.metadata.annotations),
         asksForGpu: pod !== undefined && gpuContainers(pod, names).length > 0,
         pins,
         ...facts.of(podUid),
       });
       if (!standing) return [];
-      const { namespace = '', name = '' } = pod?.metadata ?? shares.get(podUid) ?? {};
       return {
         ...{ namespace, pod: name, podUid, ...standing },
         state: standing.reason === 'Pinned' ? 'applied' : CPU_REFUSAL_STATES[standing.reason],

@@ -10,6 +10,7 @@ import { CPUS, type Wish } from './wish.js';
 export type Standing = CpuRefusal | { readonly reason: 'Pinned'; readonly message: string };
 
 export interface PodFacts {
+  readonly namespace: string;
   /** Undefined while the API server does not show the pod. */
   readonly wish: Wish | undefined;
   readonly asksForGpu: boolean;
@@ -64,15 +65,21 @@ export function straysAround(pins: readonly Pin[], strays: readonly Stray[]): St
   });
 }
 
-function whyAstray(pins: readonly Pin[], { strays = [], blindness }: PodFacts): CpuRefusal | undefined {
+function whyAstray(
+  pins: readonly Pin[],
+  { namespace, strays = [], blindness }: PodFacts,
+): CpuRefusal | undefined {
   if (blindness) return { reason: 'Applying', message: `the node's containers are not known: ${blindness}` };
   const around = straysAround(pins, strays);
   const stuck = around.find(({ problem }) => problem !== undefined);
-  if (stuck) return { reason: 'NotApplied', message: describeStray(stuck) };
+  if (stuck) return { reason: 'NotApplied', message: describeStray(stuck, namespace) };
   return around.length > 0 ? { reason: 'Applying', message: 'containers are being moved' } : undefined;
 }
 
-function describeStray({ container: { name, pod }, problem = '' }: Stray): string {
+/** This goes into an Event in `namespace`. The runtime's words for the problem may name the container too. */
+function describeStray({ container: { name, pod }, problem = '' }: Stray, namespace: string): string {
+  if (pod.namespace !== namespace)
+    return "a container of another namespace is still on this pod's CPUs; `ration status` on the node says which, and why";
   return `container "${name}" of ${pod.namespace}/${pod.name} is not on its CPUs: ${problem}`;
 }
 

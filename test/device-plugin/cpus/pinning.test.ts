@@ -42,10 +42,10 @@ describe('the CPU policy on a simulated node', () => {
     };
   });
 
-  async function admit(name, annotations, { cpu = '16', limits = gpu(10, 4) } = {}) {
+  async function admit(name, annotations, { cpu = '16', limits = gpu(10, 4), namespace = 'shop' } = {}) {
     const pod = node.api.put({
       kind: 'Pod',
-      metadata: { name, namespace: 'shop', annotations },
+      metadata: { name, namespace, annotations },
       spec: { nodeName: 'node', containers: [{ name: 'main', resources: { limits, requests: { cpu } } }] },
     });
     await node.kubelet.admit(pod);
@@ -296,6 +296,19 @@ describe('the CPU policy on a simulated node', () => {
     node.runtime.refuseUpdates = undefined;
     await stands(pod, 'Pinned');
     assert.equal(bystander.cpus, '0-3,5-11,13-15');
+  });
+
+  it("tells a pod nothing of another namespace's container that stays on its CPUs", async () => {
+    await node.startAgent({ ...exclusive, nriSocket: undefined });
+    const other = await admit('ledger', {}, { limits: {}, namespace: 'bank' });
+    apply(node.tree.container(node.runtime, other, 'main'), { cpusetCpus: '0-15', cpusetMems: '0-1' });
+    node.runtime.refuseUpdates = 'runc is busy with bank/ledger';
+    await node.kubelet.start(await admit('train', { [CPUS]: '2' }));
+    const events = () => JSON.stringify(node.api.events());
+    await eventually(() => assert.match(events(), /NotApplied: a container of another namespace/), 15_000);
+    assert.doesNotMatch(events(), /bank|ledger/);
+    const [{ namespace, pod, problem }] = (await node.status()).cpus.exclusive.strays;
+    assert.deepEqual([namespace, pod, /runc is busy/.test(problem)], ['bank', 'ledger', true]);
   });
 
   it('starts no pod on CPUs that it could not save', async () => {
