@@ -20,7 +20,7 @@ const unless = (status) => (error) => {
 };
 
 /**
- * The service accounts of the shipped manifests, with their rights, the CRD and the policy on NodeReports.
+ * The service accounts of the shipped manifests, with their rights, the CRD and the policies that narrow them.
  * They are installed on first use. The policy on GPU requests is left out, so that tests reach the agent's own.
  */
 export class Accounts {
@@ -50,7 +50,9 @@ export class Accounts {
 
   /** Gives the bindings that it has left out. */
   async #install() {
-    const all = await build(overlay({ components: GRANTS.map(({ component }) => component) }));
+    const all = await build(
+      overlay({ components: ['extender', ...GRANTS.map(({ component }) => component)] }),
+    );
     const optional = GRANTS.map(({ component }) =>
       all.find(
         ({ kind, metadata }) => kind === 'ClusterRoleBinding' && metadata.name === `kube-ration-${component}`,
@@ -58,7 +60,7 @@ export class Accounts {
     );
     const wanted = all.filter(
       (object) =>
-        (ACCESS.test(object.kind) || object.metadata.name === 'kube-ration-own-node-report') &&
+        (ACCESS.test(object.kind) || object.metadata.name.startsWith('kube-ration-own-')) &&
         !optional.includes(object),
     );
     for (const object of wanted) await this.#lab.create(object).catch(unless(409));

@@ -94,7 +94,9 @@ describe('the shipped manifests as real pods', () => {
   before(async () => {
     lab = Lab.current();
     // Other tests leave the components' roles, which would lend the install rights that it does not bring.
-    const lent = await ours('clusterroles,clusterrolebindings');
+    const lent = await ours(
+      'clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings',
+    );
     if (lent.length > 0) await lab.kubectl(['delete', ...lent]);
     programs = mkdtempSync(join(lab.scratch, 'probe-'));
     chmodSync(programs, 0o755);

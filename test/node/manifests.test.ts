@@ -187,6 +187,70 @@ describe('the manifests on a real API server', () => {
     await eventually(async () => assert.equal(await refusal(asking('cpus')), undefined), lab.patience);
   });
 
+  it("lets only gpu-manager's scheduler extender and the like choose a pod's GPU there", async () => {
+    const annotations = { 'tencent.com/predicate-gpu-idx-0': '1' };
+    const inNamespace = (...args) => lab.kubectl(['-n', namespace.name, ...args]);
+    await inNamespace('label', 'namespace', namespace.name, 'kube-ration.io/placement-');
+    await inNamespace('create', 'role', 'tenant', '--verb=get,patch', '--resource=pods');
+    await inNamespace('create', 'rolebinding', 'tenant', '--role=tenant', '--user=tenant');
+    await enforce('kube-ration-restricted-annotations', ['restricted-annotations'], pod({ annotations }));
+    for (const workload of workloads(pod({ annotations })))
+      assert.match(await refusal(workload), /may not use tencent.com\/predicate-gpu-idx-0;/);
+
+    const plain = pod();
+    const { metadata } = await lab.create({ ...plain, spec: { ...plain.spec, schedulerName: 'none' } });
+    const choose = (...as) =>
+      inNamespace(...as, 'annotate', 'pod', metadata.name, 'tencent.com/predicate-gpu-idx-0=1');
+    await eventually(() => assert.rejects(choose('--as=tenant'), /may not use/), lab.patience);
+    await choose();
+  });
+
+  it("keeps a node's agent to gpu-manager's annotations on its own pods, and to its own node's labels", async () => {
+    const kubeconfig = await lab.accounts.kubeconfig('gpu', ['--compat', '--node-labels']);
+    const patch = ({ kind, metadata }, body) =>
+      lab.kubectl([
+        ...['--kubeconfig', kubeconfig, '-n', namespace.name, 'patch', kind, metadata.name],
+        ...['--dry-run=server', '-p', JSON.stringify(body)],
+      ]);
+    // kubectl reads an object before it patches it.
+    const rights = ['clusterrole', 'clusterrolebinding'].map((kind) => `${kind}/${namespace.name}`);
+    await lab.kubectl(['create', 'clusterrole', namespace.name, '--verb=get', '--resource=pods,nodes']);
+    await lab.kubectl([
+      ...['create', 'clusterrolebinding', namespace.name, `--clusterrole=${namespace.name}`],
+      `--serviceaccount=${INSTALL_NAMESPACE}:kube-ration-gpu`,
+    ]);
+    const podOn = (nodeName) => {
+      const each = pod({ annotations: { note: 'kept' } });
+      return lab.create({ ...each, spec: { ...each.spec, nodeName, schedulerName: 'none' } });
+    };
+    const [own, unbound] = [await podOn(lab.nodeName), await podOn(undefined)];
+    const node = (name) => ({ apiVersion: 'v1', kind: 'Node', metadata: { name } });
+    const other = await lab.create({ ...node('elsewhere'), spec: { unschedulable: true } });
+    try {
+      const annotations = { 'tencent.com/gpu-assigned': 'true', 'tencent.com/predicate-gpu-idx-0': '1' };
+      const labels = { 'gaia.tencent.com/gpu-model': 'H100' };
+      for (const [object, body, message] of [
+        [unbound, { metadata: { annotations } }, /only the pods of the node/],
+        [own, { spec: { containers: [{ name: 'main', image: 'other' }] } }, /only a pod's annotations/],
+        [own, { metadata: { labels } }, /only a pod's annotations/],
+        [own, { metadata: { annotations: { note: null } } }, /only a pod's annotations/],
+        [own, { metadata: { annotations: { new: '' } } }, /only a pod's annotations/],
+        [other, { metadata: { labels } }, /only the node that its token names/],
+        [
+          node(lab.nodeName),
+          { spec: { taints: [{ key: 'a', effect: 'NoExecute' }] } },
+          /only a node's labels/,
+        ],
+        [node(lab.nodeName), { metadata: { annotations } }, /only a node's labels/],
+      ])
+        await eventually(() => assert.rejects(patch(object, body), message), lab.patience);
+      await patch(own, { metadata: { annotations } });
+      await patch(node(lab.nodeName), { metadata: { labels } });
+    } finally {
+      await lab.kubectl(['delete', 'node/elsewhere', ...rights]);
+    }
+  });
+
   it("keeps a node's agent to its own NodeReport", async () => {
     const report = (name) =>
       JSON.stringify({

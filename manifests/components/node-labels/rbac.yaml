@@ -1,4 +1,4 @@
-# This covers every node, and its taints as well as its labels.
+# policy.yaml narrows this to the labels of the agent's own node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -27,11 +27,25 @@ spec:
         ['gpu-uuid', 'gpu-model', 'gpu-placement', 'cpus', 'numa-exclusive'].map(name, 'kube-ration.io/' + name)
           .filter(key, key in variables.annotations[0] &&
             !(key in variables.annotations[1] && variables.annotations[1][key] == variables.annotations[0][key]))
+    - name: chosenGpus
+      expression: >-
+        variables.annotations[0].map(key, string(key))
+          .filter(key, key.startsWith('tencent.com/predicate-gpu-idx-') &&
+            !(key in variables.annotations[1] && variables.annotations[1][key] == variables.annotations[0][key]))
   validations:
     - expression: size(variables.added) == 0
       reason: Forbidden
       messageExpression: >-
         'namespace "' + request.namespace + '" may not use ' + variables.added.join(', ') +
+        '; an administrator can allow it with the label kube-ration.io/placement=allowed'
+    # gpu-manager's scheduler extender and our agent write these on pods that exist, and may patch any namespace's.
+    - expression: >-
+        size(variables.chosenGpus) == 0 ||
+        request.kind.kind == 'Pod' && request.operation == 'UPDATE' &&
+        authorizer.group('').resource('pods').check('patch').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'namespace "' + request.namespace + '" may not use ' + variables.chosenGpus[0] +
         '; an administrator can allow it with the label kube-ration.io/placement=allowed'
 ---
 apiVersion: admissionregistration.k8s.io/v1
