@@ -12,6 +12,7 @@ import {
   parseBoolean,
   parseSeconds,
 } from './flags.js';
+import { metricsAccessFlag } from './metrics-access.js';
 
 interface BlkioFlags extends AgentFlags {
   driver: string[];
@@ -70,6 +71,7 @@ export function addBlkioCommand(program: Command): void {
     )
     .addOption(flag('--resync-seconds <seconds>', 'how often drift is looked for', parseSeconds).default(60))
     .addOption(nriSocketFlag())
+    .addOption(metricsAccessFlag())
     .action(async () => {
       const flags = command.opts<BlkioFlags>();
       keepEngineSmall();

@@ -6,6 +6,7 @@ import { DEFAULT_NRI_SOCKET } from '../shared/hooks/nri/socket.js';
 import { type ListenAddress, parseListenAddress } from '../shared/service/listen-address.js';
 import { LOG_LEVELS, type LogLevel } from '../shared/service/log-level.js';
 import { messageOf } from '../shared/service/ration-error.js';
+import type { MetricsAccess } from '../shared/service/service.js';
 
 /** The flags that every agent has. */
 export interface AgentFlags {
@@ -15,6 +16,8 @@ export interface AgentFlags {
   criEndpoint?: string;
   stateDir: string;
   listen: ListenAddress;
+  /** The monitor has no such flag, since its metrics name no pod. */
+  metricsAccess?: MetricsAccess;
   logLevel: LogLevel;
 }
 

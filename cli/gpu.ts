@@ -16,6 +16,7 @@ import {
 import { cpuPolicyFlag, reservedCpusFlag } from './gpu-cpu-flags.js';
 import { addEnforcementFlags, enforcementOptions } from './gpu-enforcement-flags.js';
 import { addGpuManagerFlags, applyGpuManagerFlags } from './gpu-manager-flags.js';
+import { metricsAccessFlag } from './metrics-access.js';
 
 interface GpuFlags extends AgentFlags {
   driverRoot?: string;
@@ -93,17 +94,18 @@ export function addGpuCommand(program: Command): void {
     .addOption(cpuPolicyFlag())
     .addOption(reservedCpusFlag())
     .addOption(nriSocketFlag())
+    .addOption(metricsAccessFlag())
     .addOption(flag('--compat <plugin>', "serve another plugin's resources instead").choices(['gpu-manager']))
     .action(async () => {
       const { notes, ...compat } = applyGpuManagerFlags(command);
       const flags = command.opts<GpuFlags>();
-      const { stateDir, listen, logLevel } = flags;
+      const { stateDir, listen, metricsAccess, logLevel } = flags;
       keepEngineSmall();
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');
       const { startGpuAgent } = await import('../device-plugin/agent.js');
       const log = createLogger('gpu', logLevel);
       for (const note of notes) log.warn(note);
-      await runAgentProcess({ agent: 'gpu', stateDir, listen, log }, (service) =>
+      await runAgentProcess({ agent: 'gpu', stateDir, listen, metricsAccess, log }, (service) =>
         startGpuAgent(service, {
           ...flags,
           ...compat,

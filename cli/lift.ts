@@ -3,6 +3,7 @@ import type { Logger, Service } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
 import { RationError } from '../shared/service/ration-error.js';
 import { addAgentFlags, type AgentFlags, flag, parseBoolean } from './flags.js';
+import { metricsAccessFlag } from './metrics-access.js';
 import { printable } from './table.js';
 
 const PORTS = { gpu: 9461, blkio: 9462 };
@@ -24,6 +25,7 @@ export function addLiftCommand(program: Command): void {
         parseBoolean,
       ).default(false),
     )
+    .addOption(metricsAccessFlag())
     .action(async () => {
       const flags = command.opts<LiftFlags>();
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');

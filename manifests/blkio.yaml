@@ -1,4 +1,4 @@
-# Its container and volumes come from components/sidecar, as they do in a CSI driver's DaemonSet.
+# The rest of its container and its volumes come from components/sidecar, as they do in a CSI driver's DaemonSet.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -23,3 +23,8 @@ spec:
       # Wherever a pod can run, it can have a limited volume.
       tolerations:
         - operator: Exists
+      containers:
+        - name: ration-blkio
+          env:
+            # policies/metrics.yaml decides who may connect.
+            - { name: RATION_METRICS_ACCESS, value: pod-network }

@@ -31,6 +31,12 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+            - name: POD_IP
+              valueFrom: { fieldRef: { fieldPath: status.podIP } }
+            - name: HOST_IP
+              valueFrom: { fieldRef: { fieldPath: status.hostIP } }
+            # policies/metrics.yaml decides who may connect.
+            - { name: RATION_METRICS_ACCESS, value: pod-network }
           ports:
             - { name: ration-metrics, containerPort: 9461 }
           resources:

@@ -6,6 +6,7 @@ resources:
   - crd.yaml
   - rbac.yaml
   - policies/gpu-requests.yaml
+  - policies/metrics.yaml
   - policies/own-node-report.yaml
   - gpu.yaml
   - blkio.yaml

@@ -42,10 +42,12 @@ export async function actAsGpuManager(
   options: GpuManagerOptions,
   parts: GpuManagerParts,
 ): Promise<void> {
-  const endpoint = await HttpEndpoint.listen(options.query, routes(parts)).catch((cause: unknown) => {
-    const message = `${messageOf(cause)}; stop gpu-manager on this node, or set --query-port`;
-    throw new RationError('unavailable', message, { cause });
-  });
+  const endpoint = await HttpEndpoint.listen(options.query, routes(service, parts)).catch(
+    (cause: unknown) => {
+      const message = `${messageOf(cause)}; stop gpu-manager on this node, or set --query-port`;
+      throw new RationError('unavailable', message, { cause });
+    },
+  );
   service.onStop(() => endpoint.close());
   service.log.info({ port: endpoint.port }, "serving gpu-manager's /metric and /usage");
 
@@ -54,7 +56,7 @@ export async function actAsGpuManager(
   parts.shares.onUpdate(() => writer.want(wantedMetadata(options, parts)));
 }
 
-function routes({ nodeName, pods, status }: GpuManagerParts): Map<string, Route> {
+function routes(service: Service, { nodeName, pods, status }: GpuManagerParts): Map<string, Route> {
   async function read(): Promise<{ uid: string; name: string; use: PodUse }[]> {
     const now = await status();
     return [...pods.cached()].flatMap(([uid, pod]) => {
@@ -72,8 +74,8 @@ function routes({ nodeName, pods, status }: GpuManagerParts): Map<string, Route>
     body: usageJson(new Map((await read()).map(({ uid, use }) => [uid, use]))),
   });
   return new Map([
-    ['/metric', metric],
-    ['/usage', usage],
+    ['/metric', service.guarded(metric)],
+    ['/usage', service.guarded(usage)],
   ]);
 }
 

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
-import { createServer, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type Server } from 'node:http';
 import type { ListenOptions } from 'node:net';
+import { type Caller, callerOf } from './caller.js';
 import { messageOf, RationError } from './ration-error.js';
 
 export interface Reply {
@@ -8,7 +9,7 @@ export interface Reply {
   contentType?: string;
   body: string;
 }
-export type Route = () => Reply | Promise<Reply>;
+export type Route = (caller: Caller) => Reply | Promise<Reply>;
 
 /** A read-only HTTP server on a port or a unix socket. */
 export class HttpEndpoint {
@@ -16,7 +17,7 @@ export class HttpEndpoint {
 
   private constructor(routes: ReadonlyMap<string, Route>) {
     this.#server = createServer((request, response) => {
-      void answer(routes, request.method, request.url ?? '').then((reply) => {
+      void answer(routes, request).then((reply) => {
         response.writeHead(reply.status ?? 200, {
           'content-type': reply.contentType ?? 'text/plain; charset=utf-8',
         });
@@ -50,14 +51,13 @@ export class HttpEndpoint {
 
 async function answer(
   routes: ReadonlyMap<string, Route>,
-  method: string | undefined,
-  url: string,
+  { method, url = '', socket }: IncomingMessage,
 ): Promise<Reply> {
   const route = routes.get(url.replace(/\?.*/s, ''));
   if (!route) return { status: 404, body: `not found; try ${[...routes.keys()].join(', ')}\n` };
   if (method !== 'GET' && method !== 'HEAD') return { status: 405, body: 'only GET is served\n' };
   try {
-    return await route();
+    return await route(callerOf(socket));
   } catch (error) {
     return { status: 500, body: `${messageOf(error)}\n` };
   }

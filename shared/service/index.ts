@@ -1,5 +1,6 @@
 export { runAgentProcess } from './agent-process.js';
 export { type Backoff, backoffDelay, pause } from './backoff.js';
+export type { Caller } from './caller.js';
 export { coalesce } from './coalesce.js';
 export type { Reply, Route } from './http-endpoint.js';
 export { LIMIT_STATES, type LimitState } from './limit-state.js';
@@ -8,5 +9,5 @@ export { LOG_LEVELS, type LogLevel } from './log-level.js';
 export { createLogger, type Logger } from './logger.js';
 export { codeOf, type ErrorCode, ignoring, messageOf, RationError } from './ration-error.js';
 export { Readiness, type ReadinessCheck } from './readiness.js';
-export { Service, type ServiceOptions } from './service.js';
+export { type MetricsAccess, Service, type ServiceOptions } from './service.js';
 export { type AgentReport, type AgentReports, askAgents } from './status-socket.js';

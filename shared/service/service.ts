@@ -1,10 +1,17 @@
 import { setMaxListeners } from 'node:events';
 import { Registry } from 'prom-client';
+import type { Caller } from './caller.js';
 import { HttpEndpoint, type Route } from './http-endpoint.js';
 import type { ListenAddress } from './listen-address.js';
 import type { Logger } from './logger.js';
 import { Readiness } from './readiness.js';
 import { serveStatusSocket } from './status-socket.js';
+
+/** Who may read what names pods: only callers in the agent's own network namespace, or all that can connect. */
+export type MetricsAccess = 'local' | 'any';
+
+const LOCAL_ONLY =
+  "metrics name every namespace's pods, so only local callers may read them; see --metrics-access\n";
 
 export interface ServiceOptions {
   /** The kind of agent: `gpu` or `blkio`. */
@@ -13,6 +20,8 @@ export interface ServiceOptions {
   instance?: string;
   stateDir: string;
   listen: ListenAddress;
+  /** Defaults to `any`. */
+  metricsAccess?: MetricsAccess;
   log: Logger;
 }
 
@@ -24,6 +33,7 @@ export class Service {
   readonly registry = new Registry();
   readonly readiness = new Readiness();
   readonly #agent: string;
+  readonly #metricsAccess: MetricsAccess;
   readonly #abort = new AbortController();
   readonly #cleanups: (() => unknown)[] = [];
   readonly #routes = new Map<string, Route>();
@@ -33,18 +43,24 @@ export class Service {
     this.log = options.log;
     this.stateDir = options.stateDir;
     this.#agent = options.agent;
+    this.#metricsAccess = options.metricsAccess ?? 'any';
     this.instance = options.instance ?? options.agent;
     setMaxListeners(0, this.signal);
     this.readiness.set('agent', 'starting');
     this.route('/healthz', () => ({ body: 'ok\n' }));
-    this.route('/readyz', () => {
+    this.route('/readyz', (caller) => {
       const problems = this.readiness.problems();
-      return problems.length === 0 ? { body: 'ok\n' } : { status: 503, body: `${problems.join('\n')}\n` };
+      if (problems.length === 0) return { body: 'ok\n' };
+      // A problem may name a pod or a claim.
+      return { status: 503, body: `${this.#admits(caller) ? problems.join('\n') : 'not ready'}\n` };
     });
-    this.route('/metrics', async () => ({
-      contentType: this.registry.contentType,
-      body: await this.registry.metrics(),
-    }));
+    this.route(
+      '/metrics',
+      this.guarded(async () => ({
+        contentType: this.registry.contentType,
+        body: await this.registry.metrics(),
+      })),
+    );
   }
 
   /** Listens at once, and is not ready until `launch` has finished. */
@@ -67,6 +83,15 @@ export class Service {
 
   route(path: string, route: Route): void {
     this.#routes.set(path, route);
+  }
+
+  /** Keeps a route that names pods to the callers that `metricsAccess` admits. */
+  guarded(route: Route): Route {
+    return (caller) => (this.#admits(caller) ? route(caller) : { status: 403, body: LOCAL_ONLY });
+  }
+
+  #admits({ isLocal }: Caller): boolean {
+    return isLocal || this.#metricsAccess === 'any';
   }
 
   /** Clean-ups run after `signal` has aborted, last registered first. They must leave limits in place. */

@@ -2,8 +2,10 @@ import assert from 'node:assert/strict';
 import { vcuda, VCUDA_CORE, VCUDA_MEMORY } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { holdCommand } from '../fake-driver/build.ts';
+import { LAB_ADDRESS } from '../lab/layout.ts';
 import { sampleValue } from '../samples.ts';
 import { useGpuNode } from './gpu-node.ts';
+import { fetchFrom } from './pod-fetch.ts';
 
 const MODEL_LABEL = 'gaia.tencent.com/gpu-model';
 
@@ -11,7 +13,7 @@ describe('ration gpu --compat gpu-manager on a real node', () => {
   const node = useGpuNode({
     args: [
       ...['--compat', 'gpu-manager', '--v=4', '--share-mode=true', '--logtostderr=false'],
-      ...['--query-addr=127.0.0.1', '--query-port=0', '--sample-period=1', `--node-labels=${MODEL_LABEL}=`],
+      ...['--query-port=0', '--sample-period=1', `--node-labels=${MODEL_LABEL}=`],
     ],
     resources: [VCUDA_CORE, VCUDA_MEMORY],
   });
@@ -92,6 +94,13 @@ describe('ration gpu --compat gpu-manager on a real node', () => {
       sampleValue(await agent.metrics(), 'ration_gpu_container_core_limit_percent', { pod: 'trainer' }),
       80,
     );
+
+    // No NetworkPolicy covers an agent outside a pod.
+    for (const path of ['metric', 'usage']) {
+      const url = `http://${LAB_ADDRESS}:${port}/${path}`;
+      assert.match(await (await fetch(url)).text(), RegExp(node.namespace.name));
+      assert.match(await fetchFrom(lab, whole, url), /^HTTP\/1.1 403 [^]*only local callers/);
+    }
 
     const { annotations } = (await lab.get(whole)).metadata;
     assert.deepEqual(

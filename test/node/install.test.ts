@@ -17,6 +17,7 @@ import { createPv } from '../lab/volumes.ts';
 import { namedMetrics } from '../prometheus.ts';
 import { samples } from '../samples.ts';
 import { csiWorkload } from './csi-workloads.ts';
+import { fetchFrom } from './pod-fetch.ts';
 import { io, MI } from './storage-node.ts';
 import { containerId, readThrottles, throttledCgroup } from './throttles.ts';
 
@@ -93,7 +94,7 @@ describe('the shipped manifests as real pods', () => {
 
   before(async () => {
     lab = Lab.current();
-    // Other tests leave the components' roles, which would lend the install rights that it does not bring.
+    // Other tests leave the components' roles and policies. The roles would lend the install rights that it does not bring.
     const lent = await ours(
       'clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings',
     );
@@ -324,6 +325,31 @@ describe('the shipped manifests as real pods', () => {
       for (const sample of samples(page, name))
         for (const label of labels)
           assert.ok(label === 'node' || label in sample.labels, `${name} has no ${label}`);
+    }
+  });
+
+  it("keep the metrics of a sidecar on the host's network to its node, and pass its probes", async () => {
+    const carina = overlay({
+      alone: true,
+      objects: csiWorkload('carina'),
+      components: ['carina', 'sidecar'],
+    });
+    await lab.kubectl(['apply', '-k', carina]);
+    try {
+      await lab.kubectl([
+        'rollout',
+        'status',
+        '--timeout=120s',
+        '-n',
+        'kube-system',
+        'daemonset/csi-carina-node',
+      ]);
+      const [{ status }] = await podsIn('kube-system', '?labelSelector=app=csi-carina-node');
+      const url = `http://${status.podIP}:9462/metrics`;
+      assert.match(await expectOk(url), /ration_blkio_drift_repairs_total/);
+      assert.match(await fetchFrom(lab, throttled[0].pod, url), /^HTTP\/1.1 403 /);
+    } finally {
+      await lab.kubectl(['delete', '--cascade=foreground', '-k', carina]);
     }
   });
 

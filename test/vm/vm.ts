@@ -33,6 +33,11 @@ export class Vm extends Lab {
     this.containerd = new Unit(this, 'containerd', () => this.run(['ctr', 'version']));
   }
 
+  /** The test reads the agent's metrics from outside its node. */
+  startAgent(part, args, { env, ...options } = {}) {
+    return super.startAgent(part, args, { ...options, env: { RATION_METRICS_ACCESS: 'any', ...env } });
+  }
+
   /** The text of a file in the guest. */
   read(path) {
     return this.run(['cat', path]);

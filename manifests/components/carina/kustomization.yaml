@@ -1,4 +1,5 @@
 # Marks carina's node DaemonSet for the sidecar component, and gives its service account the sidecar's rights.
+# Its pods are on the host's network, where no NetworkPolicy applies, so only the node itself can read the metrics.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

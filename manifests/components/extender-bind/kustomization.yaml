@@ -3,7 +3,6 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
-  - network-policy.yaml
 patches:
   - patch: |
       apiVersion: apps/v1
@@ -16,3 +15,17 @@ patches:
               - name: ration-monitor
                 env:
                   - { name: RATION_EXTENDER_BIND, value: 'true' }
+  # Whoever reaches the extender can now bind a pending GPU pod. This admits only the pods of kube-scheduler.
+  # One on the host's network has its node's address instead: add that as an ipBlock (docs/install.md).
+  - patch: |
+      apiVersion: networking.k8s.io/v1
+      kind: NetworkPolicy
+      metadata: { name: kube-ration-extender, namespace: kube-ration }
+      spec:
+        ingress:
+          - ports: [{ port: extender }]
+            from:
+              - namespaceSelector:
+                  matchLabels: { kubernetes.io/metadata.name: kube-system }
+                podSelector:
+                  matchLabels: { component: kube-scheduler }

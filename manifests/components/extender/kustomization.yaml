@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - service.yaml
+  - network-policy.yaml
 patches:
   - patch: |
       apiVersion: apps/v1

@@ -22,6 +22,9 @@ patches:
                   - { name: RATION_COMPAT, value: gpu-manager }
                 ports:
                   - { name: gpu-manager, containerPort: 5678 }
+  - target: { kind: NetworkPolicy, name: kube-ration-metrics, namespace: kube-ration }
+    patch: |
+      - { op: add, path: /spec/ingress/0/ports/-, value: { port: gpu-manager } }
   - target: { kind: ValidatingAdmissionPolicy, name: kube-ration-gpu-requests }
     patch: |
       - { op: replace, path: /spec/variables/0/expression, value: "'tencent.com/vcuda-core'" }

@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+  - network-policy.yaml
 patches:
   - patch: |
       apiVersion: apps/v1
@@ -13,8 +14,12 @@ patches:
         labels: { kube-ration.io/sidecar: blkio }
       spec:
         template:
+          metadata:
+            labels: { kube-ration.io/sidecar: blkio }
           spec:
             containers:
               - name: ration-blkio
                 env:
                   - { name: RATION_DRIVER, value: topolvm.io }
+                  # network-policy.yaml decides who may connect.
+                  - { name: RATION_METRICS_ACCESS, value: pod-network }
