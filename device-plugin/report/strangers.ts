@@ -2,7 +2,10 @@ import type { KubeEvent } from '../../shared/kube/index.js';
 import type { ShareBook } from '../shares/share-book.js';
 import type { OwnedProcess } from './usage.js';
 
-/** Gives a listener for `UtilizationMeter.onPeriod` that tells the node, once, of each user of a GPU with no share of it. */
+/**
+ * Gives a listener for `UtilizationMeter.onPeriod` that tells the node, once, of each user of a GPU with no share of it.
+ * A node's Events lie in the namespace `default`, whose tenants can read them, so they name no pod.
+ */
 export function strangerReporter(
   shares: Pick<ShareBook, 'get'>,
   tellNode: (event: KubeEvent) => void,
@@ -19,9 +22,7 @@ export function strangerReporter(
       const news = !present.has(key) && !told.get(uuid)?.has(key);
       present.add(key);
       if (!news) continue;
-      const where = container
-        ? `in container "${container.name}" of ${container.podNamespace}/${container.podName}`
-        : 'which is in no pod';
+      const where = container ? `in the pod with UID ${container.podUid}` : 'which is in no pod';
       const message = `process ${pid}, ${where}, holds ${Math.round(memoryBytes / 2 ** 20)} MiB of ${uuid} without a share; new pods get that much less, and its tenants may run out of memory`;
       tellNode({ type: 'Warning', reason: 'GpuUsedWithoutShare', message });
     }

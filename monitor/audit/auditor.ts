@@ -115,7 +115,9 @@ export class Auditor {
   /** One Event for each reason, however many pods it strikes. */
   #raise(name: string, anomalies: readonly Anomaly[]): void {
     for (const reason of new Set(anomalies.map((anomaly) => anomaly.reason))) {
-      const messages = anomalies.filter((anomaly) => anomaly.reason === reason).map(({ message }) => message);
+      const messages = anomalies
+        .filter((anomaly) => anomaly.reason === reason)
+        .map(({ message, eventMessage }) => eventMessage ?? message);
       this.#tell(name, { type: 'Warning', reason, message: messages.join('; ') });
     }
   }

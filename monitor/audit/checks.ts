@@ -22,6 +22,8 @@ export interface Anomaly {
   /** The zone, GPU or pod that it is about, so that a run of short races does not look like one lasting fault. */
   readonly subject: string;
   readonly message: string;
+  /** In place of a `message` that names pods. A node's Events lie in the namespace `default`, whose tenants can read them. */
+  readonly eventMessage?: string;
 }
 
 const FORMATS = { cpu: formatQuantity, memory: formatBytes };
@@ -58,7 +60,10 @@ function sharedExclusiveZones({ zones }: Report): Anomaly[] {
         const others = allocations.filter((other) => uidOf(other) !== uidOf(exclusive));
         if (others.length === 0) return [];
         const message = `${exclusive.consumer} is NUMA-exclusive, but shares zone ${id} with ${others.map(({ consumer }) => consumer).join(', ')}`;
-        return [{ reason: 'NumaExclusiveShared', subject: `${id} ${uidOf(exclusive)}`, message }];
+        const eventMessage = `the pod with UID ${uidOf(exclusive)} is NUMA-exclusive, but shares zone ${id} with ${others.map(uidOf).join(', ')}`;
+        return [
+          { reason: 'NumaExclusiveShared', subject: `${id} ${uidOf(exclusive)}`, message, eventMessage },
+        ];
       }),
   );
 }
@@ -112,6 +117,7 @@ function allocationsWithoutPods({ zones }: Report, { pods }: NodeBook): Anomaly[
     reason: 'AllocationWithoutPod',
     subject: uid,
     message: `${consumer} holds an allocation, but that pod is gone from this node or has ended`,
+    eventMessage: `the pod with UID ${uid} holds an allocation, but is gone from this node or has ended`,
   }));
 }
 
@@ -125,5 +131,6 @@ function unreportedPods(book: NodeBook): Anomaly[] {
       reason: 'PodNotReported',
       subject: pod.uid,
       message: `GPU pod ${labelOf(pod)} is running, but ${where}`,
+      eventMessage: `the GPU pod with UID ${pod.uid} is running, but ${where}`,
     }));
 }

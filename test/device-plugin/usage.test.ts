@@ -142,11 +142,15 @@ describe("the GPU agent's report of usage", () => {
   it('names each GPU process that has no share, and tells the node of it once', async () => {
     const { run } = await node.kubelet.start(await node.admit('tenant', gpu(10, 4)));
     const [inPod, onNode] = [await run(holdCommand(64)), await run(holdCommand(32))];
-    node.tree.container(node.runtime, node.create('intruder', {}), 'main', [inPod.pid]);
+    const intruder = node.create('intruder', {});
+    node.tree.container(node.runtime, intruder, 'main', [inPod.pid]);
     await node.told('node', 'GpuUsedWithoutShare');
     node.tree.process(onNode.pid, '/system.slice/display.service');
     const told = await node.told('node', 'GpuUsedWithoutShare', 'GpuUsedWithoutShare');
-    assert.match(told[0], /in container "main" of shop\/intruder, holds 64 MiB of GPU-/);
+    assert.match(
+      told[0],
+      RegExp(`^process \\d+, in the pod with UID ${intruder.metadata.uid}, holds 64 MiB of GPU-`),
+    );
     assert.match(told[1], /which is in no pod, holds 32 MiB/);
 
     const status = await node.status();

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { samples, sampleValue } from '../samples.ts';
-import { consumer, podObject, reportObject, share } from './objects.ts';
+import { consumer, pin, podObject, reportObject, share } from './objects.ts';
 import { useSimulatedCluster } from './simulated-cluster.ts';
 
 describe("the monitor's audit", () => {
@@ -23,6 +23,26 @@ describe("the monitor's audit", () => {
       api.events().map(({ involvedObject, reason }) => [involvedObject.name, reason]),
       [['lasting', 'ZoneCpuMismatch']],
     );
+  });
+
+  it("gives pods by UID and not by name in a node's Events, which the tenants of `default` can read", async () => {
+    const { api } = cluster;
+    const gone = podObject('secret-gone');
+    const running = api.put(podObject('secret-running', gpu(10, 4), { nodeName: 'a', phase: 'Running' }));
+    cluster.addNode('a', [0], ({ zones }) => {
+      zones[0].allocations = [pin(running, '1', { numaExclusive: true }), pin(gone, '1')];
+    });
+    await cluster.start();
+    await eventually(() => assert.equal(api.events().length, 3));
+    const uids = {
+      NumaExclusiveShared: [running, gone],
+      AllocationWithoutPod: [gone],
+      PodNotReported: [running],
+    };
+    for (const { reason, message } of api.events()) {
+      assert.doesNotMatch(message, /shop|secret/);
+      assert.match(message, RegExp(uids[reason].map(({ metadata }) => metadata.uid).join('.*')));
+    }
   });
 
   it('takes nothing for evidence while a watch fails, and goes on afterwards', async () => {
