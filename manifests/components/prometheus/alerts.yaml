@@ -14,7 +14,7 @@ spec:
           labels: { severity: critical }
           annotations:
             summary: '{{ $labels.container }} on {{ $labels.node }} does not answer'
-            description: 'Limits in force stay, but new containers may wait or go unlimited. Read its log, and run `ration doctor` there.'
+            description: 'Limits in force stay, but new containers may wait or go unlimited. Read its log, and run `ration doctor` there. If it is ready, check that the namespace of Prometheus has the label kube-ration.io/metrics=allowed.'
         - alert: KubeRationGpuUnhealthy
           expr: ration_gpu_healthy == 0
           for: 2m
