@@ -22,6 +22,8 @@ export interface BalancerOptions {
 interface Member {
   limits: PodLimits;
   table?: ShareTable;
+  /** What its status says of its shares. It outlasts a discarded table, or pods would ask for each other's passes for ever. */
+  facts?: string;
   /** The API server no longer has it, but its containers may run on for a while. */
   deleted?: boolean;
   /** The last of the writes that are under way or waiting for it. */
@@ -101,8 +103,9 @@ export class Balancer {
     await table?.start(earlier, nowMs);
     for (const member of members) {
       const { uid } = member.limits;
-      if (uid !== own.uid && factsOf(member.table, uid) !== factsOf(table, uid)) requestPass(uid);
-      member.table = table;
+      const facts = factsOf(table, uid);
+      if (uid !== own.uid && facts !== (member.facts ?? factsOf(undefined, uid))) requestPass(uid);
+      Object.assign(member, { table, facts });
     }
     if (!table) return { ...(await applyPlan(fs, own.targets.cgroups, () => own.plan)), shares: [] };
     this.#groups.set(table, { members, pods, sampledAtMs: nowMs, busyAtMs: nowMs });

@@ -265,6 +265,19 @@ describe('a limit is one budget', () => {
       await hold([a.cgroup, b.cgroup], 100, undefined);
     });
 
+    it('does not spin on shares that cannot be lowered', async () => {
+      const storageClass = cappedClaim();
+      const [a, b] = [onClaim('a'), onClaim('b')];
+      await node.start();
+      await hold([a.cgroup, b.cgroup], 50, 50);
+      let refused = 0;
+      node.tree.kernel.writeLine = () => Promise.reject(new Error(`EIO ${++refused}`));
+      node.api.annotate(storageClass, { [CEILING]: '50Mi' });
+      await eventually(() => assert.ok(refused > 0));
+      await sleep(1000);
+      assert.ok(refused < 100, `${refused} writes were tried`);
+    });
+
     it('raises no share while another cannot be lowered', async () => {
       cappedClaim();
       const [a, b] = [onClaim('a'), onClaim('b')];
