@@ -100,7 +100,8 @@ export class GpuHealth implements DriverObserver {
 
   probed(samples: readonly GpuSample[]): void {
     let changed = false;
-    for (const sample of samples) {
+    const allFail = samples.every((sample) => 'error' in sample);
+    for (const sample of allFail ? samples.map(asSilence) : samples) {
       const entry = this.#entries.get(sample.uuid);
       if (!entry) continue;
       const { fault, gpu } = entry;
@@ -168,6 +169,13 @@ export class GpuHealth implements DriverObserver {
       .sort((a, b) => a.index - b.index);
     for (const listener of this.#listeners) listener();
   }
+}
+
+/** An error that NVML gives for all GPUs says nothing about this one. */
+function asSilence(sample: GpuSample): GpuSample {
+  return 'error' in sample && sample.cause === 'other'
+    ? { ...sample, error: `${STUCK_REASON}: ${sample.error}` }
+    : sample;
 }
 
 /** One fault raises many errors, and the first says the most. Only silence gives way, since it is forgiven sooner. */

@@ -77,6 +77,16 @@ describe('the health of GPUs', () => {
     assert.deepEqual(other.faulty(), ['a']);
   });
 
+  it('takes an error that all GPUs give for silence, which ends sooner than an error of one', () => {
+    const [all, one] = [twoGpus(), twoGpus()];
+    for (let second = 0; second < 2; second++) {
+      all.probe(failing('other'), failing('other'));
+      one.probe(failing('other'));
+    }
+    for (const { probe } of [all, all, one, one]) probe();
+    assert.deepEqual([all.faulty(), one.faulty()], [[], ['a']]);
+  });
+
   it('fails for all while NVML cannot be asked, and returns as they answer, unless more has gone wrong', () => {
     const { health, probe, faulty } = twoGpus();
     health.unanswered('it hangs');
