@@ -31,6 +31,7 @@ const PARAMETERS = {
   nvmlDeviceGetMinorNumber: ['uintptr_t', 'void *'],
   nvmlDeviceGetPciInfo_v3: ['uintptr_t', 'void *'],
   nvmlDeviceGetMigMode: ['uintptr_t', 'void *', 'void *'],
+  nvmlDeviceGetNumaNodeId: ['uintptr_t', 'void *'],
   nvmlDeviceGetComputeMode: ['uintptr_t', 'void *'],
   nvmlDeviceGetMemoryInfo_v2: ['uintptr_t', 'void *'],
   nvmlDeviceSetMemoryLimits_v1: ['uintptr_t', 'void *'],

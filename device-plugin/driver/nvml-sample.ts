@@ -50,7 +50,9 @@ async function readGpu(nvml: NvmlLibrary, uuid: string, busySinceMs: number | un
         ...(await readProcesses(nvml, `nvmlDeviceGetComputeRunningProcesses_${version}`, device)),
       ].map((process) => [process.pid, process]),
     );
-    const memory = await readMemory(nvml, device);
+    // A GPU that is a NUMA node, as in a GH200, counts the kernel's caches as used, and pages that a process has left.
+    const numaNode = await nvml.uint('nvmlDeviceGetNumaNodeId', device).catch(orUnknown);
+    const memory = numaNode === undefined ? await readMemory(nvml, device) : undefined;
     const rates = await nvml
       .struct(UTILIZATION.size, 'nvmlDeviceGetUtilizationRates', device)
       .catch(orUnknown);

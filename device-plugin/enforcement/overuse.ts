@@ -36,15 +36,17 @@ function overheadAllowance({ processes, bypassing }: Pick<Use, 'processes' | 'by
   return Math.min(bytes, MAX_OVERHEAD_BYTES);
 }
 
-/** What a container holds above its share and all the overhead that its processes could have, under the stand-in or not. */
+/**
+ * What a container holds above its share and all the overhead that it could have. If the stand-in caps each of its
+ * processes, the excess is the driver's doing, such as a kernel's large stack, and it gets the most.
+ */
 export function bytesBeyondOverhead(
   share: Pick<Tenant, 'memoryBytes'>,
-  processes: readonly GpuProcess[],
+  { processes, bypassing }: Pick<Use, 'processes' | 'bypassing'>,
 ): number {
-  return Math.max(
-    0,
-    totalBytes(processes) - share.memoryBytes - overheadAllowance({ processes, bypassing: [] }),
-  );
+  const overhead =
+    bypassing.length > 0 ? overheadAllowance({ processes, bypassing: [] }) : MAX_OVERHEAD_BYTES;
+  return Math.max(0, totalBytes(processes) - share.memoryBytes - overhead);
 }
 
 /** Each way in which a container is beyond its share at this moment, with the Event that would say so. */

@@ -44,9 +44,12 @@ export function planReclaim<O extends Offender>(
       .filter(({ tenant }) => now.some((pod) => pod.uid === tenant.podUid && pod.usedBytes > pod.bookedBytes))
       .map((offender) => {
         const { tenant, use } = offender;
-        const processes = use.processes.filter(isLeft);
-        const process = offenderOf({ ...use, processes, bypassing: use.bypassing.filter(isLeft) });
-        return { offender, process, overBytes: bytesBeyondOverhead(tenant, processes) };
+        const left = {
+          ...use,
+          processes: use.processes.filter(isLeft),
+          bypassing: use.bypassing.filter(isLeft),
+        };
+        return { offender, process: offenderOf(left), overBytes: bytesBeyondOverhead(tenant, left) };
       })
       .sort((a, b) => b.overBytes - a.overBytes);
     if (!worst?.process || worst.overBytes === 0) return chosen;

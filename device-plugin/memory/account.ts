@@ -28,7 +28,7 @@ export interface MemoryAccount {
   readonly foreignBytes: number;
   /** In use outside every booking: `foreignBytes`, and what pods hold above theirs. */
   readonly unbookedBytes: number;
-  /** The part of that which is overuse beyond the driver's overhead. The watchdog can take it back. */
+  /** The part of that which is overuse beyond the driver's overhead. The watchdog is sure to take it back. */
   readonly overusedBytes: number;
 }
 
@@ -39,15 +39,20 @@ export const sumOf = <T>(items: readonly T[], amount: (item: T) => number): numb
 
 /** Sets a reading against the bookings. A pod counts as one, since an init container and its successor share a booking. */
 export function accountFor(uuid: string, use: MemoryUse, bookers: readonly Booker[]): MemoryAccount {
+  let unlistedBytes = Math.max(0, use.usedBytes - totalBytes(use.processes ?? []));
   const pods = bookers.flatMap(({ uid, containers }) => {
     const { core, memoryBytes: bookedBytes } = podLoad(containers, uuid);
     if (core === 0) return [];
     const own = (use.processes ?? []).filter(({ container }) => container?.podUid === uid);
-    const usedBytes = totalBytes(own);
+    // A process that NVML lists with no size is taken to hold what no other does, up to its booking.
+    const unsized = own.some(({ memoryBytes }) => memoryBytes === 0);
+    const guessedBytes = unsized ? Math.min(unlistedBytes, Math.max(0, bookedBytes - totalBytes(own))) : 0;
+    unlistedBytes -= guessedBytes;
+    const usedBytes = totalBytes(own) + guessedBytes;
     const overused = sumOf(containers, (each) => {
       const grant = sharedGrant(each);
       const processes = own.filter(({ container }) => container?.name === each.name);
-      return grant?.uuid === uuid ? bytesBeyondOverhead(grant, processes) : 0;
+      return grant?.uuid === uuid ? bytesBeyondOverhead(grant, { processes, bypassing: [] }) : 0;
     });
     const excessBytes = Math.max(0, usedBytes - bookedBytes);
     return { uid, bookedBytes, usedBytes, excessBytes, overusedBytes: Math.min(overused, excessBytes) };

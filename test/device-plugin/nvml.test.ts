@@ -128,6 +128,13 @@ describe('NVML', () => {
     assert.deepEqual(processes, [{ pid, memoryBytes: 100 * MIB }]);
   });
 
+  it("counts only its processes' memory as used on a GPU that is a NUMA node", async () => {
+    driver.setFault('numa 0');
+    await hold(100, 0);
+    const [{ usedBytes }] = await nvml.sample(uuids, PATIENT);
+    assert.equal(usedBytes, 100 * MIB);
+  });
+
   it('watches a GPU although one before it is off the bus', async () => {
     driver.setFault('lost 0');
     assert.deepEqual(await nvml.watch([uuids[1]], () => {}, PATIENT), []);

@@ -246,7 +246,8 @@ int nvmlDeviceGetPciInfo_v3(const struct gpu *gpu, struct pci_info *pci) {
 
 int nvmlDeviceGetNumaNodeId(const struct gpu *gpu, unsigned *node) {
   CHECK(gpu, node);
-  return NOT_SUPPORTED;
+  *node = 2;
+  return has_fault("numa", gpu) ? SUCCESS : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetMigMode(const struct gpu *gpu, unsigned *current, unsigned *pending) {
@@ -274,7 +275,8 @@ int nvmlDeviceGetMemoryInfo_v2(const struct gpu *gpu, struct memory_v2 *memory) 
   if (has_fault("unsized", gpu)) return NOT_SUPPORTED;
   memory->total = gpu->total;
   memory->reserved = gpu->reserved;
-  memory->used = ledger_used(&ledger, gpu);
+  /* The kernel keeps its caches on a GPU that is a NUMA node. */
+  memory->used = ledger_used(&ledger, gpu) + (has_fault("numa", gpu) ? gpu->total / 16 : 0);
   memory->free = memory->total - memory->reserved - memory->used;
   return SUCCESS;
 }

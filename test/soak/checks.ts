@@ -28,12 +28,12 @@ function freeOf({ uuid, memoryBytes }, holders) {
   return { core: 100 - sum(grants, 'core'), memoryBytes: memoryBytes - sum(grants, 'memoryBytes') };
 }
 
-/** The most that the containers on a GPU may keep above their shares. */
+/** The most that the containers on a GPU may keep above their shares, or are not counted on to give back. */
 function overheadOn({ uuid }, seen) {
   const above = liveContainers(seen).filter(
     ({ gpus, pod }) => gpus[0]?.uuid === uuid && ['full', 'direct', 'greedy'].includes(pod.wish.use),
   );
-  return above.length * OVERHEAD_MIB * 2 ** 20;
+  return above.reduce((mib, { pod }) => mib + (pod.wish.use === 'greedy' ? 2048 : OVERHEAD_MIB), 0) * 2 ** 20;
 }
 
 function* overbooked({ gpus }, holders, where) {

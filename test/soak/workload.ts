@@ -9,7 +9,7 @@ export const CORE_LIMIT = 'kube-ration.io/gpu-core-limit';
 export const CPUS = 'kube-ration.io/cpus';
 /** The variable by which a container is told from its sandbox in /proc. */
 export const MARK = 'SOAK_CONTAINER';
-/** The most that the manual lets one process have above its share. */
+/** The most that the manual lets one process that bypasses the stand-in have above its share. */
 export const OVERHEAD_MIB = 768;
 const hold = (mib) => holdCommand(mib).join(' ');
 

@@ -32,6 +32,11 @@ describe('taking back overused GPU memory', () => {
     assert.deepEqual(ended(10_000, { greedy: [1000, 6001], calm: [4000, 100] }), [['greedy', 6001]]);
   });
 
+  it('allows 2 GiB of overhead under the stand-in, and 768 MiB to a process that bypasses it', () => {
+    const killsAt = (mib) => ended(5000, { a: [1000, mib], calm: [4000] }).length;
+    assert.deepEqual([3048, 3049, -1768, -1769].map(killsAt), [0, 1, 0, 1]);
+  });
+
   it('spares overuse where no neighbour is owed anything, however full the GPU is', () => {
     assert.deepEqual(ended(5000, { greedy: [1000, 9000] }), []);
     assert.deepEqual(ended(5000, { greedy: [1000, 6000], calm: [4000, 4000] }), []);
@@ -42,7 +47,7 @@ describe('taking back overused GPU memory', () => {
   });
 
   it('takes from the container that is furthest above its share, and no more than it must', () => {
-    const tenants = { some: [1000, 3000], most: [500, 2900], calm: [5000] };
+    const tenants = { some: [1000, -3000], most: [500, -2900], calm: [5000] };
     assert.deepEqual(ended(10_000, tenants), [['most', 2900]]);
     assert.deepEqual(ended(7000, tenants), [
       ['most', 2900],
@@ -63,18 +68,20 @@ describe('taking back overused GPU memory', () => {
     const tenant = fc
       .tuple(size, fc.array(process, { maxLength: 4 }))
       .map(([share, held]) => [share, ...held]);
-    const isWithin = (share, held) =>
-      sum(held) <= share + Math.min(2048, sum(held.map((mib) => Math.min(mib, 768))));
+    const total = (held) => sum(held.map(Math.abs));
+    const overhead = (held) =>
+      held.some((mib) => mib < 0) ? sum(held.map((mib) => Math.min(Math.abs(mib), 768))) : Infinity;
+    const isWithin = (share, held) => total(held) <= share + Math.min(2048, overhead(held));
     let kills = 0;
     const property = (room, list) => {
-      const left = list.map(([share, ...held]) => ({ share, held: held.map(Math.abs) }));
+      const left = list.map(([share, ...held]) => ({ share, held }));
       const fits = () =>
-        sum(left.map(({ share, held }) => Math.max(0, share - sum(held)))) <=
-        Math.max(0, room - sum(left.flatMap(({ held }) => held)));
+        sum(left.map(({ share, held }) => Math.max(0, share - total(held)))) <=
+        Math.max(0, room - total(left.flatMap(({ held }) => held)));
       for (const [index, mib] of ended(room, { ...list })) {
         const { share, held } = left[index];
         assert.ok(!isWithin(share, held) && !fits());
-        held.splice(held.indexOf(mib), 1);
+        held.splice(held.indexOf(held.includes(-mib) ? -mib : mib), 1);
         kills++;
       }
       assert.ok(fits() || left.every(({ share, held }) => isWithin(share, held)));

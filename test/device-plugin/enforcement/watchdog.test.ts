@@ -144,7 +144,8 @@ describe('the watchdog', () => {
   });
 
   it('ends overuse for a neighbour at its second sighting, once, and not for a neighbour that is deleted', async () => {
-    const state = Object.assign(watching({ action: 'protect' }), { roomBytes: 3000 * MIB, ended: 'v' });
+    const state = Object.assign(watching({ action: 'protect' }), { roomBytes: 5000 * MIB, ended: 'v' });
+    state.usage.usedBytes = state.usage.processes[0].memoryBytes = 4096 * MIB;
     for (const now of [0, 5000]) await state.watchdog.look(now);
     assert.equal(state.kill.callCount, 0);
 

@@ -25,9 +25,9 @@ describe('the GPU agent beside memory that it has not given out', () => {
     await node.startAgent({ sampleMs: 50 });
     const greedy = await node.admit('greedy', gpu(10, 4));
     await node.hold(greedy, 14_000);
-    // 768 MiB could be overhead, of which 128 are overlooked. The rest can be had.
+    // 2 GiB could be overhead, of which 128 are overlooked. The rest can be had.
     await eventually(async () =>
-      assert.equal((await node.status()).gpus[0].memoryFreeBytes, (62 - 4 - 3) * UNIT),
+      assert.equal((await node.status()).gpus[0].memoryFreeBytes, (62 - 4 - 8) * UNIT),
     );
     assert.equal(await node.gpuOf(await node.admit('first', gpu(50, 40))), node.driver.gpus[1].uuid);
     await node.told(greedy, 'GpuShareGranted');

@@ -62,7 +62,8 @@ describe('GPU memory in use outside any booking', () => {
     ['a pod with no share', [], { other: 2304 }, 2048],
     ['memory that NVML lists under no process', [], { unlisted: 2304 }, 2048],
     ["the driver's overhead above a share", [pod('a', 1024)], { a: 1024 + 768 }, 512],
-    ['overuse, of which all but the overhead can be taken back', [pod('a', 1024)], { a: 9216 }, 512],
+    ['overuse, of which all but the overhead can be taken back', [pod('a', 1024)], { a: 9216 }, 1792],
+    ['a pod whose size NVML does not tell', [pod('a', 4096)], { a: 0, unlisted: 4000 }, 0],
     ['overuse that is only reported', [pod('a', 1024)], { a: 9216 }, 7936, { reclaims: false }],
     ['a GPU that has no size', [], { node: 5000 }, 0, { gpu: { ...GPU, memoryBytes: 0 } }],
   ]) {
