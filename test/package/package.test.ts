@@ -85,7 +85,7 @@ describe('the package, installed outside the checkout', () => {
         const agent = await startAgent('gpu', node, args);
         await node.kubelet.waitForResources(CORE, MEMORY);
         const { mounts } = await node.kubelet.start(await node.admit('one', gpu(30, 8)));
-        const nvml = mounts.find(({ containerPath }) => containerPath === '/usr/lib64/libnvidia-ml.so.1');
+        const nvml = mounts.find(({ containerPath }) => containerPath.endsWith('/libnvidia-ml.stand-in.so'));
         assert.match(readFileSync(nvml.hostPath, 'latin1'), /libnvidia-ml\.real\.so/);
         assert.match(readFileSync(join(node.cdiDir, node.specs()[0]), 'utf8'), /hook\.js/);
         assert.match(await ration('status', '--state-dir', node.stateDir), /shop\/one/);
