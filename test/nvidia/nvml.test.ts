@@ -10,8 +10,10 @@ import { attemptHarmlessly, namedIn, suiteFolder, WHOLE_DRIVERS } from './driver
 import { filesByDlsym } from './lookup.ts';
 
 const BINDING = 'device-plugin/driver/nvml-library';
-/** They came with driver 615, and the binding does without them. */
-const NEWER = /MemoryLimits/;
+/** The first driver that has each of these. The binding does without them. */
+const SINCE = { MemoryLimits: 615, NumaNodeId: 550 };
+const isNewer = (name, release) =>
+  Object.entries(SINCE).some(([part, first]) => name.includes(part) && release < first);
 
 /** One library that answers from `first` what it can, and the rest from `second`, though both have one soname. */
 async function layered(dir, first, second) {
@@ -48,7 +50,7 @@ for (const driver of WHOLE_DRIVERS) {
       const bound = readFileSync(join(PROJECT_ROOT, `${BINDING}.ts`), 'utf8').match(/\bnvml[A-Z]\w+/g);
       const called = ['libcuda.so.1', 'libnvidia-ml.so.1'].flatMap((soname) => namedIn(soname, 'nvml'));
       assert.ok(bound.includes('nvmlEventSetWait_v2') && called.includes('nvmlDeviceGetHandleByUUID'));
-      const names = [...bound, ...called].filter((name) => !NEWER.test(name));
+      const names = [...bound, ...called].filter((name) => !isNewer(name, driver.release));
       const files = await filesByDlsym(whole, 'libnvidia-ml.so.1', names);
       assert.deepEqual(
         names.filter((name) => files[name] !== 'libnvidia-ml.so.1'),
