@@ -14,6 +14,8 @@ const APPLICATION_XIDS: readonly number[] = [8, 11, 13, 31, 43, 45, 68, 109];
 const FAILED_PROBES_FOR_FAULT = 2;
 const PROBES_FOR_ANSWERING = 2;
 
+const silence = (cause: string): string => `${STUCK_REASON}: ${cause}`;
+
 /** Whether all that is known against a GPU is that it does not answer. The cause may be the driver's, or ours. */
 export function isSilence(fault: string | undefined): boolean {
   return fault?.startsWith(STUCK_REASON) ?? false;
@@ -86,10 +88,7 @@ export class GpuHealth implements DriverObserver {
       else {
         // An error that all GPUs give alike says nothing about this one.
         const isGeneral = slot.cause === 'other' && driver.gpus.length === 0;
-        this.#condemn(
-          entry,
-          firstOf(entry.fault, isGeneral ? `${STUCK_REASON}: ${slot.reason}` : slot.reason),
-        );
+        this.#condemn(entry, firstOf(entry.fault, isGeneral ? silence(slot.reason) : slot.reason));
       }
     }
     for (const gpu of driver.gpus) {
@@ -114,7 +113,7 @@ export class GpuHealth implements DriverObserver {
   }
 
   unanswered(problem: string): void {
-    const error = `${STUCK_REASON}: ${problem}`;
+    const error = silence(problem);
     this.probed([...this.#entries.keys()].map((uuid) => ({ uuid, error, cause: 'stuck' })));
   }
 
@@ -173,9 +172,7 @@ export class GpuHealth implements DriverObserver {
 
 /** An error that NVML gives for all GPUs says nothing about this one. */
 function asSilence(sample: GpuSample): GpuSample {
-  return 'error' in sample && sample.cause === 'other'
-    ? { ...sample, error: `${STUCK_REASON}: ${sample.error}` }
-    : sample;
+  return 'error' in sample && sample.cause === 'other' ? { ...sample, error: silence(sample.error) } : sample;
 }
 
 /** One fault raises many errors, and the first says the most. Only silence gives way, since it is forgiven sooner. */

@@ -1,30 +1,25 @@
 #include "overhead.h"
 
-#include <time.h>
-
+#include "clock.h"
 #include "ledger.h"
 #include "share.h"
 #include "usage.h"
 
 /* Asking NVML takes as long as an allocation, so a row of small ones shares one answer, within both bounds. */
-enum { TRUSTED_MS = 100, TRUSTED_BYTES = 32 << 20 };
+#define TRUSTED_TIME (100 * MILLISECOND)
+enum { TRUSTED_BYTES = 32 << 20 };
 
-static _Atomic uint64_t overhead, measured_at_ms, charged_since;
+static _Atomic uint64_t overhead, charged_since;
+static _Atomic int64_t measured_at;
 
 static uint64_t minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
-
-static uint64_t now_ms(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 /* It errs low: the slot is taken to have held all that it held before, and all that was charged meanwhile. */
 static uint64_t measure(void) {
   uint64_t charged = ledger->charged, held = ledger->slots[own_slot];
   uint64_t beyond = minus(usage_bytes(), held);
   beyond = minus(beyond, ledger->charged - charged);
-  measured_at_ms = now_ms();
+  measured_at = clock_now();
   charged_since = 0;
   return overhead = beyond;
 }
@@ -43,7 +38,7 @@ static bool charge_beside(uint64_t own, uint64_t bytes, bool forced) {
 }
 
 static bool may_trust(uint64_t bytes) {
-  return bytes < TRUSTED_BYTES && (charged_since += bytes) < TRUSTED_BYTES && now_ms() - measured_at_ms < TRUSTED_MS;
+  return bytes < TRUSTED_BYTES && (charged_since += bytes) < TRUSTED_BYTES && clock_now() - measured_at < TRUSTED_TIME;
 }
 
 /* Neither of these refuses by an old figure. */

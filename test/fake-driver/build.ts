@@ -98,7 +98,7 @@ export async function buildFakeDriver(dir, gpuList = '2x80Gi', { version = '580.
   await Promise.all([
     compile(
       join(libraries, nvml),
-      ['nvml.c', 'nvml-events.c', 'nvml-links.c'],
+      ['nvml.c', 'nvml-events.c', 'nvml-limits.c', 'nvml-links.c'],
       [...defines, '-shared', '-fPIC', ...soname],
     ),
     // Static, because a busybox image has no C library.

@@ -33,6 +33,8 @@ struct pci_info {
 _Static_assert(sizeof(struct pci_info) == 68, "nvmlPciInfo_t");
 
 #pragma GCC visibility push(hidden)
+/* The driver's root folder. */
+extern char root[];
 extern struct ledger ledger;
 /* Calls of nvmlInit_v2 that have not been shut down. */
 extern unsigned users;

@@ -13,6 +13,7 @@
  *   mig       it is in MIG mode
  *   reset     the driver asks for it to be reset
  *   unsized   it reports no memory, like a GB10
+ *   numa      it is a NUMA node, whose caches count as used, like a GH200
  *   denied    setting a memory limit is not permitted
  *   forgetful it accepts a memory limit, and keeps none
  *   remap     it has failed to remap a row of memory
@@ -35,23 +36,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "nvml-double.h"
 
-enum { RECOVERY_ACTION_FIELD = 230, BRAND_NVIDIA = 14, FIRST_WITH_LIMITS = 615 };
+enum { RECOVERY_ACTION_FIELD = 230, BRAND_NVIDIA = 14 };
 
 struct memory_v2 {
   unsigned version;
   unsigned long long total, reserved, free, used;
-};
-
-/* Setting takes it without `used`. */
-struct memory_limits {
-  const char *cgroup;
-  unsigned long long soft, hard, used;
 };
 
 struct process_info {
@@ -81,7 +75,7 @@ _Static_assert(sizeof(struct field_value) == 40, "nvmlFieldValue_t");
 _Static_assert(sizeof(struct memory_v2) == 40, "nvmlMemory_v2_t");
 _Static_assert(sizeof(struct process_info) == 24, "nvmlProcessInfo_t");
 
-static char root[PATH_MAX];
+char root[PATH_MAX];
 struct ledger ledger;
 unsigned users;
 
@@ -288,40 +282,6 @@ int nvmlDeviceGetMemoryInfo(const struct gpu *gpu, unsigned long long memory[3])
   memory[0] = gpu->total;
   memory[2] = gpu->reserved + ledger_used(&ledger, gpu);
   memory[1] = memory[0] - memory[2];
-  return SUCCESS;
-}
-
-static int find_cgroup(const struct gpu *gpu, const struct memory_limits *limits, struct stat *folder) {
-  if (atoi(DRIVER_VERSION) < FIRST_WITH_LIMITS) return FUNCTION_NOT_FOUND;
-  CHECK(gpu, limits);
-  if (has_fault("mig", gpu)) return NOT_SUPPORTED;
-  return limits->cgroup && stat(limits->cgroup, folder) == 0 ? SUCCESS : NOT_FOUND;
-}
-
-/* The real one takes a soft limit too, and leaks it when the cgroup goes. This one refuses it, so that tests notice. */
-int nvmlDeviceSetMemoryLimits_v1(const struct gpu *gpu, const struct memory_limits *limits) {
-  struct stat folder;
-  int status = find_cgroup(gpu, limits, &folder);
-  if (status != SUCCESS) return status;
-  if (limits->soft != 0) return INVALID_ARGUMENT;
-  if (has_fault("denied", gpu) || access(limits->cgroup, W_OK) != 0) return NO_PERMISSION;
-  return ledger_set_limit(root, gpu, folder.st_ino, has_fault("forgetful", gpu) ? UINT64_MAX : limits->hard) ? SUCCESS : UNKNOWN;
-}
-
-/* It gives the nearest limit at or above the cgroup, and does not count the use. */
-int nvmlDeviceGetMemoryLimits_v1(const struct gpu *gpu, struct memory_limits *limits) {
-  struct stat folder;
-  int status = find_cgroup(gpu, limits, &folder);
-  if (status != SUCCESS) return status;
-  uint64_t hard;
-  char dir[PATH_MAX];
-  snprintf(dir, sizeof dir, "%s", limits->cgroup);
-  while (!ledger_limit(&ledger, gpu, folder.st_ino, &hard)) {
-    dev_t tree = folder.st_dev;
-    *strrchr(dir, '/') = '\0';
-    if (stat(dir, &folder) != 0 || folder.st_dev != tree) return NOT_SUPPORTED;
-  }
-  *limits = (struct memory_limits){limits->cgroup, 0, hard, 0};
   return SUCCESS;
 }
 
