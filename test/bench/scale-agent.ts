@@ -2,7 +2,7 @@
 import { startBlkioAgent } from '../../blkio-sidecar/agent.ts';
 import { startGpuAgent } from '../../device-plugin/agent.ts';
 import { createLogger, Service } from '../../shared/service/index.ts';
-import { CgroupKernel } from '../stand-ins/cgroup-kernel.ts';
+import { CgroupKernel } from '../fakes/cgroup-kernel.ts';
 
 const [agent, json] = process.argv.slice(2);
 const options = JSON.parse(json);

@@ -11,7 +11,7 @@ import { storageNode, WRITE_BPS } from '../blkio-sidecar/storage-node.ts';
 import { CORE, gpu, MEMORY } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { buildFakeDriver } from '../fake-driver/build.ts';
-import { Kubelet } from '../stand-ins/kubelet.ts';
+import { Kubelet } from '../fakes/kubelet.ts';
 import { verdict } from './figures.ts';
 import { POD_COUNT } from './full-node.ts';
 import { cpuSeconds, memoryMib } from './process-usage.ts';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { eventually } from '../eventually.ts';
 import { sampleValue } from '../samples.ts';
 import { useScratch } from '../scratch.ts';
-import { mergeRule } from '../stand-ins/cgroup-kernel.ts';
+import { mergeRule } from '../fakes/cgroup-kernel.ts';
 import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
 
 const LIMITED = { annotations: { [WRITE_BPS]: '10Mi' } };

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { liftIoLimits } from '../../blkio-sidecar/lift.ts';
 import { createLogger } from '../../shared/service/index.ts';
 import { useScratch } from '../scratch.ts';
-import { mergeRule } from '../stand-ins/cgroup-kernel.ts';
+import { mergeRule } from '../fakes/cgroup-kernel.ts';
 import { storageNode, WRITE_BPS } from './storage-node.ts';
 
 describe('lifting IO limits', () => {

@@ -4,8 +4,8 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { eventually } from '../eventually.ts';
 import { useScratch } from '../scratch.ts';
-import { mergeRule } from '../stand-ins/cgroup-kernel.ts';
-import { claimSource } from '../stand-ins/storage.ts';
+import { mergeRule } from '../fakes/cgroup-kernel.ts';
+import { claimSource } from '../fakes/storage.ts';
 import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
 
 const limited = (value) => ({ annotations: { [WRITE_BPS]: value } });

@@ -3,7 +3,7 @@ import { rmSync } from 'node:fs';
 import { eventually } from '../eventually.ts';
 import { samples, sampleValue } from '../samples.ts';
 import { useScratch, writeTree } from '../scratch.ts';
-import { mergeRule } from '../stand-ins/cgroup-kernel.ts';
+import { mergeRule } from '../fakes/cgroup-kernel.ts';
 import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
 
 const annotations = { [WRITE_BPS]: '10Mi' };

@@ -6,8 +6,8 @@ import sinon from 'sinon';
 import { eventually } from '../eventually.ts';
 import { sampleValue } from '../samples.ts';
 import { useScratch, writeTree } from '../scratch.ts';
-import { NriRuntime } from '../stand-ins/nri-runtime.ts';
-import { claimSource, putClaim } from '../stand-ins/storage.ts';
+import { NriRuntime } from '../fakes/nri-runtime.ts';
+import { claimSource, putClaim } from '../fakes/storage.ts';
 import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
 
 const CEILING = 'kube-ration.io/max-write-bps';

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { dirname, join } from 'node:path';
 import { eventually } from '../eventually.ts';
 import { useScratch, writeTree } from '../scratch.ts';
-import { NriRuntime } from '../stand-ins/nri-runtime.ts';
+import { NriRuntime } from '../fakes/nri-runtime.ts';
 import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
 
 const annotations = { [WRITE_BPS]: '5Mi' };

@@ -5,11 +5,11 @@ import { join } from 'node:path';
 import { startBlkioAgent } from '../../blkio-sidecar/agent.ts';
 import { instanceName } from '../../blkio-sidecar/instance.ts';
 import { eventually } from '../eventually.ts';
-import { agentService } from '../stand-ins/agent-service.ts';
-import { ApiServer } from '../stand-ins/api-server.ts';
-import { NodeTree } from '../stand-ins/node-tree.ts';
-import { Runtime } from '../stand-ins/runtime.ts';
-import { claimSource, podWithVolumes, putClaim } from '../stand-ins/storage.ts';
+import { agentService } from '../fakes/agent-service.ts';
+import { ApiServer } from '../fakes/api-server.ts';
+import { NodeTree } from '../fakes/node-tree.ts';
+import { Runtime } from '../fakes/runtime.ts';
+import { claimSource, podWithVolumes, putClaim } from '../fakes/storage.ts';
 
 export const WRITE_BPS = 'kube-ration.io/write-bps';
 export const MI = 2 ** 20;

@@ -9,8 +9,8 @@ import { examine } from '../../cli/doctor/examination.ts';
 import { useFakeDriver } from '../device-plugin/driver-copy.ts';
 import { attempt } from '../lab/command.ts';
 import { useScratch, writeTree } from '../scratch.ts';
-import { NodeTree } from '../stand-ins/node-tree.ts';
-import { Runtime } from '../stand-ins/runtime.ts';
+import { NodeTree } from '../fakes/node-tree.ts';
+import { Runtime } from '../fakes/runtime.ts';
 import { RATION } from '../lab/layout.ts';
 
 const pod = { metadata: { uid: '94a97cbb-1a6c-4b5d-986b-ac7d504a5c2a', name: 'db-0', namespace: 'shop' } };

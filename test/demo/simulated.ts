@@ -7,8 +7,8 @@ import { startGpuAgent } from '../../device-plugin/agent.ts';
 import { storageNode } from '../blkio-sidecar/storage-node.ts';
 import { CORE, gpu, MEMORY } from '../device-plugin/gpu-pod.ts';
 import { buildFakeDriver, holdCommand } from '../fake-driver/build.ts';
-import { agentService } from '../stand-ins/agent-service.ts';
-import { Kubelet } from '../stand-ins/kubelet.ts';
+import { agentService } from '../fakes/agent-service.ts';
+import { Kubelet } from '../fakes/kubelet.ts';
 import {
   describeTenants,
   heading,

@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { CdiSupport } from '../../device-plugin/shares/cdi-support.ts';
 import { CriClient } from '../../shared/cri/index.ts';
 import { useScratch } from '../scratch.ts';
-import { recordingLog } from '../stand-ins/agent-service.ts';
-import { Runtime } from '../stand-ins/runtime.ts';
+import { recordingLog } from '../fakes/agent-service.ts';
+import { Runtime } from '../fakes/runtime.ts';
 import { CORE, gpu } from './gpu-pod.ts';
 import { useSimulatedNode } from './simulated-node.ts';
 

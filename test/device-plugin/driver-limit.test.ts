@@ -8,7 +8,7 @@ import { Cgroups } from '../../shared/cgroup/index.ts';
 import { eventually } from '../eventually.ts';
 import { attempt } from '../lab/command.ts';
 import { samples } from '../samples.ts';
-import { NodeTree } from '../stand-ins/node-tree.ts';
+import { NodeTree } from '../fakes/node-tree.ts';
 import { gpu, MIB } from './gpu-pod.ts';
 import { useSimulatedNode } from './simulated-node.ts';
 

@@ -5,11 +5,11 @@ import { startGpuAgent } from '../../device-plugin/agent.ts';
 import { eventually } from '../eventually.ts';
 import { holdCommand } from '../fake-driver/build.ts';
 import { useScratch } from '../scratch.ts';
-import { agentService } from '../stand-ins/agent-service.ts';
-import { ApiServer } from '../stand-ins/api-server.ts';
-import { Kubelet } from '../stand-ins/kubelet.ts';
-import { NodeTree } from '../stand-ins/node-tree.ts';
-import { Runtime } from '../stand-ins/runtime.ts';
+import { agentService } from '../fakes/agent-service.ts';
+import { ApiServer } from '../fakes/api-server.ts';
+import { Kubelet } from '../fakes/kubelet.ts';
+import { NodeTree } from '../fakes/node-tree.ts';
+import { Runtime } from '../fakes/runtime.ts';
 import { useFakeDriver } from './driver-copy.ts';
 import { CORE, MEMORY, VCUDA_CORE, VCUDA_MEMORY } from './gpu-pod.ts';
 

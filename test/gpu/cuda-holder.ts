@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { cc } from '../cc.ts';
 import { exitOf } from '../lab/command.ts';
-import { linkContainerRoot } from '../stand-ins/container-root.ts';
+import { linkContainerRoot } from '../fakes/container-root.ts';
 
 /** Builds cuda-hold.c as `dir/cuda-hold`, and gives that path. It runs on a real driver and on the fake one. */
 export function buildCudaHolder(dir, ccFlags = []) {

@@ -3,8 +3,8 @@ import { startMonitor } from '../../monitor/monitor.ts';
 import { eventually } from '../eventually.ts';
 import { sampleValue } from '../samples.ts';
 import { useScratch } from '../scratch.ts';
-import { agentService } from '../stand-ins/agent-service.ts';
-import { ApiServer } from '../stand-ins/api-server.ts';
+import { agentService } from '../fakes/agent-service.ts';
+import { ApiServer } from '../fakes/api-server.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { nodeObject, podObject, reportObject, share } from './objects.ts';
 

@@ -7,7 +7,7 @@ import { DEFAULT_NRI_SOCKET, Hooks } from '../../shared/hooks/index.ts';
 import { eventually } from '../eventually.ts';
 import { Lab } from '../lab/lab.ts';
 import { witness } from '../shared/hooks/hooked-node.ts';
-import { recordingLog } from '../stand-ins/agent-service.ts';
+import { recordingLog } from '../fakes/agent-service.ts';
 import { restartContainerd } from './containerd-settings.ts';
 import { cgroupVersion, containerId } from './throttles.ts';
 

@@ -6,7 +6,7 @@ import { CriClient } from '../../shared/cri/index.ts';
 import { KubeClient, kubeletUid, watchNodePods } from '../../shared/kube/index.ts';
 import { eventually } from '../eventually.ts';
 import { Lab } from '../lab/lab.ts';
-import { recordingLog } from '../stand-ins/agent-service.ts';
+import { recordingLog } from '../fakes/agent-service.ts';
 import { cgroupVersion, containerId } from './throttles.ts';
 
 const THREE_PROCESSES = 'trap "exit 0" TERM; sleep inf & sleep inf & wait';

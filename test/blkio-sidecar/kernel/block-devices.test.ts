@@ -8,7 +8,7 @@ import {
   throttledDevice,
 } from '../../../blkio-sidecar/kernel/block-devices.ts';
 import { useScratch } from '../../scratch.ts';
-import { NodeTree } from '../../stand-ins/node-tree.ts';
+import { NodeTree } from '../../fakes/node-tree.ts';
 
 describe('block devices', () => {
   const scratch = useScratch();

@@ -11,7 +11,7 @@ import { openCpuState } from '../../../device-plugin/cpus/state-file.ts';
 import { damaged, forAll, reshaped, unlessRefused } from '../../fuzz/fuzz.ts';
 import { attempt } from '../../lab/command.ts';
 import { useScratch } from '../../scratch.ts';
-import { Runtime } from '../../stand-ins/runtime.ts';
+import { Runtime } from '../../fakes/runtime.ts';
 import { RATION } from '../../lab/layout.ts';
 
 const file = (policyName, defaultCpuSet, rest) => ({ policyName, defaultCpuSet, ...rest });

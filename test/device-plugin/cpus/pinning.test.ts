@@ -13,7 +13,7 @@ import { eventually } from '../../eventually.ts';
 import { CPUS, NUMA_EXCLUSIVE } from '../../node/pinning.ts';
 import { sampleValue, samples } from '../../samples.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
-import { NriRuntime } from '../../stand-ins/nri-runtime.ts';
+import { NriRuntime } from '../../fakes/nri-runtime.ts';
 import { CORE, gpu, MEMORY } from '../gpu-pod.ts';
 import { useSimulatedNode } from '../simulated-node.ts';
 import { writeMachine } from './machine-tree.ts';

@@ -8,7 +8,7 @@ import { planCpus } from '../../../device-plugin/cpus/plan.ts';
 import { Cgroups, CpuSet } from '../../../shared/cgroup/index.ts';
 import { forAll } from '../../fuzz/fuzz.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
-import { NodeTree } from '../../stand-ins/node-tree.ts';
+import { NodeTree } from '../../fakes/node-tree.ts';
 import { writeMachine } from './machine-tree.ts';
 
 const set = CpuSet.parse;

@@ -5,7 +5,7 @@ import sinon from 'sinon';
 import { CgroupFs, Cgroups } from '../../../shared/cgroup/index.ts';
 import { RationError } from '../../../shared/service/index.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
-import { NodeTree } from '../../stand-ins/node-tree.ts';
+import { NodeTree } from '../../fakes/node-tree.ts';
 
 const UID = '7c0e9d52-3b1a-4f68-9a47-d2e5b8c1f063';
 const ID = 'c0'.repeat(32);

@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { Cgroups, ContainerPids } from '../../../shared/cgroup/index.ts';
 import { CriClient } from '../../../shared/cri/index.ts';
 import { useScratch } from '../../scratch.ts';
-import { NodeTree } from '../../stand-ins/node-tree.ts';
-import { Runtime } from '../../stand-ins/runtime.ts';
+import { NodeTree } from '../../fakes/node-tree.ts';
+import { Runtime } from '../../fakes/runtime.ts';
 
 const U = '7c0e9d52-3b1a-4f68-9a47-d2e5b8c1f063';
 const U_ = U.replaceAll('-', '_');

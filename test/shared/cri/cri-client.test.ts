@@ -6,7 +6,7 @@ import { inspect, promisify } from 'node:util';
 import { Server, ServerCredentials } from '@grpc/grpc-js';
 import { CriClient } from '../../../shared/cri/index.ts';
 import { useScratch } from '../../scratch.ts';
-import { Runtime } from '../../stand-ins/runtime.ts';
+import { Runtime } from '../../fakes/runtime.ts';
 
 const pod = { metadata: { uid: 'uid-1', name: 'db-0', namespace: 'shop' } };
 

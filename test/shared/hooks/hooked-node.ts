@@ -4,8 +4,8 @@ import { CriClient } from '../../../shared/cri/index.ts';
 import { Hooks } from '../../../shared/hooks/index.ts';
 import { createLogger } from '../../../shared/service/index.ts';
 import { eventually } from '../../eventually.ts';
-import { NriRuntime } from '../../stand-ins/nri-runtime.ts';
-import { Runtime } from '../../stand-ins/runtime.ts';
+import { NriRuntime } from '../../fakes/nri-runtime.ts';
+import { Runtime } from '../../fakes/runtime.ts';
 
 export const POD = {
   metadata: { uid: 'uid-1', name: 'web', namespace: 'shop', annotations: { tier: 'gold' } },

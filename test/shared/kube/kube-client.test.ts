@@ -4,8 +4,8 @@ import { delimiter, join } from 'node:path';
 import { EventRecorder, KubeClient } from '../../../shared/kube/index.ts';
 import { eventually } from '../../eventually.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
-import { recordingLog } from '../../stand-ins/agent-service.ts';
-import { ApiServer } from '../../stand-ins/api-server.ts';
+import { recordingLog } from '../../fakes/agent-service.ts';
+import { ApiServer } from '../../fakes/api-server.ts';
 
 describe('KubeClient and EventRecorder', () => {
   const scratch = useScratch();

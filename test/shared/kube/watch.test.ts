@@ -2,8 +2,8 @@ import assert from 'node:assert/strict';
 import { KubeClient, kubeletUid, podSchema, watchNodePods } from '../../../shared/kube/index.ts';
 import { eventually } from '../../eventually.ts';
 import { useScratch } from '../../scratch.ts';
-import { recordingLog } from '../../stand-ins/agent-service.ts';
-import { ApiServer } from '../../stand-ins/api-server.ts';
+import { recordingLog } from '../../fakes/agent-service.ts';
+import { ApiServer } from '../../fakes/api-server.ts';
 
 const pod = (name, nodeName = 'here') => ({
   kind: 'Pod',

@@ -3,7 +3,7 @@ import sinon from 'sinon';
 import { callerOf } from '../../../shared/service/caller.ts';
 import { Service } from '../../../shared/service/index.ts';
 import { useScratch } from '../../scratch.ts';
-import { recordingLog } from '../../stand-ins/agent-service.ts';
+import { recordingLog } from '../../fakes/agent-service.ts';
 
 describe("a service's callers", () => {
   const scratch = useScratch();

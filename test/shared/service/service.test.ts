@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Gauge } from 'prom-client';
 import { askAgents, coalesce, parseListenAddress, Service } from '../../../shared/service/index.ts';
 import { useScratch } from '../../scratch.ts';
-import { agentService, recordingLog } from '../../stand-ins/agent-service.ts';
+import { agentService, recordingLog } from '../../fakes/agent-service.ts';
 
 describe('Service', () => {
   const scratch = useScratch();
