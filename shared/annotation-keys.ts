@@ -1,0 +1,55 @@
+// Every annotation key that kube-ration reads or writes, and which agent answers for each.
+import type { IoKey } from './cgroup/io-throttle.js';
+
+export const KEY_PREFIX = 'kube-ration.io';
+
+/** On a pod. */
+export const GPU_KEYS = {
+  uuid: `${KEY_PREFIX}/gpu-uuid`,
+  model: `${KEY_PREFIX}/gpu-model`,
+  placement: `${KEY_PREFIX}/gpu-placement`,
+  coreLimit: `${KEY_PREFIX}/gpu-core-limit`,
+} as const;
+
+/** On a pod. */
+export const CPU_KEYS = {
+  cpus: `${KEY_PREFIX}/cpus`,
+  numaExclusive: `${KEY_PREFIX}/numa-exclusive`,
+} as const;
+
+/** On the monitor's Lease. */
+export const EXTENDER_URL_KEY = `${KEY_PREFIX}/extender-url`;
+
+/** On a pod, in gpu-manager's own names. */
+export const GPU_MANAGER_KEYS = {
+  coreLimit: 'tencent.com/vcuda-core-limit',
+  assigned: 'tencent.com/gpu-assigned',
+  /** Followed by a container's place in `spec.containers`, it lists that container's GPUs. */
+  gpuIndexPrefix: 'tencent.com/predicate-gpu-idx-',
+} as const;
+
+/** On a pod, a PVC or a StorageClass. */
+export const plainKey = (key: IoKey): string => `${KEY_PREFIX}/${key}`;
+/** On a pod. */
+export const volumeKey = (volume: string, key: IoKey): string => `${volume}.${KEY_PREFIX}/${key}`;
+/** On a StorageClass. */
+export const perGibKey = (key: IoKey): string => `${KEY_PREFIX}/${key}-per-gib`;
+/** On a StorageClass. */
+export const ceilingKey = (key: IoKey): string => `${KEY_PREFIX}/max-${key}`;
+
+/** On a pod, in carina's own names, the newer prefix first. */
+export function carinaKeys(key: IoKey): string[] {
+  const file = `blkio.throttle.${key.replace('-', '_')}_device`;
+  return [`carina.storage.io/${file}`, `kubernetes.customized/${file}`];
+}
+
+/**
+ * The feature that a key under our prefix belongs to, even if it is misspelt, so that a typo gets one piece of
+ * advice. Undefined for anybody else's key.
+ */
+export function featureOfKey(key: string): 'gpu' | 'cpus' | 'io' | undefined {
+  const [domain = '', name = ''] = key.toLowerCase().split('/');
+  if (domain !== KEY_PREFIX) return domain.endsWith(`.${KEY_PREFIX}`) ? 'io' : undefined;
+  if (name.startsWith('gpu')) return 'gpu';
+  return name.startsWith('cpu') || name.startsWith('numa') ? 'cpus' : 'io';
+}
