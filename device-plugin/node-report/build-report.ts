@@ -12,7 +12,7 @@ import {
   type Quantity,
   quantityOf,
   total,
-} from '../../shared/report/quantity.js';
+} from '../../shared/kube/quantity.js';
 import type { Pin } from '../cpus/cpu-view.js';
 import type { NumaNode } from '../cpus/topology.js';
 import type { ManagedGpu } from '../health/gpu-health.js';

@@ -1,5 +1,5 @@
 import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
-import { REFUSAL_STATES } from '../../shared/gpu/refusal.js';
+import { REFUSAL_STATES } from '../../shared/gpu/condition.js';
 import type { DriverLimiter } from '../driver-limit/limiter.js';
 import type { LoadedDriver } from '../driver/driver.js';
 import type { Watchdog } from '../enforcement/watchdog.js';

@@ -1,6 +1,6 @@
 import type { CheckpointStore } from '../../shared/checkpoint/index.js';
 import type { CriClient } from '../../shared/cri/index.js';
-import { NO_DRIVER, type Refusal } from '../../shared/gpu/refusal.js';
+import { NO_DRIVER, type Refusal } from '../../shared/gpu/condition.js';
 import type { Rules } from '../../shared/gpu/request.js';
 import type { ResourceKind } from '../../shared/gpu/resources.js';
 import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';

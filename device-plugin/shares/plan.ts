@@ -1,7 +1,7 @@
 import { allowedGpus, type Annotations, type NamedGpu, strategyOf } from '../../shared/gpu/annotations.js';
 import type { Role } from '../../shared/gpu/grant.js';
 import { type Applicant, type PlaceableGpu, placePod } from '../../shared/gpu/placement.js';
-import { NO_DRIVER, type Refusal } from '../../shared/gpu/refusal.js';
+import { NO_DRIVER, type Refusal } from '../../shared/gpu/condition.js';
 import { parseRequest, type Rules } from '../../shared/gpu/request.js';
 import type { AdmittedPod, Admissions } from '../kubelet/kubelet-checkpoint.js';
 import type { Occupancy } from '../memory/memory-tracker.js';

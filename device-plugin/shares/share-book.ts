@@ -1,5 +1,5 @@
 import { coreLimitOf } from '../../shared/gpu/annotations.js';
-import type { Refusal } from '../../shared/gpu/refusal.js';
+import type { Refusal } from '../../shared/gpu/condition.js';
 import type { EventRecorder, KubeEvent } from '../../shared/kube/index.js';
 import type { PlacedPod } from './placed-pod.js';
 import type { Observation } from './plan.js';

@@ -1,6 +1,6 @@
 import type { CoreLimit } from '../../shared/gpu/annotations.js';
 import type { Grant } from '../../shared/gpu/grant.js';
-import { type Refusal, REFUSAL_STATES } from '../../shared/gpu/refusal.js';
+import { type Refusal, REFUSAL_STATES } from '../../shared/gpu/condition.js';
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
 import type { PlacedContainer } from './placed-pod.js';

@@ -1,7 +1,7 @@
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import type { Node } from '../../shared/report/node.js';
 import { gpusOf, type Report, uidOf } from '../../shared/report/node-report.js';
-import { formatBytes, formatQuantity, quantityOf, total } from '../../shared/report/quantity.js';
+import { formatBytes, formatQuantity, quantityOf, total } from '../../shared/kube/quantity.js';
 import { labelOf } from '../cluster/cluster-pod.js';
 import { gpuPodsOf, holdersIn, type NodeBook } from '../cluster/node-book.js';
 

@@ -8,7 +8,7 @@ import {
   type ResourceNames,
 } from '../../shared/gpu/resources.js';
 import { kubeletUid, metadataSchema, podHasEnded } from '../../shared/kube/index.js';
-import { countOf, parseQuantity } from '../../shared/report/quantity.js';
+import { countOf, parseQuantity } from '../../shared/kube/quantity.js';
 
 const NAMINGS = [RESOURCE_NAMES, GPU_MANAGER_RESOURCE_NAMES];
 const PLACING_KEY = /^(kube-ration\.io\/gpu-(uuid|model|placement)|tencent\.com\/predicate-gpu-idx-\d+)$/;

@@ -8,7 +8,7 @@ import {
   roomsLeft,
   type Strategy,
 } from '../../shared/gpu/placement.js';
-import type { Refusal } from '../../shared/gpu/refusal.js';
+import type { Refusal } from '../../shared/gpu/condition.js';
 import { parseRequest, type Rules } from '../../shared/gpu/request.js';
 import { gpusOf, type Report, uidOf } from '../../shared/report/node-report.js';
 import { asksOf, type ClusterPod } from '../cluster/cluster-pod.js';

@@ -1,15 +1,12 @@
+import { featureOfKey, GPU_KEYS } from '../annotation-keys.js';
 import { excerpt } from '../service/excerpt.js';
 import { hasUuidPrefix, parseUuidPrefix, shortUuid } from './gpu-uuid.js';
 import { CORE_PER_GPU } from './resources.js';
 import { STRATEGIES, type Strategy } from './placement.js';
-import type { Refusal } from './refusal.js';
+import { condition, type Condition } from './condition.js';
+import type { Profile } from './profile.js';
 
-const UUID = 'kube-ration.io/gpu-uuid';
-const MODEL = 'kube-ration.io/gpu-model';
-const PLACEMENT = 'kube-ration.io/gpu-placement';
-const CORE_LIMIT = 'kube-ration.io/gpu-core-limit';
-const KEYS = [UUID, MODEL, PLACEMENT, CORE_LIMIT];
-const VCUDA_CORE_LIMIT = 'tencent.com/vcuda-core-limit';
+const KEYS: readonly string[] = Object.values(GPU_KEYS);
 
 /** Room for the UUIDs of some 400 GPUs. */
 export const MAX_VALUE_LENGTH = 16_384;
@@ -24,20 +21,28 @@ export interface NamedGpu {
   readonly minor: number;
 }
 
-/** gpu-manager's key for the GPUs of the container at `index` in `spec.containers`. */
-export function predicateKey(index: number): string {
-  return `tencent.com/predicate-gpu-idx-${index}`;
+/** Whether `strategyOf` or `allowedGpus` may read this annotation under a profile. */
+export function isPlacementKey(key: string, { gpuIndexPrefix }: Profile): boolean {
+  if (key === GPU_KEYS.uuid || key === GPU_KEYS.model || key === GPU_KEYS.placement) return true;
+  return (
+    gpuIndexPrefix !== undefined &&
+    key.startsWith(gpuIndexPrefix) &&
+    /^\d+$/.test(key.slice(gpuIndexPrefix.length))
+  );
 }
 
-export function strategyOf(annotations: Annotations): Strategy | Refusal {
-  if (isTooLong(annotations, PLACEMENT)) return tooLong(annotations, PLACEMENT);
-  const word = annotations[PLACEMENT]?.trim().toLowerCase() ?? '';
+export function strategyOf(annotations: Annotations): Strategy | Condition {
+  if (isTooLong(annotations, GPU_KEYS.placement)) return tooLong(annotations, GPU_KEYS.placement);
+  const word = annotations[GPU_KEYS.placement]?.trim().toLowerCase() ?? '';
   if (word === '') return 'pack';
-  return STRATEGIES.find((each) => each === word) ?? invalid(annotations, PLACEMENT, 'write pack or spread');
+  return (
+    STRATEGIES.find((each) => each === word) ??
+    invalid(annotations, GPU_KEYS.placement, 'write pack or spread')
+  );
 }
 
 /** How to read one annotation that narrows the choice of GPUs. */
-interface Narrowing {
+interface GpuSelector {
   readonly key: string;
   readonly fix: string;
   /** Undefined if the value cannot be read. */
@@ -45,8 +50,8 @@ interface Narrowing {
   label(gpu: NamedGpu): string;
 }
 
-const BY_UUID: Narrowing = {
-  key: UUID,
+const BY_UUID: GpuSelector = {
+  key: GPU_KEYS.uuid,
   fix: 'write UUIDs as `nvidia-smi -L` shows them, with commas between',
   matcher(value) {
     const prefixes = listOf(value, parseUuidPrefix);
@@ -56,8 +61,8 @@ const BY_UUID: Narrowing = {
 };
 
 /** Whole words, so that `A10` does not select an A100. */
-const BY_MODEL: Narrowing = {
-  key: MODEL,
+const BY_MODEL: GpuSelector = {
+  key: GPU_KEYS.model,
   fix: 'write the name of one model, or words of it, such as H100',
   matcher(value) {
     const wanted = wordsOf(value);
@@ -70,7 +75,7 @@ const BY_MODEL: Narrowing = {
   label: ({ model }) => model,
 };
 
-const byMinor = (key: string): Narrowing => ({
+const byMinor = (key: string): GpuSelector => ({
   key,
   fix: 'write the N of each /dev/nvidiaN, with commas between',
   matcher(value) {
@@ -81,29 +86,29 @@ const byMinor = (key: string): Narrowing => ({
 });
 
 /**
- * The UUIDs of the GPUs that a pod's annotations leave to a container. `predicateIndex` is its place in
- * `spec.containers`, if gpu-manager's annotations count.
+ * The UUIDs of the GPUs that a pod's annotations leave to a container. `indexKey` is the annotation that
+ * lists its GPUs by minor number, if the profile has one.
  */
 export function allowedGpus(
   annotations: Annotations,
   gpus: readonly NamedGpu[],
-  predicateIndex?: number,
-): string[] | Refusal {
-  const narrowings = [BY_UUID, BY_MODEL];
-  if (predicateIndex !== undefined) narrowings.push(byMinor(predicateKey(predicateIndex)));
+  indexKey?: string,
+): string[] | Condition {
+  const selectors = [BY_UUID, BY_MODEL];
+  if (indexKey !== undefined) selectors.push(byMinor(indexKey));
   let left = gpus;
-  for (const narrowing of narrowings) {
-    const { key, fix } = narrowing;
+  for (const selector of selectors) {
+    const { key, fix } = selector;
     if (isTooLong(annotations, key)) return tooLong(annotations, key);
     const value = annotations[key]?.trim();
     if (!value) continue;
-    const matches = narrowing.matcher(value);
+    const matches = selector.matcher(value);
     if (!matches) return invalid(annotations, key, fix);
     if (!left.some(matches)) {
-      const choice = [...new Set(left.map((gpu) => narrowing.label(gpu)))].join(', ');
+      const choice = [...new Set(left.map((gpu) => selector.label(gpu)))].join(', ');
       const among = left.length === gpus.length ? 'this node has' : 'its other annotations leave';
       const message = `no GPU matches ${quote(annotations, key)}; ${among} ${choice}. Change it, or send the pod to another node`;
-      return { reason: 'NoMatchingGpu', message };
+      return condition('NoMatchingGpu', message);
     }
     left = left.filter(matches);
   }
@@ -117,18 +122,17 @@ export interface CoreLimit {
   readonly ignored: readonly string[];
 }
 
-/** A bad value keeps `lastGood`, else yields to gpu-manager's annotation. It never stops a pod. */
-export function coreLimitOf(annotations: Annotations, gpuManager: boolean, lastGood?: number): CoreLimit {
+/** A bad value keeps `lastGood`, else yields to the profile's next annotation. It never stops a pod. */
+export function coreLimitOf(annotations: Annotations, profile: Profile, lastGood?: number): CoreLimit {
   const ignored = Object.keys(annotations)
-    .filter((key) => key.startsWith('kube-ration.io/gpu') && !KEYS.includes(key))
+    .filter((key) => featureOfKey(key) === 'gpu' && !KEYS.includes(key))
     .slice(0, MAX_UNKNOWN_KEYS)
     .map((key) => `${excerpt(key, 100)} is unknown; the GPU annotations are ${KEYS.join(', ')}`);
-  for (const key of gpuManager ? [CORE_LIMIT, VCUDA_CORE_LIMIT] : [CORE_LIMIT]) {
+  for (const { key, clamps } of profile.coreLimitKeys) {
     const value = annotations[key]?.trim();
     if (!value) continue;
     const percent = isTooLong(annotations, key) ? NaN : Number(/^(\d+)(?:\.0+)?\s?%?$/.exec(value)?.[1]);
-    // gpu-manager takes more than 100 as 100.
-    const coreLimit = key === VCUDA_CORE_LIMIT ? Math.min(percent, CORE_PER_GPU) : percent;
+    const coreLimit = clamps ? Math.min(percent, CORE_PER_GPU) : percent;
     if (coreLimit <= CORE_PER_GPU) return { coreLimit, ignored };
     ignored.push(invalid(annotations, key, 'write a whole number of percent, up to 100').message);
     if (lastGood !== undefined) return { coreLimit: lastGood, ignored };
@@ -140,12 +144,12 @@ function isTooLong(annotations: Annotations, key: string): boolean {
   return (annotations[key]?.length ?? 0) > MAX_VALUE_LENGTH;
 }
 
-function tooLong(annotations: Annotations, key: string): Refusal {
+function tooLong(annotations: Annotations, key: string): Condition {
   return invalid(annotations, key, `write at most ${MAX_VALUE_LENGTH} characters`);
 }
 
-function invalid(annotations: Annotations, key: string, fix: string): Refusal {
-  return { reason: 'InvalidAnnotation', message: `cannot read ${quote(annotations, key)}; ${fix}` };
+function invalid(annotations: Annotations, key: string, fix: string): Condition {
+  return condition('InvalidAnnotation', `cannot read ${quote(annotations, key)}; ${fix}`);
 }
 
 function quote(annotations: Annotations, key: string): string {

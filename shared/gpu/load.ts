@@ -8,10 +8,13 @@ export interface Load {
   readonly memoryBytes: number;
 }
 
-export interface Tenant {
+export interface ContainerGrants {
   readonly role: Role;
-  readonly gpus: readonly Grant[];
+  readonly grants: readonly Grant[];
 }
+
+/** A pod's containers, in the order in which they start. */
+export type PodGrants = readonly ContainerGrants[];
 
 const NONE: Load = { core: 0, memoryBytes: 0 };
 
@@ -25,36 +28,36 @@ function peak(a: Load, b: Load): Load {
 
 /**
  * The most that a pod's containers, given in the order in which they start, hold of a GPU at one time.
- * It stays booked for the pod's life, since init containers run again when its sandbox is recreated.
+ * It stays allocated for the pod's life, since init containers run again when its sandbox is recreated.
  */
-export function podLoad(containers: readonly Tenant[], uuid: string): Load {
+export function podLoad(containers: PodGrants, uuid: string): Load {
   let lasting = NONE;
   let highest = NONE;
-  for (const { role, gpus } of containers) {
-    const now = sum(lasting, gpus.find((grant) => grant.uuid === uuid) ?? NONE);
+  for (const { role, grants } of containers) {
+    const now = sum(lasting, grants.find((grant) => grant.uuid === uuid) ?? NONE);
     highest = peak(highest, now);
     if (role !== 'init') lasting = now;
   }
   return highest;
 }
 
-/** What all of `pods` have booked of a GPU. */
-export function gpuLoad(pods: readonly { readonly containers: readonly Tenant[] }[], uuid: string): Load {
-  return pods.reduce((load, pod) => sum(load, podLoad(pod.containers, uuid)), NONE);
+/** What all of `pods` are allocated of a GPU. */
+export function gpuLoad(pods: readonly PodGrants[], uuid: string): Load {
+  return pods.reduce((load, pod) => sum(load, podLoad(pod, uuid)), NONE);
 }
 
-/** What a new pod can get of a healthy GPU, of which others have `booked` some. */
+/** What a new pod can get of a healthy GPU, of which some is `allocated` to others. */
 export function freeOf(
   gpu: {
     readonly memoryBytes: number;
     readonly occupiedBytes?: number | undefined;
     readonly restriction?: Restriction | undefined;
   },
-  booked: Load,
+  allocated: Load,
 ): Load {
-  if (!admits(gpu, booked.core > 0 ? 'share' : 'whole')) return NONE;
+  if (!admits(gpu, allocated.core > 0 ? 'share' : 'whole')) return NONE;
   return {
-    core: Math.max(0, CORE_PER_GPU - booked.core),
-    memoryBytes: Math.max(0, gpu.memoryBytes - (gpu.occupiedBytes ?? 0) - booked.memoryBytes),
+    core: Math.max(0, CORE_PER_GPU - allocated.core),
+    memoryBytes: Math.max(0, gpu.memoryBytes - (gpu.occupiedBytes ?? 0) - allocated.memoryBytes),
   };
 }

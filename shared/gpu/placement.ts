@@ -1,9 +1,9 @@
 import { shortUuid } from './gpu-uuid.js';
 import { CORE_PER_GPU, type GpuCapacity, MEMORY_UNIT_BYTES, memoryUnits } from './resources.js';
 import { cheapestSets, compareCosts, type ConnectedGpu, connectionCost } from './connection.js';
-import { gpuLoad, type Load, podLoad, type Tenant } from './load.js';
+import { type ContainerGrants, gpuLoad, type Load, type PodGrants, podLoad } from './load.js';
 import type { Grant, Role } from './grant.js';
-import type { Refusal } from './refusal.js';
+import { condition, type Condition } from './condition.js';
 import type { Request } from './request.js';
 import { admits, describeRestriction, type Restriction } from './restriction.js';
 
@@ -14,14 +14,15 @@ export const STRATEGIES = ['pack', 'spread'] as const;
 export type Strategy = (typeof STRATEGIES)[number];
 
 export interface PlaceableGpu extends GpuCapacity, ConnectedGpu {
-  /** While it has one, it takes no new tenant. */
+  /** While it has one, it takes no new allocation. */
   readonly fault?: string | undefined;
   readonly restriction?: Restriction | undefined;
-  /** Memory that no pod has booked, but that is in use. */
+  /** Memory that is in use outside every allocation. */
   readonly occupiedBytes?: number | undefined;
 }
 
-export interface Applicant {
+/** One container to find GPUs for. */
+export interface PlacementRequest {
   readonly name: string;
   readonly role: Role;
   readonly request: Request;
@@ -39,7 +40,7 @@ export interface Room {
 interface Option {
   readonly gpu: PlaceableGpu;
   readonly grant: Grant;
-  /** What the pod would book that it has not booked already. */
+  /** The core that it would add to what the pod is allocated. */
   readonly addedCore: number;
   readonly left: Load;
 }
@@ -48,61 +49,58 @@ interface Option {
  * Finds GPUs for all of a pod's containers, given in the order in which they start, or for none. Returns
  * each container with its grants, in the same order.
  */
-export function placePod<A extends Applicant>(
-  applicants: readonly A[],
+export function fitContainers<C extends PlacementRequest>(
+  containers: readonly C[],
   gpus: readonly PlaceableGpu[],
-  others: readonly { readonly containers: readonly Tenant[] }[],
+  others: readonly PodGrants[],
   strategy: Strategy = 'pack',
-): (A & { gpus: Grant[] })[] | Refusal {
+): (C & { grants: Grant[] })[] | Condition {
   const rooms = roomsLeft(gpus, others);
-  const placed = searchBest(applicants, rooms.filter(isHealthy), strategy);
+  const placed = searchBest(containers, rooms.filter(isHealthy), strategy);
   if (placed) return placed;
 
-  const wants = describeRequests(applicants);
-  const isOpen = ({ gpu }: Room): boolean => applicants.some((applicant) => mayUse(applicant, gpu));
+  const wants = describeRequests(containers);
+  const isOpen = ({ gpu }: Room): boolean => containers.some((container) => mayUse(container, gpu));
   const narrowed = rooms.every(isOpen) ? '' : ' that its annotations allow';
   const vacated = gpus.map((gpu) => ({ ...gpu, occupiedBytes: 0 }));
   const empty = roomsLeft(vacated, []).filter(isOpen);
-  if (!search(applicants, empty, 'pack')) {
+  if (!search(containers, empty, 'pack')) {
     const causes = empty.flatMap(({ gpu: { uuid, restriction } }) =>
       restriction ? describeRestriction(shortUuid(uuid), restriction) : [],
     );
-    if (causes.length > 0 && search(applicants, empty.map(unrestricted), 'pack'))
-      return { reason: 'GpuRestricted', message: `no GPU${narrowed} takes ${wants}: ${causes.join('. ')}` };
+    if (causes.length > 0 && search(containers, empty.map(unrestricted), 'pack'))
+      return condition('GpuRestricted', `no GPU${narrowed} takes ${wants}: ${causes.join('. ')}`);
     const message = `this node's GPUs${narrowed} are too few or too small for ${wants}; they hold ${describeRooms(empty)}`;
-    return { reason: 'TooLarge', message };
+    return condition('TooLarge', message);
   }
   const free = rooms
     .filter(isOpen)
     .map((room) => describeRoom(room, room.gpu.fault === undefined ? room.gpu.restriction : 'unhealthy'));
-  return {
-    reason: 'NoRoom',
-    message: `no GPU${narrowed} has room for ${wants}; free now: ${free.join(', ')}`,
-  };
+  return condition('NoRoom', `no GPU${narrowed} has room for ${wants}; free now: ${free.join(', ')}`);
 }
 
 /**
- * Places a pod wherever `placePod` would find room for it, but does not weigh the links between whole GPUs,
- * nor word a refusal. Those take most of the time, which counts when hundreds of nodes are asked.
+ * Places a pod wherever `fitContainers` would find room for it, but does not weigh the links between whole GPUs,
+ * nor explain a failure. Those take most of the time, which counts when hundreds of nodes are asked.
  */
-export function sketchPod<A extends Applicant>(
-  applicants: readonly A[],
+export function fitContainersQuickly<C extends PlacementRequest>(
+  containers: readonly C[],
   rooms: readonly Room[],
   strategy: Strategy = 'pack',
-): (A & { gpus: Grant[] })[] | undefined {
+): (C & { grants: Grant[] })[] | undefined {
   const healthy = rooms.filter(isHealthy);
   // For a lone container, any GPUs that have room will do.
   return (
-    search(applicants, healthy, strategy, firstWholeGpus) ??
-    (applicants.length > 1 ? searchBest(applicants, healthy, strategy) : undefined)
+    search(containers, healthy, strategy, firstWholeGpus) ??
+    (containers.length > 1 ? searchBest(containers, healthy, strategy) : undefined)
   );
 }
 
-export function describeRequests(applicants: readonly Applicant[]): string {
-  return `${applicants.map(describeRequest).join(' and ')}${applicants.length > 1 ? ' together' : ''}`;
+export function describeRequests(containers: readonly PlacementRequest[]): string {
+  return `${containers.map(describeRequest).join(' and ')}${containers.length > 1 ? ' together' : ''}`;
 }
 
-export function roomsLeft(gpus: readonly PlaceableGpu[], pods: Parameters<typeof gpuLoad>[0]): Room[] {
+export function roomsLeft(gpus: readonly PlaceableGpu[], pods: readonly PodGrants[]): Room[] {
   return gpus.map((gpu) => {
     const { core, memoryBytes } = gpuLoad(pods, gpu.uuid);
     const left = gpu.memoryBytes - (gpu.occupiedBytes ?? 0) - memoryBytes;
@@ -120,28 +118,28 @@ function isHealthy({ gpu }: Room): boolean {
   return gpu.fault === undefined;
 }
 
-/** Spreading is a wish. It gives way where only a tight fit has room for all of a pod's containers. */
-function searchBest<A extends Applicant>(
-  applicants: readonly A[],
+/** Spreading is a preference. It gives way where only a tight fit has room for all of a pod's containers. */
+function searchBest<C extends PlacementRequest>(
+  containers: readonly C[],
   rooms: readonly Room[],
   strategy: Strategy,
-): (A & { gpus: Grant[] })[] | undefined {
+): (C & { grants: Grant[] })[] | undefined {
   return (
-    search(applicants, rooms, strategy) ??
-    (strategy === 'spread' ? search(applicants, rooms, 'pack') : undefined)
+    search(containers, rooms, strategy) ??
+    (strategy === 'spread' ? search(containers, rooms, 'pack') : undefined)
   );
 }
 
-function search<A extends Applicant>(
-  applicants: readonly A[],
+function search<C extends PlacementRequest>(
+  containers: readonly C[],
   rooms: readonly Room[],
   strategy: Strategy,
   chooseWholeGpus = rankWholeGpus,
-): (A & { gpus: Grant[] })[] | undefined {
-  const pod = applicants.map((applicant): A & { gpus: Grant[] } => ({ ...applicant, gpus: [] }));
+): (C & { grants: Grant[] })[] | undefined {
+  const pod = containers.map((container): C & { grants: Grant[] } => ({ ...container, grants: [] }));
   // Those with the least choice go first. Then the largest: they are the hardest to fit, and smaller ones can
   // reuse an init container's room.
-  const order = ({ allowed, request }: Applicant): number[] => [
+  const order = ({ allowed, request }: PlacementRequest): number[] => [
     allowed?.length ?? rooms.length,
     -coreOf(request),
     -request.memoryBytes,
@@ -160,22 +158,26 @@ function search<A extends Applicant>(
         ? rankShares(options, strategy)
         : chooseWholeGpus(options, request.count, () => steps++);
     for (const choice of choices) {
-      container.gpus = choice.map(({ grant }) => grant);
+      container.grants = choice.map(({ grant }) => grant);
       if (fit(position + 1)) return true;
       if (steps > MAX_STEPS) break;
     }
-    container.gpus = [];
+    container.grants = [];
     return false;
   }
   return fit(0) ? pod : undefined;
 }
 
-function mayUse({ allowed }: Applicant, { uuid }: GpuCapacity): boolean {
+function mayUse({ allowed }: PlacementRequest, { uuid }: GpuCapacity): boolean {
   return allowed?.includes(uuid) ?? true;
 }
 
 /** The GPUs that have room for one container beside the rest of its pod. */
-function optionsOf(container: Applicant & Tenant, pod: readonly Tenant[], rooms: readonly Room[]): Option[] {
+function optionsOf(
+  container: PlacementRequest & ContainerGrants,
+  pod: PodGrants,
+  rooms: readonly Room[],
+): Option[] {
   const { request } = container;
   return rooms
     .filter(({ gpu }) => mayUse(container, gpu) && admits(gpu, request.kind))
@@ -187,7 +189,7 @@ function optionsOf(container: Applicant & Tenant, pod: readonly Tenant[], rooms:
           : { uuid: gpu.uuid, core: CORE_PER_GPU, memoryBytes: gpu.memoryBytes };
       const before = podLoad(pod, gpu.uuid);
       const after = podLoad(
-        pod.map((other) => (other === container ? { ...other, gpus: [grant] } : other)),
+        pod.map((other) => (other === container ? { ...other, grants: [grant] } : other)),
         gpu.uuid,
       );
       const left = { core: free.core - after.core, memoryBytes: free.memoryBytes - after.memoryBytes };
@@ -196,7 +198,7 @@ function optionsOf(container: Applicant & Tenant, pod: readonly Tenant[], rooms:
     .filter(({ left }) => left.core >= 0 && left.memoryBytes >= 0);
 }
 
-/** What the pod has booked already comes first. Then the tightest fit, which keeps whole GPUs free, or the widest. */
+/** Room that the pod has already comes first. Then the tightest fit, which keeps whole GPUs free, or the widest. */
 function rankShares(options: readonly Option[], strategy: Strategy): Option[][] {
   const sign = strategy === 'pack' ? 1 : -1;
   const cost = ({ addedCore, left }: Option): number[] => [
@@ -207,7 +209,7 @@ function rankShares(options: readonly Option[], strategy: Strategy): Option[][] 
   return options.toSorted((a, b) => compareCosts(cost(a), cost(b))).map((option) => [option]);
 }
 
-/** What the pod has booked already comes first. Then the best connected, those that take no shares, and the smallest. */
+/** Room that the pod has already comes first. Then the best connected, those that take no shares, and the smallest. */
 function rankWholeGpus(options: readonly Option[], count: number, onStep: () => void): Option[][] {
   const free = options.map(({ gpu }) => gpu);
   return cheapestSets(options, count, (set) => {
@@ -230,7 +232,7 @@ function coreOf(request: Request): number {
   return request.kind === 'share' ? request.core : request.count * CORE_PER_GPU;
 }
 
-function describeRequest({ name, request }: Applicant): string {
+function describeRequest({ name, request }: PlacementRequest): string {
   const memory = request.memoryBytes > 0 ? `, memory ${request.memoryBytes / MEMORY_UNIT_BYTES}` : '';
   return `container "${name}" (core ${coreOf(request)}${memory})`;
 }
@@ -239,11 +241,11 @@ function describeRooms(rooms: readonly Room[]): string {
   return rooms.map((room) => describeRoom(room)).join(', ') || 'nothing';
 }
 
-function describeRoom({ gpu, free }: Room, condition?: string): string {
+function describeRoom({ gpu, free }: Room, problem?: string): string {
   const occupied = gpu.occupiedBytes
     ? `; ${Math.ceil(gpu.occupiedBytes / 2 ** 20)} MiB in use outside any share`
     : '';
   const state =
-    condition ?? `core ${free.core}, memory ${memoryUnits(Math.max(0, free.memoryBytes))}${occupied}`;
+    problem ?? `core ${free.core}, memory ${memoryUnits(Math.max(0, free.memoryBytes))}${occupied}`;
   return `${shortUuid(gpu.uuid)} (${state})`;
 }

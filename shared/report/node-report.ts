@@ -1,8 +1,8 @@
 import * as z from 'zod';
-import { DEFAULT_RULES, type Rules } from '../gpu/request.js';
-import { CORE_PER_GPU, GPU_MANAGER_RESOURCE_NAMES, RESOURCE_NAMES } from '../gpu/resources.js';
+import { DEFAULT_PROFILE, type Profile, PROFILE_NAMES, PROFILES } from '../gpu/profile.js';
+import { CORE_PER_GPU } from '../gpu/resources.js';
 import { RESTRICTIONS } from '../gpu/restriction.js';
-import { countOf, parseQuantity } from './quantity.js';
+import { countOf, parseQuantity } from '../kube/quantity.js';
 
 export const REPORT_API_VERSION = 'kube-ration.io/v1alpha1';
 export const REPORTS_PATH = `/apis/${REPORT_API_VERSION}/nodereports`;
@@ -61,14 +61,11 @@ export type Zone = z.infer<typeof zone>;
 
 const rules = z
   .object({
-    compat: z.enum(['none', 'gpu-manager']).default('none'),
-    minShareMemory: z.int().min(1).default(DEFAULT_RULES.minShareMemory),
+    compat: z.enum(PROFILE_NAMES).default('none'),
+    minShareMemory: z.int().min(1).default(DEFAULT_PROFILE.minShareMemory),
     sharing: z.boolean().default(true),
   })
-  .transform(({ compat, ...rest }): Rules => {
-    const gpuManager = compat === 'gpu-manager';
-    return { ...rest, gpuManager, names: gpuManager ? GPU_MANAGER_RESOURCE_NAMES : RESOURCE_NAMES };
-  });
+  .transform(({ compat, ...rest }): Profile => ({ ...PROFILES[compat], ...rest }));
 
 /** A NodeReport's `status`. manifests/crd.yaml describes each field. */
 export const reportSchema = z

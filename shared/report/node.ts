@@ -1,10 +1,10 @@
 import * as z from 'zod';
-import { GPU_MANAGER_RESOURCE_NAMES, RESOURCE_NAMES } from '../gpu/resources.js';
+import { PROFILES } from '../gpu/profile.js';
 import { amounts, quantity } from './node-report.js';
 
-const CORES = [RESOURCE_NAMES.core, GPU_MANAGER_RESOURCE_NAMES.core];
+const CORES = Object.values(PROFILES).map(({ resourceNames }) => resourceNames.core);
 
-/** What a report is built on, and held against, of its Node. */
+/** The fields of a Node that its report is built from and checked against. */
 export const nodeSchema = z
   .object({
     metadata: z.object({ name: z.string(), uid: z.string() }),
@@ -16,7 +16,7 @@ export const nodeSchema = z
     ...metadata,
     capacity,
     allocatable: { cpu: allocatable.cpu ?? 0n, memory: allocatable.memory ?? 0n },
-    /** The names under which it has GPU core to give. */
-    offers: CORES.filter((name) => (allocatable[name] ?? 0n) > 0n),
+    /** The GPU core resources of which it has some allocatable. */
+    coreResources: CORES.filter((name) => (allocatable[name] ?? 0n) > 0n),
   }));
 export type Node = z.infer<typeof nodeSchema>;

@@ -11,7 +11,7 @@ import { withRoles } from '../../shared/gpu/pod-containers.ts';
 import { DEFAULT_RULES } from '../../shared/gpu/request.ts';
 import { GPU_MANAGER_RESOURCE_NAMES } from '../../shared/gpu/resources.ts';
 import { podSchema } from '../../shared/kube/index.ts';
-import { parseQuantity } from '../../shared/report/quantity.ts';
+import { parseQuantity } from '../../shared/kube/quantity.ts';
 import { gpu, UNIT, vcuda } from '../device-plugin/gpu-pod.ts';
 import { bookOf } from './books.ts';
 import { nodeObject, podObject, uuidOf } from './objects.ts';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { formatBytes, formatQuantity, ONE, parseQuantity, total } from '../../../shared/report/quantity.ts';
+import { formatBytes, formatQuantity, ONE, parseQuantity, total } from '../../../shared/kube/quantity.ts';
 
 describe('a quantity', () => {
   it('is read exactly in every notation', () => {
