@@ -2,7 +2,7 @@ import {
   type GpuAgentStatus,
   gpuAgentStatus,
   type GpuStatus,
-} from '../device-plugin/report/status-schema.js';
+} from '../device-plugin/model/status.js';
 import { describeRestriction } from '../shared/gpu/restriction.js';
 import { drawBar, letterOf } from './gpu-bar.js';
 import { renderCpuStatus } from './gpu-cpu-table.js';

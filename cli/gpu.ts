@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { CpuPolicy } from '../device-plugin/cpus/policy.js';
-import { type GpuSelection, parseGpuSelection } from '../device-plugin/driver/gpu-selection.js';
+import { type GpuSelection, parseGpuSelection } from '../device-plugin/devices/gpu-selection.js';
 import type { CpuSet } from '../shared/cgroup/cpuset.js';
 import { keepEngineSmall } from '../shared/service/small-engine.js';
 import {

@@ -1,6 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import type { Command } from 'commander';
-import { parseGpuSelection } from '../device-plugin/driver/gpu-selection.js';
+import { parseGpuSelection } from '../device-plugin/devices/gpu-selection.js';
 import { parseCheckNames } from '../device-plugin/verify/check-names.js';
 import type { Result } from '../device-plugin/verify/result.js';
 import type { Report, VerifyOptions } from '../device-plugin/verify/verify.js';

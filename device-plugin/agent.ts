@@ -13,34 +13,34 @@ import {
   DRIVER_LIMIT_HOOK,
   driverLimitHook,
   startDriverLimiter,
-} from './driver-limit/start.js';
-import { Driver } from './driver/driver.js';
-import type { GpuSelection } from './driver/gpu-selection.js';
-import { type EnforcementOptions, standInParts } from './enforcement/parts.js';
-import { tenantsOf } from './enforcement/tenant.js';
+} from './enforcement/driver-limit/start.js';
+import { Driver } from './devices/driver.js';
+import type { GpuSelection } from './devices/gpu-selection.js';
+import { type EnforcementOptions, standInParts } from './enforcement/options.js';
+import { tenantsOf } from './model/allocation.js';
 import { Watchdog } from './enforcement/watchdog.js';
-import { followHealth } from './health/follow-health.js';
+import { followHealth } from './devices/devices.js';
 import { loadDevicePluginApi } from './kubelet/api.js';
 import { KubeletCheckpoint } from './kubelet/kubelet-checkpoint.js';
-import { Offers } from './kubelet/offers.js';
+import { Offers } from './kubelet/device-list-cache.js';
 import { PluginFolder } from './kubelet/plugin-folder.js';
 import { serveResource } from './kubelet/serve-resource.js';
-import { HookFolder } from './linker/hook-folder.js';
-import { MemoryTracker } from './memory/memory-tracker.js';
-import { publishNodeReport } from './node-report/publisher.js';
+import { HookFolder } from './cdi/linker/hook-folder.js';
+import { MemoryTracker } from './usage/memory-tracker.js';
+import { publishNodeReport } from './report/node-report-publisher.js';
 import { registerMetrics } from './report/metrics.js';
 import { restrictionReporter } from './report/restrictions.js';
-import type { GpuAgentStatus } from './report/status-schema.js';
+import type { GpuAgentStatus } from './model/status.js';
 import { buildStatus } from './report/status.js';
-import { strangerReporter } from './report/strangers.js';
-import { usageReader } from './report/usage.js';
-import { UtilizationMeter } from './report/utilization-meter.js';
-import { Binder } from './shares/binder.js';
-import { CdiSupport } from './shares/cdi-support.js';
-import { openPlacements } from './shares/placement-store.js';
-import { PodDirectory } from './shares/pod-directory.js';
-import { ShareBook } from './shares/share-book.js';
-import { SpecFolder } from './shares/spec-folder.js';
+import { strangerReporter } from './report/unattributed-processes.js';
+import { usageReader } from './usage/usage.js';
+import { UtilizationMeter } from './usage/utilization-meter.js';
+import { Binder } from './allocations/reconciler.js';
+import { CdiSupport } from './cdi/cdi-support.js';
+import { openPlacements } from './allocations/store.js';
+import { PodDirectory } from './allocations/pod-cache.js';
+import { ShareBook } from './allocations/status-cache.js';
+import { SpecFolder } from './cdi/spec-folder.js';
 
 export interface GpuAgentOptions extends EnforcementOptions, CpuOptions {
   nodeName: string;

@@ -9,9 +9,9 @@ import type { LiftResult } from '../shared/service/lift-result.js';
 import { liftCpus } from './cpus/lift.js';
 import { NOTHING_UNSEEN } from './enforcement/enforcer.js';
 import { ShareFolders } from './enforcement/share-folders.js';
-import { sharedGrant } from './enforcement/tenant.js';
-import { HealthFile } from './health/health-file.js';
-import { type PlacedPod, PLACEMENTS_FORMAT } from './shares/placed-pod.js';
+import { sharedGrant } from './model/allocation.js';
+import { HealthFile } from './devices/health-file.js';
+import { type PlacedPod, PLACEMENTS_FORMAT } from './allocations/placements-format.js';
 
 export interface GpuLiftOptions {
   stateDir: string;

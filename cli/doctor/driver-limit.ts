@@ -1,6 +1,6 @@
-import { checkCgroupTree, checkDriverVersion } from '../../device-plugin/driver-limit/support.js';
-import type { Inventory } from '../../device-plugin/driver/nvml-messages.js';
-import { type GpuAgentStatus, gpuAgentStatus } from '../../device-plugin/report/status-schema.js';
+import { checkCgroupTree, checkDriverVersion } from '../../device-plugin/enforcement/driver-limit/support.js';
+import type { Inventory } from '../../device-plugin/devices/nvml-messages.js';
+import { type GpuAgentStatus, gpuAgentStatus } from '../../device-plugin/model/status.js';
 import type { Cgroups } from '../../shared/cgroup/index.js';
 import { askAgents } from '../../shared/service/status-socket.js';
 import { failed, ok, skipped, type Verdict, warning } from './finding.js';

@@ -3,10 +3,10 @@ import {
   locateDrivers,
   readInstallation,
   usualRoots,
-} from '../../device-plugin/driver/installation.js';
-import { NvmlClient, START_TIMEOUT_MS } from '../../device-plugin/driver/nvml-client.js';
-import type { Inventory } from '../../device-plugin/driver/nvml-messages.js';
-import { restrictionOf } from '../../device-plugin/health/restrictions.js';
+} from '../../device-plugin/devices/installation.js';
+import { NvmlClient, START_TIMEOUT_MS } from '../../device-plugin/devices/nvml-client.js';
+import type { Inventory } from '../../device-plugin/devices/nvml-messages.js';
+import { restrictionOf } from '../../device-plugin/devices/restrictions.js';
 import { wordingOf } from '../../shared/gpu/restriction.js';
 import { messageOf } from '../../shared/service/index.js';
 import { failed, ok, skipped, type Verdict, warning } from './finding.js';

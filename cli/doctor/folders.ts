@@ -1,6 +1,6 @@
 import { access, constants, readdir, readFile, realpath, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { LINKER_ERROR_FILE } from '../../device-plugin/shares/cdi-spec.js';
+import { LINKER_ERROR_FILE } from '../../device-plugin/cdi/spec.js';
 import { mountOptionsOf } from '../../shared/cgroup/mountinfo.js';
 import { codeOf, ignoring, messageOf } from '../../shared/service/index.js';
 import { failed, ok, type Verdict, warning } from './finding.js';

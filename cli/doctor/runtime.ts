@@ -1,4 +1,4 @@
-import { isAmongFolders } from '../../device-plugin/shares/cdi-support.js';
+import { isAmongFolders } from '../../device-plugin/cdi/cdi-support.js';
 import type { RuntimeFeatures, RuntimeVersion } from '../../shared/cri/index.js';
 import { failed, ok, type Verdict, skipped, warning } from './finding.js';
 import { whySilent } from './socket.js';

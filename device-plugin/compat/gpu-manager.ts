@@ -7,10 +7,10 @@ import {
   type Route,
   type Service,
 } from '../../shared/service/index.js';
-import type { GpuHealth } from '../health/gpu-health.js';
-import type { GpuAgentStatus } from '../report/status-schema.js';
-import type { PodDirectory } from '../shares/pod-directory.js';
-import type { ShareBook } from '../shares/share-book.js';
+import type { GpuHealth } from '../devices/gpu-health.js';
+import type { GpuAgentStatus } from '../model/status.js';
+import type { PodDirectory } from '../allocations/pod-cache.js';
+import type { ShareBook } from '../allocations/status-cache.js';
 import { missingAnnotations, nodeLabels } from './metadata.js';
 import { MetadataWriter } from './metadata-writer.js';
 import { renderMetrics } from './metrics.js';

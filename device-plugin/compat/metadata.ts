@@ -1,6 +1,6 @@
 import { type NamedGpu, predicateKey } from '../../shared/gpu/annotations.js';
 import type { Pod } from '../../shared/kube/index.js';
-import type { Share } from '../shares/share.js';
+import type { Share } from '../allocations/condition-events.js';
 
 const MODEL_LABEL = 'gaia.tencent.com/gpu-model';
 

@@ -3,8 +3,8 @@ import {
   GPU_MANAGER_RESOURCE_NAMES as NAMES,
   MEMORY_UNIT_BYTES,
 } from '../../shared/gpu/resources.js';
-import type { GpuAgentStatus } from '../report/status-schema.js';
-import type { NodePod } from '../shares/pod-directory.js';
+import type { GpuAgentStatus } from '../model/status.js';
+import type { NodePod } from '../allocations/pod-cache.js';
 
 // These are the messages of gpu-manager's display API. Memory is in MiB.
 

@@ -2,7 +2,7 @@ import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import type { Role } from '../../shared/gpu/grant.js';
 import type { Pod } from '../../shared/kube/index.js';
 import { countOf, parseQuantity } from '../../shared/kube/quantity.js';
-import type { PlacedContainer } from '../shares/placed-pod.js';
+import type { PlacedContainer } from '../allocations/placements-format.js';
 import type { Pin } from './cpu-view.js';
 import { wishOf } from './wish.js';
 

@@ -1,6 +1,6 @@
 import { type KubeEvent, type Pod, podHasEnded } from '../../shared/kube/index.js';
-import type { CpuStatus } from '../report/cpu-status-schema.js';
-import { gpuContainers } from '../shares/pod-directory.js';
+import type { CpuStatus } from '../model/cpu-status.js';
+import { gpuContainers } from '../allocations/pod-cache.js';
 import type { CpuParts } from './cpu-parts.js';
 import type { Pin } from './cpu-view.js';
 import type { CpuPlan } from './plan.js';

@@ -2,9 +2,9 @@ import type { Cgroups, CpuSet } from '../../shared/cgroup/index.js';
 import type { CriClient } from '../../shared/cri/index.js';
 import type { ResourceNames } from '../../shared/gpu/resources.js';
 import type { EventRecorder } from '../../shared/kube/index.js';
-import type { GpuHealth } from '../health/gpu-health.js';
-import type { PodDirectory } from '../shares/pod-directory.js';
-import type { ShareBook } from '../shares/share-book.js';
+import type { GpuHealth } from '../devices/gpu-health.js';
+import type { PodDirectory } from '../allocations/pod-cache.js';
+import type { ShareBook } from '../allocations/status-cache.js';
 import type { CpuPolicy } from './policy.js';
 
 export interface CpuOptions {

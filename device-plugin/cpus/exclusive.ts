@@ -3,7 +3,7 @@ import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { Hooks } from '../../shared/hooks/index.js';
 import { kubeletUid } from '../../shared/kube/index.js';
 import { RationError, type Service } from '../../shared/service/index.js';
-import type { CpuStatus } from '../report/cpu-status-schema.js';
+import type { CpuStatus } from '../model/cpu-status.js';
 import { Confiner } from './confiner.js';
 import { CpuBook, type PolicyFacts } from './cpu-book.js';
 import type { CpuOptions, CpuParts } from './cpu-parts.js';

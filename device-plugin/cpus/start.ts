@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { ignoring, type Service } from '../../shared/service/index.js';
-import type { CpuStatus } from '../report/cpu-status-schema.js';
+import type { CpuStatus } from '../model/cpu-status.js';
 import { CpuBook } from './cpu-book.js';
 import type { CpuOptions, CpuParts } from './cpu-parts.js';
 import type { CpuView } from './cpu-view.js';

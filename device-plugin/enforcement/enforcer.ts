@@ -1,14 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Grant } from '../../shared/gpu/grant.js';
 import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
-import type { Installation } from '../driver/installation.js';
-import type { Confinement } from '../shares/cdi-spec.js';
-import type { PlacedContainer, PlacedPod } from '../shares/placed-pod.js';
-import type { Token } from '../shares/token.js';
+import type { Installation } from '../devices/installation.js';
+import type { Confinement } from '../cdi/spec.js';
+import type { PlacedContainer, PlacedPod } from '../allocations/placements-format.js';
+import type { Token } from '../kubelet/token.js';
 import { coreLimitIn, formatLimits, type Limits } from './limits-file.js';
 import type { ShareFolders } from './share-folders.js';
 import type { StandInFolder } from './stand-in-folder.js';
-import { sharedGrant, type Tenant } from './tenant.js';
+import { sharedGrant, type Tenant } from '../model/allocation.js';
 
 export type Unseen = Pick<Limits, 'unseenBytes' | 'unseenGeneration'>;
 

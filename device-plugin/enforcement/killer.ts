@@ -1,9 +1,9 @@
 import { Counter, type Registry } from 'prom-client';
 import { codeOf, messageOf } from '../../shared/service/index.js';
-import type { OwnedProcess, OwnerFinder } from '../report/usage.js';
-import type { ShareBook } from '../shares/share-book.js';
+import type { OwnedProcess, OwnerFinder } from '../usage/usage.js';
+import type { ShareBook } from '../allocations/status-cache.js';
 import { killEvent } from './overuse.js';
-import type { Tenant } from './tenant.js';
+import type { Tenant } from '../model/allocation.js';
 
 /** What has been tried during one episode of overuse, so that nothing is reported twice. */
 export interface Attempts {

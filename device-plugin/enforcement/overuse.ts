@@ -1,6 +1,6 @@
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { GpuProcess } from '../driver/nvml-messages.js';
-import type { Tenant } from './tenant.js';
+import type { GpuProcess } from '../devices/nvml-messages.js';
+import type { Tenant } from '../model/allocation.js';
 
 /** NVML's utilisation is noisy even when averaged, so only this many points above the limit count. */
 const COMPUTE_MARGIN = 15;

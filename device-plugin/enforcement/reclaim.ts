@@ -1,7 +1,7 @@
-import { type PodMemory, sumOf } from '../memory/account.js';
-import type { OwnedProcess } from '../report/usage.js';
+import { type PodMemory, sumOf } from '../usage/memory-account.js';
+import type { OwnedProcess } from '../usage/usage.js';
 import { bytesBeyondOverhead, offenderOf, type Use } from './overuse.js';
-import type { Tenant } from './tenant.js';
+import type { Tenant } from '../model/allocation.js';
 
 /** A container that has stayed above its share. */
 export interface Offender {

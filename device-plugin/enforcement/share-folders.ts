@@ -2,8 +2,8 @@ import { constants, statSync } from 'node:fs';
 import { chmod, mkdir, open, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { ignoring } from '../../shared/service/index.js';
-import { LIMITS_MOUNT, type Mount } from '../shares/cdi-spec.js';
-import type { Token } from '../shares/token.js';
+import { LIMITS_MOUNT, type Mount } from '../cdi/spec.js';
+import type { Token } from '../kubelet/token.js';
 import { formatLimits, type Limits } from './limits-file.js';
 
 /** Far more than a ledger or a page needs. */

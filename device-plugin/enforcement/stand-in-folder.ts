@@ -3,10 +3,10 @@ import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
 import { codeOf, ignoring, messageOf, RationError } from '../../shared/service/index.js';
-import type { Exposed, Installation } from '../driver/installation.js';
-import { readElfExports } from './elf-exports.js';
-import { linkLibrary } from './link-library.js';
-import { REAL_FOLDER, STAND_INS } from './stand-ins.js';
+import type { Exposed, Installation } from '../devices/installation.js';
+import { readElfExports } from '../cdi/linker/elf-exports.js';
+import { linkLibrary } from '../cdi/linker/link-library.js';
+import { REAL_FOLDER, STAND_INS } from '../native/stand-ins.js';
 
 /** NVIDIA's OpenCL goes to the kernel driver by itself, so no stand-in could cap or pace it. */
 const OPENCL = 'libnvidia-opencl.so';

@@ -1,19 +1,19 @@
 import { readFile } from 'node:fs/promises';
 import type { Registry } from 'prom-client';
 import { coalesce, type Logger, messageOf, pause } from '../../shared/service/index.js';
-import { accountFor } from '../memory/account.js';
-import type { MemoryTracker } from '../memory/memory-tracker.js';
-import type { OwnedProcess, OwnerFinder, Usage } from '../report/usage.js';
-import type { UtilizationMeter } from '../report/utilization-meter.js';
-import type { ShareBook } from '../shares/share-book.js';
-import type { Token } from '../shares/token.js';
+import { accountFor } from '../usage/memory-account.js';
+import type { MemoryTracker } from '../usage/memory-tracker.js';
+import type { OwnedProcess, OwnerFinder, Usage } from '../usage/usage.js';
+import type { UtilizationMeter } from '../usage/utilization-meter.js';
+import type { ShareBook } from '../allocations/status-cache.js';
+import type { Token } from '../kubelet/token.js';
 import { NOTHING_UNSEEN, type Unseen } from './enforcer.js';
 import { type Attempts, Killer } from './killer.js';
-import { type Ledger, lockHolders, readLedger, unseenBytes } from './ledger-file.js';
+import { type Ledger, lockHolders, readLedger, unseenBytes } from './usage-file.js';
 import { offenderOf, type OveruseKind, overuseOf, reclaimEvent, totalBytes, type Use } from './overuse.js';
-import type { OveruseAction, StandInParts } from './parts.js';
+import type { OveruseAction, StandInParts } from './options.js';
 import { type Offender, planReclaim } from './reclaim.js';
-import { type Tenant, tenantsOf } from './tenant.js';
+import { type Tenant, tenantsOf } from '../model/allocation.js';
 
 /** While no GPU is in use, containers' files are cut back only at every so many looks. */
 const LOOKS_PER_CUT = 12;

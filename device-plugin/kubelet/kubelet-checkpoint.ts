@@ -3,7 +3,7 @@ import { RESOURCE_KINDS, type ResourceKind, type ResourceNames } from '../../sha
 import { readBoundedSync } from '../../shared/service/bounded-read.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import { ignoring, messageOf, RationError } from '../../shared/service/index.js';
-import { type Token, tokenOfCdiName } from '../shares/token.js';
+import { type Token, tokenOfCdiName } from './token.js';
 import type { DevicePluginApi } from './api.js';
 
 /** Eight booked GPUs come to some 100 KiB, but the file also lists the devices of every other plugin. */

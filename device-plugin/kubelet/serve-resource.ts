@@ -1,10 +1,10 @@
 import type { ResourceKind, ResourceNames } from '../../shared/gpu/resources.js';
 import type { Service } from '../../shared/service/index.js';
 import type { CpuAgent } from '../cpus/start.js';
-import type { Binder } from '../shares/binder.js';
-import { cdiName, tokenIssuer } from '../shares/token.js';
+import type { Binder } from '../allocations/reconciler.js';
+import { cdiName, tokenIssuer } from './token.js';
 import type { DevicePluginApi } from './api.js';
-import type { Offers } from './offers.js';
+import type { Offers } from './device-list-cache.js';
 import type { PluginFolder } from './plugin-folder.js';
 import { Registration } from './registration.js';
 

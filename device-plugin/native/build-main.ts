@@ -3,7 +3,7 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { codeOf, messageOf } from '../../shared/service/ration-error.js';
-import { REAL_FOLDER, STAND_INS } from '../enforcement/stand-ins.js';
+import { REAL_FOLDER, STAND_INS } from './stand-ins.js';
 import { buildLoad, LOAD_PROGRAM } from '../verify/build.js';
 import { buildStandIns } from './build.js';
 

@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, readdir, rename, rm, writeFile } from 'node:fs/promises
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { codeOf, messageOf } from '../../shared/service/ration-error.js';
-import { COMPAT_FOLDER, STAND_INS } from '../enforcement/stand-ins.js';
+import { COMPAT_FOLDER, STAND_INS } from './stand-ins.js';
 
 const FLAGS = [
   ...['-std=c11', '-O2', '-Wall', '-Wextra', '-Werror', '-D_GNU_SOURCE'],

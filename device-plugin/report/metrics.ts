@@ -1,5 +1,5 @@
 import { Gauge, type Registry } from 'prom-client';
-import type { GpuAgentStatus, GpuStatus, TenantStatus } from './status-schema.js';
+import type { GpuAgentStatus, GpuStatus, TenantStatus } from '../model/status.js';
 
 /** A null value leaves the series out. */
 type Series = [labels: Record<string, string>, value: number | null];

@@ -1,9 +1,9 @@
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import { admits, describeRestriction, type Restriction } from '../../shared/gpu/restriction.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { ManagedGpu } from '../health/gpu-health.js';
-import type { Share } from '../shares/share.js';
-import type { ShareBook } from '../shares/share-book.js';
+import type { ManagedGpu } from '../devices/gpu-health.js';
+import type { Share } from '../allocations/condition-events.js';
+import type { ShareBook } from '../allocations/status-cache.js';
 
 /**
  * Gives a function that records an Event on the node when a GPU's restriction has changed, and one on each pod

@@ -1,14 +1,14 @@
 import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
 import { REFUSAL_STATES } from '../../shared/gpu/condition.js';
-import type { DriverLimiter } from '../driver-limit/limiter.js';
-import type { LoadedDriver } from '../driver/driver.js';
+import type { DriverLimiter } from '../enforcement/driver-limit/limiter.js';
+import type { LoadedDriver } from '../devices/driver.js';
 import type { Watchdog } from '../enforcement/watchdog.js';
-import type { ManagedGpu } from '../health/gpu-health.js';
-import type { MemoryTracker } from '../memory/memory-tracker.js';
-import { describeGrants, type Share } from '../shares/share.js';
-import type { GpuAgentStatus, GpuStatus, TenantStatus } from './status-schema.js';
-import type { OwnedProcess, Usage } from './usage.js';
-import type { UtilizationMeter } from './utilization-meter.js';
+import type { ManagedGpu } from '../devices/gpu-health.js';
+import type { MemoryTracker } from '../usage/memory-tracker.js';
+import { describeGrants, type Share } from '../allocations/condition-events.js';
+import type { GpuAgentStatus, GpuStatus, TenantStatus } from '../model/status.js';
+import type { OwnedProcess, Usage } from '../usage/usage.js';
+import type { UtilizationMeter } from '../usage/utilization-meter.js';
 
 export interface StatusSources {
   driver: LoadedDriver | undefined;

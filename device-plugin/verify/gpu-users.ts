@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { askAgents } from '../../shared/service/index.js';
-import type { Driver } from '../driver/driver.js';
+import type { Driver } from '../devices/driver.js';
 
 /** Less than any context takes. It shows the users that NVML does not list, such as those of Vulkan. */
 const IDLE_BYTES = 128 * 2 ** 20;

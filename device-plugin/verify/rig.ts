@@ -1,11 +1,11 @@
 import { access, constants, mkdir, rm, symlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf, RationError } from '../../shared/service/index.js';
-import type { Installation } from '../driver/installation.js';
+import type { Installation } from '../devices/installation.js';
 import { ShareFolders } from '../enforcement/share-folders.js';
 import { readStandIns, StandInFolder } from '../enforcement/stand-in-folder.js';
-import { LIMITS_MOUNT } from '../shares/cdi-spec.js';
-import { tokenIssuer } from '../shares/token.js';
+import { LIMITS_MOUNT } from '../cdi/spec.js';
+import { tokenIssuer } from '../kubelet/token.js';
 import { LOAD_PROGRAM } from './build.js';
 import { LoadProcess } from './load-process.js';
 

@@ -1,9 +1,9 @@
 import { describeRestriction } from '../../shared/gpu/restriction.js';
 import { createLogger, messageOf, RationError } from '../../shared/service/index.js';
-import { Driver } from '../driver/driver.js';
-import { type GpuSelection, selectGpus } from '../driver/gpu-selection.js';
-import type { Gpu, Inventory } from '../driver/nvml-messages.js';
-import { restrictionOf } from '../health/restrictions.js';
+import { Driver } from '../devices/driver.js';
+import { type GpuSelection, selectGpus } from '../devices/gpu-selection.js';
+import type { Gpu, Inventory } from '../devices/nvml-messages.js';
+import { restrictionOf } from '../devices/restrictions.js';
 import { capTrials } from './cap-trials.js';
 import { CHECK_NAMES, type CheckName } from './check-names.js';
 import { gpuUsers } from './gpu-users.js';

@@ -2,16 +2,16 @@ import assert from 'node:assert/strict';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { readElfExports, readElfNote } from '../../device-plugin/enforcement/elf-exports.ts';
-import { readLedger, unseenBytes } from '../../device-plugin/enforcement/ledger-file.ts';
-import { linkLibrary } from '../../device-plugin/enforcement/link-library.ts';
-import { LIBCUDA } from '../../device-plugin/enforcement/stand-ins.ts';
+import { readElfExports, readElfNote } from '../../device-plugin/cdi/linker/elf-exports.ts';
+import { readLedger, unseenBytes } from '../../device-plugin/enforcement/usage-file.ts';
+import { linkLibrary } from '../../device-plugin/cdi/linker/link-library.ts';
+import { LIBCUDA } from '../../device-plugin/native/stand-ins.ts';
 import {
   EMPTY_CACHE,
   formatCache,
   parseCache,
   withLibrariesFirst,
-} from '../../device-plugin/linker/ld-cache.ts';
+} from '../../device-plugin/cdi/linker/ld-cache.ts';
 import { addLibrary, NOTE, noteSource } from '../images/cuda-compat.ts';
 import { useScratch } from '../scratch.ts';
 import { damaged, forAll, unlessRefused } from './fuzz.ts';

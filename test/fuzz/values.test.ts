@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { wishOf } from '../../device-plugin/cpus/wish.ts';
-import { parseGpuSelection } from '../../device-plugin/driver/gpu-selection.ts';
+import { parseGpuSelection } from '../../device-plugin/devices/gpu-selection.ts';
 import { allowedGpus, coreLimitOf, strategyOf } from '../../shared/gpu/annotations.ts';
 import { parseListenAddress } from '../../shared/service/listen-address.ts';
 import { forAll, textOf, unlessRefused } from './fuzz.ts';

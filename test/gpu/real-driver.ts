@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
-import { locateDrivers, readInstallation, usualRoots } from '../../device-plugin/driver/installation.ts';
-import { NvmlClient } from '../../device-plugin/driver/nvml-client.ts';
+import { locateDrivers, readInstallation, usualRoots } from '../../device-plugin/devices/installation.ts';
+import { NvmlClient } from '../../device-plugin/devices/nvml-client.ts';
 
 export const NVML_TIMEOUT_MS = 60_000;
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { buildReport } from '../../device-plugin/node-report/build-report.ts';
-import { plan } from '../../device-plugin/shares/plan.ts';
+import { buildReport } from '../../device-plugin/report/node-report.ts';
+import { plan } from '../../device-plugin/allocations/plan.ts';
 import { findAnomalies } from '../../monitor/audit/checks.ts';
 import { clusterPodSchema } from '../../monitor/cluster/cluster-pod.ts';
 import { nodeRoomOf } from '../../monitor/fit/node-room.ts';

@@ -9,8 +9,8 @@ import {
 } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
-import { locateDrivers, readInstallation } from '../../device-plugin/driver/installation.ts';
-import { readElfExports } from '../../device-plugin/enforcement/elf-exports.ts';
+import { locateDrivers, readInstallation } from '../../device-plugin/devices/installation.ts';
+import { readElfExports } from '../../device-plugin/cdi/linker/elf-exports.ts';
 import { readStandIns, StandInFolder } from '../../device-plugin/enforcement/stand-in-folder.ts';
 import { attempt } from '../lab/command.ts';
 import { debianPackages } from '../lab/debian.ts';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { STAND_INS } from '../../device-plugin/enforcement/stand-ins.ts';
+import { STAND_INS } from '../../device-plugin/native/stand-ins.ts';
 import { cc } from '../cc.ts';
 import { run } from '../lab/command.ts';
 import { useScratch, writeTree } from '../scratch.ts';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { LIBCUDA, STAND_INS } from '../../device-plugin/enforcement/stand-ins.ts';
+import { LIBCUDA, STAND_INS } from '../../device-plugin/native/stand-ins.ts';
 import { DRIVERS, exportsOf, WHOLE_DRIVERS, wrappedIn } from './drivers.ts';
 import { filesByDlsym, procAddresses } from './lookup.ts';
 

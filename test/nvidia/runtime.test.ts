@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { LIBCUDA } from '../../device-plugin/enforcement/stand-ins.ts';
+import { LIBCUDA } from '../../device-plugin/native/stand-ins.ts';
 import { cc } from '../cc.ts';
 import { outputOf } from '../lab/command.ts';
 import { attemptHarmlessly, DRIVERS, suiteFolder } from './drivers.ts';

@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import sinon from 'sinon';
 import { liftCpus } from '../../../device-plugin/cpus/lift.ts';
 import { cpuStatePath } from '../../../device-plugin/cpus/policy.ts';
-import { PodDirectory } from '../../../device-plugin/shares/pod-directory.ts';
+import { PodDirectory } from '../../../device-plugin/allocations/pod-cache.ts';
 import { Cgroups, CpuSet } from '../../../shared/cgroup/index.ts';
 import { CriClient } from '../../../shared/cri/index.ts';
 import { eventually } from '../../eventually.ts';

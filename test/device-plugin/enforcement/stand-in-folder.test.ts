@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { readElfExports } from '../../../device-plugin/enforcement/elf-exports.ts';
+import { readElfExports } from '../../../device-plugin/cdi/linker/elf-exports.ts';
 import { StandInFolder } from '../../../device-plugin/enforcement/stand-in-folder.ts';
 import { cc } from '../../cc.ts';
 import { run } from '../../lab/command.ts';

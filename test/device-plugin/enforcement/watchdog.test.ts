@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { statSync, truncateSync, writeFileSync } from 'node:fs';
 import { Registry } from 'prom-client';
 import sinon from 'sinon';
-import { lockHolders, unseenBytes } from '../../../device-plugin/enforcement/ledger-file.ts';
+import { lockHolders, unseenBytes } from '../../../device-plugin/enforcement/usage-file.ts';
 import { overuseOf } from '../../../device-plugin/enforcement/overuse.ts';
 import { Watchdog } from '../../../device-plugin/enforcement/watchdog.ts';
 import { eventually } from '../../eventually.ts';

@@ -1,0 +1,132 @@
+import { execFile } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import {
+  constants,
+  copyFile,
+  cp,
+  mkdir,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  stat,
+  writeFile,
+} from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import * as z from 'zod';
+import { ignoring, type Logger, messageOf } from '../../../shared/service/index.js';
+
+/** Scripts are named by their path below this folder, and have the same path in a copy. */
+const SCRIPT_ROOT = fileURLToPath(new URL('..', import.meta.url));
+const inLinker = (name: string): string => `linker/${name}.js`;
+const LINKER_HOOK = inLinker('hook');
+const LINKER_IMPORTS = [
+  ...['container-config', 'container-root', 'cuda-compat', 'driver-copies', 'driver-entries'].map(inLinker),
+  ...['forward-compatibility', 'ld-cache', 'printable'].map(inLinker),
+  ...['elf-exports', 'link-library', 'stand-ins'].map((name) => `enforcement/${name}.js`),
+];
+const PROBE_TIMEOUT_MS = 60_000;
+/** All of the hook's environment. Node would otherwise read the node's OpenSSL settings, and may reject them. */
+export const HOOK_ENVIRONMENT = { OPENSSL_CONF: '/dev/null' };
+
+const nodeReport = z.object({ sharedObjects: z.array(z.string()) });
+
+/** A program and its first arguments. */
+export type HookCommand = readonly [string, ...string[]];
+
+/**
+ * Copies of the hook that a runtime can run. The node may have no Node.js, and another C library, so each copy
+ * has the agent's own, with its loader. Specs outlive an upgrade of the agent, and keep the copy that they name.
+ */
+export class HookFolder {
+  readonly #dir: string;
+  readonly #copy: Promise<((script: string) => HookCommand) | undefined>;
+  /** The linker hook's. Undefined if it cannot run here. It never rejects. */
+  readonly command: Promise<HookCommand | undefined>;
+
+  /**
+   * Starts installing. Call it only while holding the agent's state.
+   * `moreScripts` are other hooks and all that they import, by their paths below device-plugin/.
+   */
+  constructor(dir: string, log: Logger, moreScripts: readonly string[] = []) {
+    this.#dir = dir;
+    this.#copy = this.#install([LINKER_HOOK, ...LINKER_IMPORTS, ...moreScripts]).catch((error: unknown) => {
+      log.warn(
+        { reason: messageOf(error) },
+        `cannot run the linker hook from ${dir}, so an image's own libcuda may hide the driver's; run \`ration doctor\``,
+      );
+      return undefined;
+    });
+    this.command = this.commandFor(LINKER_HOOK);
+  }
+
+  /** What runs one of the scripts. Undefined if no hook can run here. It never rejects. */
+  async commandFor(script: string): Promise<HookCommand | undefined> {
+    return (await this.#copy)?.(script);
+  }
+
+  /** Removes each copy that is not the current one, and has none of the programs `inUse`. */
+  async sweep(inUse: readonly string[]): Promise<void> {
+    const needed = [...inUse, ...((await this.command) ?? [])];
+    for (const name of (await readdir(this.#dir).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? []) {
+      const copy = join(this.#dir, name);
+      if (!needed.some((path) => path.startsWith(`${copy}/`)))
+        await rm(copy, { recursive: true, force: true });
+    }
+  }
+
+  async #install(scripts: readonly string[]): Promise<(script: string) => HookCommand> {
+    const libraries = nodeLibraries();
+    const copy = join(this.#dir, await fingerprint(scripts, [process.execPath, ...libraries]));
+    const loader = libraries.map((path) => basename(path)).find((name) => name.startsWith('ld-'));
+    const commandFor = (script: string): HookCommand => {
+      const node = [join(copy, 'node'), join(copy, script)] as const;
+      return loader ? [join(copy, loader), '--library-path', copy, ...node] : node;
+    };
+    try {
+      await probe(commandFor(LINKER_HOOK));
+    } catch {
+      await fill(copy, scripts, libraries);
+      await probe(commandFor(LINKER_HOOK));
+    }
+    return commandFor;
+  }
+}
+
+/** The libraries that Node needs in order to start, by the names under which it asked for them. */
+function nodeLibraries(): string[] {
+  // A report otherwise looks up the name of every socket's peer.
+  Object.assign(process.report, { excludeNetwork: true });
+  const { sharedObjects } = nodeReport.parse(process.report.getReport());
+  return sharedObjects.filter((path) => /^\/.*\.so(\.\d+)*$/.test(path)).sort();
+}
+
+async function fingerprint(scripts: readonly string[], binaries: readonly string[]): Promise<string> {
+  const hash = createHash('sha256');
+  for (const path of scripts) hash.update(await readFile(join(SCRIPT_ROOT, path)));
+  for (const path of binaries) {
+    const { size, mtimeMs } = await stat(path);
+    hash.update(`${path} ${size} ${mtimeMs}\n`);
+  }
+  return hash.digest('hex').slice(0, 16);
+}
+
+async function fill(copy: string, scripts: readonly string[], libraries: readonly string[]): Promise<void> {
+  const partial = `${copy}.partial`;
+  await rm(partial, { recursive: true, force: true });
+  await mkdir(partial, { recursive: true, mode: 0o700 });
+  await copyFile(process.execPath, join(partial, 'node'), constants.COPYFILE_FICLONE);
+  for (const path of scripts) await cp(join(SCRIPT_ROOT, path), join(partial, path));
+  for (const path of libraries)
+    await copyFile(path, join(partial, basename(path)), constants.COPYFILE_FICLONE);
+  await writeFile(join(partial, 'package.json'), '{ "type": "module" }\n');
+  await rm(copy, { recursive: true, force: true });
+  await rename(partial, copy);
+}
+
+/** A hook that cannot start would fail every GPU container, as on a noexec mount or after a power cut. */
+async function probe([program, ...args]: HookCommand): Promise<void> {
+  await promisify(execFile)(program, args, { env: HOOK_ENVIRONMENT, timeout: PROBE_TIMEOUT_MS });
+}

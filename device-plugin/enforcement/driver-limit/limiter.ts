@@ -1,0 +1,164 @@
+import type { Cgroups } from '../../../shared/cgroup/index.js';
+import type { CriClient } from '../../../shared/cri/index.js';
+import { type Logger, messageOf, pause } from '../../../shared/service/index.js';
+import type { Driver } from '../../devices/driver.js';
+import { type Tenant, tenantsOf } from '../../model/allocation.js';
+import type { ShareBook } from '../../allocations/status-cache.js';
+import type { Token } from '../../kubelet/token.js';
+import { type Condition, conditionOf, eventFor } from './condition.js';
+import type { ContainerState } from './hook-server.js';
+import { checkController, checkDriverVersion, describeUnsupported, type Unsupported } from './support.js';
+
+export interface LimiterOptions {
+  driver: Pick<Driver, 'loaded' | 'limitMemory'>;
+  shares: Pick<ShareBook, 'all' | 'tell'>;
+  cri: Pick<CriClient, 'list'>;
+  cgroups: Pick<Cgroups, 'fs' | 'hierarchy' | 'ofContainer'>;
+  /** What `checkCgroupTree` gave. */
+  cgroupProblem: Unsupported | undefined;
+  log: Logger;
+}
+
+interface Entry {
+  readonly containerId: string;
+  readonly cgroupDir?: string | undefined;
+  readonly condition: Condition;
+  /** The entry stays when its container ends, so that a restart repeats no Event. */
+  ended?: boolean;
+}
+
+/** Has the driver cap the memory of each container with a share, by its cgroup, and keeps what came of that. */
+export class DriverLimiter {
+  readonly #options: LimiterOptions;
+  readonly #entries = new Map<Token, Entry>();
+
+  constructor(options: LimiterOptions) {
+    this.#options = options;
+  }
+
+  get unsupported(): Unsupported | undefined {
+    const { driver, cgroupProblem } = this.#options;
+    return (driver.loaded && checkDriverVersion(driver.loaded.driverVersion)) ?? cgroupProblem;
+  }
+
+  /** Undefined while the container does not run. */
+  conditionOf(token: Token): Condition | undefined {
+    const entry = this.#entries.get(token);
+    return entry?.ended ? undefined : entry?.condition;
+  }
+
+  /** Limits a container that has its cgroup, and has not started. It rejects while NVML can give no answer. */
+  async onCreate(token: string, container: ContainerState): Promise<void> {
+    const tenant = tenantsOf(this.#options.shares.all).find((each) => each.token === token);
+    if (!tenant) return this.#clearStaleLimits(token, container);
+    const entry = await this.#ensure(tenant, container, 'Applied');
+    this.#record(tenant, entry);
+    if (entry.condition.reason === 'NoDriver') throw new Error(entry.condition.message);
+  }
+
+  /**
+   * Without dmem, the driver keeps a limit by its cgroup's address, also once that cgroup has gone. A container
+   * with whole GPUs whose cgroup gets the same address would be held to a former share.
+   */
+  async #clearStaleLimits(token: string, { id, pid }: ContainerState): Promise<void> {
+    const { driver, shares, cgroups, log } = this.#options;
+    const pod = shares.all.find(({ containers }) => containers.some((each) => each.token === token));
+    const container = pod?.containers.find((each) => each.token === token);
+    if (!pod || !container) throw new Error('the agent knows of no such share');
+    if (this.unsupported) return;
+    try {
+      const cgroupDir = (await cgroups.ofContainer({ id, pid, podUid: pod.uid })).dir;
+      for (const { uuid } of container.gpus) {
+        const result = await driver.limitMemory({ uuid, cgroupDir, bytes: null });
+        if ('error' in result) throw new Error(result.error);
+      }
+    } catch (error) {
+      const fields = { namespace: pod.namespace, pod: pod.name, reason: messageOf(error) };
+      log.warn(fields, "cannot make sure that a container with whole GPUs is free of the driver's limits");
+    }
+  }
+
+  async run(periodMs: number, signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await this.#poll().catch((error: unknown) =>
+        this.#options.log.warn({ reason: messageOf(error) }, "cannot check the driver's memory limits"),
+      );
+      await pause(periodMs, signal);
+    }
+  }
+
+  /** Reads back the limit of each running container, and sets it where it is missing. */
+  async #poll(): Promise<void> {
+    const { shares, cri } = this.#options;
+    const tenants = tenantsOf(shares.all);
+    for (const token of this.#entries.keys())
+      if (!tenants.some((tenant) => tenant.token === token)) this.#entries.delete(token);
+    if (tenants.length === 0) return;
+
+    const earlier = new Map(this.#entries);
+    const containers = await cri.list();
+    for (const tenant of tenants) {
+      const own = containers.filter(({ podUid, name }) => podUid === tenant.podUid && name === tenant.name);
+      const running = own.find(({ state }) => state === 'running');
+      const last = earlier.get(tenant.token);
+      if (last) last.ended = !own.some(({ id, state }) => id === last.containerId && state !== 'exited');
+      if (!running) continue;
+      const known = last?.containerId === running.id ? last : undefined;
+      const entry = await this.#ensure(tenant, running, 'AppliedLate', known);
+      // The hook's word on a newer container stands.
+      if (this.#entries.get(tenant.token) !== last) continue;
+      // A container that has just exited has no cgroup, which is no failure.
+      if (entry.condition.state === 'pending' && !(await this.#isRunning(running.id))) continue;
+      this.#record(tenant, entry);
+    }
+  }
+
+  async #isRunning(containerId: string): Promise<boolean> {
+    return (await this.#options.cri.list({ state: 'running' })).some(({ id }) => id === containerId);
+  }
+
+  /** `ifChanged` is the reason if the limit had to be set. `known` is this container's last entry. */
+  async #ensure(
+    { uuid, podUid, memoryBytes: bytes }: Tenant,
+    { id, pid }: ContainerState,
+    ifChanged: 'Applied' | 'AppliedLate',
+    known?: Entry,
+  ): Promise<Entry> {
+    const { driver, cgroups } = this.#options;
+    let cgroupDir = known?.cgroupDir;
+    const entry = (reason: Condition['reason'], message: string): Entry => ({
+      containerId: id,
+      cgroupDir,
+      condition: conditionOf(reason, message),
+    });
+    const { unsupported } = this;
+    if (unsupported) return entry(unsupported.reason, describeUnsupported(unsupported));
+    const leftOut = driver.loaded?.leftOut.find((gpu) => gpu.uuid === uuid);
+    if (leftOut) return entry('GpuLeftOut', `${uuid} is left out: ${leftOut.reason}`);
+    try {
+      cgroupDir ??= (await cgroups.ofContainer({ id, pid, podUid })).dir;
+      const missing = await checkController(cgroups, cgroupDir);
+      if (missing !== undefined) return entry('NoController', missing);
+    } catch (error) {
+      return entry('NoCgroup', messageOf(error));
+    }
+
+    const result = await driver
+      .limitMemory({ uuid, cgroupDir, bytes })
+      .catch((error: unknown) => ({ error: messageOf(error), cause: 'stuck' }));
+    const applied = known?.condition.state === 'applied' ? known : undefined;
+    // A limit outlasts a failure of NVML.
+    if ('error' in result && result.cause === 'stuck') return applied ?? entry('NoDriver', result.error);
+    if ('error' in result) return entry('CallFailed', result.error);
+    const capped = `the driver caps its GPU memory at ${bytes / 2 ** 20} MiB`;
+    if (!result.changed) return applied ?? entry('Applied', capped);
+    return entry(ifChanged, ifChanged === 'Applied' ? capped : `${capped}, but only since after it started`);
+  }
+
+  #record(tenant: Tenant, entry: Entry): void {
+    const { reason } = this.#entries.get(tenant.token)?.condition ?? {};
+    this.#entries.set(tenant.token, entry);
+    if (reason !== entry.condition.reason)
+      this.#options.shares.tell(tenant.podUid, eventFor(tenant.name, entry.condition));
+  }
+}

@@ -1,0 +1,295 @@
+import assert from 'node:assert/strict';
+import fc from 'fast-check';
+import { plan } from '../../../device-plugin/allocations/plan.ts';
+import { DEFAULT_RULES } from '../../../shared/gpu/request.ts';
+import { tokenIssuer } from '../../../device-plugin/kubelet/token.ts';
+import { UNIT } from '../gpu-pod.ts';
+
+/** What a pass would observe on a node with GPUs of these sizes. */
+function node(...units) {
+  const issue = tokenIssuer(() => 1);
+  const seen = {
+    rules: DEFAULT_RULES,
+    gpus: units.map((each, index) => ({
+      uuid: `GPU-0000000${index}`,
+      model: 'Fake',
+      minor: index,
+      memoryBytes: each * UNIT,
+    })),
+    placed: [],
+    forgotten: [],
+    admitted: new Map(),
+    pods: new Map(),
+    running: new Set(),
+    published: new Map(),
+  };
+  return {
+    seen,
+    admit(uid, ...requests) {
+      const containers = requests.map(({ core, memory, role = 'app' }, index) => ({
+        name: `c${index}`,
+        role,
+        ids: { core: Array(core).fill(''), memory: Array(memory).fill('') },
+        token: core > 0 ? issue() : undefined,
+      }));
+      // Newest first, since kubelet's checkpoint keeps no order.
+      seen.admitted = new Map([[uid, { uid, containers }], ...seen.admitted]);
+      seen.pods.set(uid, {
+        apiUid: uid,
+        namespace: 'ns',
+        name: uid,
+        annotations: {},
+        appContainers: [],
+        containers,
+      });
+    },
+    /** `crash` ends the pass before the placements are saved, or before the specs are written. */
+    pass(crash) {
+      const decided = plan(seen);
+      if (crash !== 'before saving') seen.placed = decided.placed;
+      if (crash) return undefined;
+      for (const token of decided.obsolete) seen.published.delete(token);
+      for (const { token, gpus } of decided.placed.flatMap(({ containers }) => containers)) {
+        seen.published.set(
+          token,
+          gpus.map(({ uuid }) => uuid),
+        );
+      }
+      return { ...decided, uids: decided.placed.map(({ uid }) => uid) };
+    },
+  };
+}
+
+const share = { core: 60, memory: 4 };
+
+describe('the GPU plan', () => {
+  it('places pods in the order of admission, and lets no refused pod hold up another', () => {
+    const { admit, pass } = node(40);
+    admit('invalid', { core: 0, memory: 4 });
+    admit('first', share);
+    admit('second', share);
+    admit('small', { core: 10, memory: 3 });
+    const { uids, refused } = pass();
+    assert.deepEqual(uids, ['first', 'small']);
+    assert.deepEqual(Object.fromEntries([...refused].map(([uid, { reason }]) => [uid, reason])), {
+      invalid: 'MemoryWithoutCore',
+      second: 'NoRoom',
+    });
+  });
+
+  it('places none of a pod while kubelet is still admitting its containers', () => {
+    const { admit, pass, seen } = node(40, 40);
+    admit('pod', share, share);
+    const whole = seen.admitted.get('pod');
+    seen.admitted.set('pod', { uid: 'pod', containers: whole.containers.slice(0, 1) });
+    assert.deepEqual([pass().uids, pass().refused.size], [[], 0]);
+    seen.admitted.set('pod', whole);
+    assert.deepEqual(pass().uids, ['pod']);
+  });
+
+  for (const [outcome, why, change] of [
+    ['frees', 'has ended', (seen) => seen.pods.set('pod', 'ended')],
+    ['frees', 'kubelet has dropped while the pod cache lags', (seen) => seen.admitted.clear()],
+    ['keeps', 'the API server has said nothing of', (seen) => seen.pods.clear()],
+    ['keeps', "cannot be found in kubelet's unreadable checkpoint", (seen) => (seen.admitted = undefined)],
+    [
+      'keeps',
+      'is deleted but still runs',
+      (seen) => (seen.pods.set('pod', 'ended'), seen.running.add('pod')),
+    ],
+    [
+      'keeps',
+      'is deleted while the runtime is away',
+      (seen) => (seen.pods.set('pod', 'ended'), (seen.running = undefined)),
+    ],
+  ]) {
+    it(`${outcome} the share and the spec of a pod that ${why}`, () => {
+      const { admit, pass, seen } = node(40);
+      admit('pod', share);
+      pass();
+      change(seen);
+      const count = outcome === 'keeps' ? 1 : 0;
+      assert.deepEqual([pass().uids.length, seen.published.size], [count, count]);
+    });
+  }
+
+  it('does not place an ended pod that lingers in the checkpoint', () => {
+    const { admit, pass, seen } = node(40);
+    admit('ended', share);
+    admit('next', share);
+    seen.pods.set('ended', 'ended');
+    assert.deepEqual(pass().uids, ['next']);
+  });
+
+  it('keeps the GPU of a pod that kubelet allocates again, and retires its old spec', () => {
+    const { admit, pass, seen } = node(40, 40);
+    admit('gone', share);
+    admit('pod', share);
+    const [before] = pass().placed[1].containers;
+    seen.admitted.clear();
+    admit('pod', share);
+    const [after] = pass().placed[0].containers;
+    assert.deepEqual(after.gpus, before.gpus);
+    assert.deepEqual([...seen.published.keys()], [after.token]);
+    assert.notEqual(after.token, before.token);
+  });
+
+  it('holds up the tenants of a faulty GPU and no others, and keeps their shares', () => {
+    const { admit, pass, seen } = node(40, 40);
+    admit('stricken', share);
+    admit('spared', share);
+    pass();
+    seen.gpus[0].fault = 'Xid 48';
+    const { uids, refused } = pass();
+    assert.deepEqual([uids, [...refused.keys()]], [['stricken', 'spared'], ['stricken']]);
+    assert.equal(refused.get('stricken').reason, 'GpuUnhealthy');
+  });
+
+  it("holds a share to the GPU that gpu-manager's scheduler chose, but a whole GPU only if it is free", () => {
+    const { admit, pass, seen } = node(40, 40, 40);
+    seen.rules = { ...seen.rules, gpuManager: true };
+    for (const [uid, core] of [
+      ['first', 100],
+      ['second', 100],
+      ['share', 10],
+    ]) {
+      admit(uid, { core, memory: 4 });
+      Object.assign(seen.pods.get(uid), {
+        appContainers: ['c0'],
+        annotations: { 'tencent.com/predicate-gpu-idx-0': '2' },
+      });
+    }
+    const { placed, refused } = pass();
+    assert.deepEqual(
+      placed.map(({ containers }) => containers[0].gpus[0].uuid),
+      ['GPU-00000002', 'GPU-00000000'],
+    );
+    assert.equal(refused.get('share').reason, 'NoRoom');
+  });
+
+  it('learns a running pod back whatever has become of its GPU, its annotations and the rules', () => {
+    const { admit, pass, seen } = node(40, 40);
+    admit('pod', share);
+    const before = pass().placed;
+    seen.placed = [];
+    seen.gpus[0].fault = 'Xid 48';
+    seen.rules = { ...seen.rules, minShareMemory: 8 };
+    seen.pods.get('pod').annotations = { 'kube-ration.io/gpu-uuid': 'nonsense' };
+    assert.deepEqual(pass().placed, before);
+  });
+
+  it("refuses a container that another plugin's reply is on record for", () => {
+    const { admit, pass, seen } = node(40);
+    admit('pod', share);
+    seen.admitted.get('pod').containers[0].token = undefined;
+    assert.equal(pass().refused.get('pod').reason, 'AllocationUnknown');
+  });
+
+  it('never overbooks a GPU, moves a pod or leaks a share, in any order of starts, stops, faults and crashes', () => {
+    const request = (role) =>
+      fc.record({
+        role,
+        core: fc.oneof(
+          { arbitrary: fc.integer({ min: 0, max: 99 }), weight: 5 },
+          fc.constantFrom(100, 150, 200),
+        ),
+        memory: fc.integer({ min: 0, max: 30 }),
+      });
+    const containers = fc
+      .tuple(
+        fc.array(request(fc.constantFrom('init', 'sidecar')), { maxLength: 2 }),
+        fc.array(request(fc.constant('app')), { minLength: 1, maxLength: 2 }),
+      )
+      .map((lists) => lists.flat());
+    const annotations = fc.record(
+      {
+        'kube-ration.io/gpu-placement': fc.constantFrom('pack', 'spread'),
+        'kube-ration.io/gpu-uuid': fc.constantFrom('GPU-00000000', 'GPU-00000001,GPU-00000002'),
+      },
+      { requiredKeys: [] },
+    );
+    const crash = fc.constantFrom(undefined, undefined, 'before saving', 'before publishing');
+    const step = fc.oneof(
+      { arbitrary: fc.record({ admit: containers, annotations }), weight: 5 },
+      { arbitrary: fc.record({ end: fc.nat(), dropped: fc.boolean(), lingers: fc.boolean() }), weight: 3 },
+      fc.record({ toggleFault: fc.nat() }),
+      fc.constant({ stopLingering: true }),
+      fc.constant({ loseState: true }),
+      fc.constant({ reboot: true }),
+    );
+    const sizes = fc.array(fc.integer({ min: 8, max: 60 }), { minLength: 1, maxLength: 4 });
+    let everPlaced = 0;
+
+    const history = fc.array(fc.tuple(step, crash), { maxLength: 40, size: 'max' });
+    const property = fc.property(sizes, history, (units, steps) => {
+      const { admit, pass, seen } = node(...units);
+      /** Pods that have had their specs, and may hold GPU memory. */
+      const live = new Map();
+      const ended = new Set();
+      const gpuAt = (number) => seen.gpus[number % seen.gpus.length];
+      // The state file and the specs vouch for each other, so one at a time may be lost.
+      let whole = true;
+      for (const [index, [step, crash]] of steps.entries()) {
+        if (step.admit) {
+          admit(`pod-${index}`, ...step.admit);
+          seen.pods.get(`pod-${index}`).annotations = step.annotations;
+        }
+        if (step.end !== undefined && seen.admitted.size > 0) {
+          const uid = [...seen.admitted.keys()][step.end % seen.admitted.size];
+          ended.add(uid);
+          if (step.lingers && whole && live.has(uid)) seen.running.add(uid);
+          else if (!seen.running.has(uid)) live.delete(uid);
+          if (step.dropped) seen.admitted.delete(uid);
+          else seen.pods.set(uid, 'ended');
+        }
+        if (step.toggleFault !== undefined)
+          gpuAt(step.toggleFault).fault = gpuAt(step.toggleFault).fault ? undefined : 'Xid';
+        if (step.stopLingering || step.reboot || step.loseState) {
+          for (const uid of seen.running) live.delete(uid);
+          seen.running.clear();
+        }
+        if (step.loseState && whole) seen.placed = [];
+        if (step.reboot && whole) seen.published.clear();
+
+        const saved = new Set(seen.placed.map(({ uid }) => uid));
+        const placed = pass(crash)?.placed;
+        whole = !crash || (whole && !step.loseState && !step.reboot);
+        for (const gpu of seen.gpus) assertNotOverbooked(gpu, seen.placed);
+        if (!placed) continue;
+        for (const [uid, before] of live)
+          assert.deepEqual(
+            placed.find((pod) => pod.uid === uid),
+            before,
+          );
+        for (const pod of placed) {
+          assert.ok(!ended.has(pod.uid) || seen.running.has(pod.uid), `${pod.uid} has leaked its share`);
+          const uuids = pod.containers.flatMap(({ gpus }) => gpus.map(({ uuid }) => uuid));
+          if (!live.has(pod.uid) && !saved.has(pod.uid))
+            assert.ok(seen.gpus.every(({ uuid, fault }) => !fault || !uuids.includes(uuid)));
+          live.set(pod.uid, pod);
+        }
+      }
+      everPlaced += live.size;
+      seen.running.clear();
+      for (const uid of seen.pods.keys()) seen.pods.set(uid, 'ended');
+      assert.deepEqual([pass().uids, seen.published.size], [[], 0]);
+    });
+    fc.assert(property, { seed: 20261225, numRuns: 600 });
+    assert.ok(everPlaced > 300, `only ${everPlaced} pods were placed`);
+  });
+});
+
+/** Plays each pod's start-up, one container at a time, and assumes that all pods peak at once. */
+function assertNotOverbooked({ uuid, memoryBytes }, pods) {
+  for (const [amount, limit] of Object.entries({ core: 100, memoryBytes })) {
+    const peaks = pods.map(({ containers }) => {
+      const moments = containers.map((starting, index) =>
+        [...containers.slice(0, index).filter(({ role }) => role !== 'init'), starting]
+          .flatMap(({ gpus }) => gpus.filter((grant) => grant.uuid === uuid))
+          .reduce((sum, grant) => sum + grant[amount], 0),
+      );
+      return Math.max(...moments);
+    });
+    assert.ok(peaks.reduce((a, b) => a + b, 0) <= limit, `${amount} of ${uuid} is overbooked`);
+  }
+}

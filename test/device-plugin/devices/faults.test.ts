@@ -1,0 +1,189 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { renderGpuStatus } from '../../../cli/gpu-table.ts';
+import { eventually } from '../../eventually.ts';
+import { sampleValue } from '../../samples.ts';
+import { writeTree } from '../../scratch.ts';
+import { CORE, gpu, MEMORY, MIB } from '../gpu-pod.ts';
+import { useSimulatedNode } from '../simulated-node.ts';
+
+const QUICK = { sampleMs: 50, recoveryMs: 200 };
+
+describe('the GPU agent when a GPU fails', () => {
+  const node = useSimulatedNode();
+  let stricken, spared;
+
+  async function start(options) {
+    await node.startAgent(options);
+    [stricken, spared] = [await node.admit('stricken', gpu(60, 8)), await node.admit('spared', gpu(60, 8))];
+    await node.granted('stricken', 'spared');
+  }
+
+  async function expectFirstWithdrawn() {
+    await node.offering(100, 62);
+    for (const resource of [CORE, MEMORY]) {
+      const [healthy, withdrawn] = [node.kubelet.devices(resource), node.kubelet.withdrawn(resource)];
+      assert.ok(node.kubelet.heldBy(stricken, resource).every((id) => withdrawn.includes(id)));
+      assert.ok(node.kubelet.heldBy(spared, resource).every((id) => healthy.includes(id)));
+    }
+  }
+
+  it('withdraws it at a real Xid, tells the node and its pods, and places new pods elsewhere', async () => {
+    await start();
+    const [first, second] = node.driver.gpus;
+    node.driver.raiseXid(1, 31);
+    node.driver.raiseXid(0, 48);
+    await expectFirstWithdrawn();
+
+    assert.match((await node.told('node', 'GpuUnhealthy'))[0], /^GPU 0 \(GPU-.*\) is withdrawn: .*Xid 48/);
+    assert.match((await node.told(stricken, 'GpuShareGranted', 'GpuUnhealthy'))[1], /unhealthy: .*Xid 48/);
+    await node.told(spared, 'GpuShareGranted');
+    await assert.rejects(node.kubelet.start(stricken), /GpuUnhealthy/);
+    assert.equal(await node.gpuOf(spared), second.uuid);
+    assert.equal(await node.gpuOf(await node.admit('new', gpu(40, 4))), second.uuid);
+
+    const metrics = await node.metrics();
+    assert.equal(sampleValue(metrics, 'ration_gpu_healthy', { gpu: first.uuid }), 0);
+    assert.equal(sampleValue(metrics, 'ration_gpu_healthy', { gpu: second.uuid }), 1);
+    assert.equal(sampleValue(metrics, 'ration_gpu_core_free_percent', { gpu: first.uuid }), 0);
+    assert.equal(sampleValue(metrics, 'ration_gpu_xid_errors_total', { gpu: second.uuid, xid: '31' }), 1);
+    assert.match(
+      renderGpuStatus(await node.status()),
+      /UNHEALTHY: the driver reported Xid 48.*\n +core +\[a+-+\]/,
+    );
+    await node.readiness(/^ok/);
+
+    node.api.remove(stricken);
+    await node.granted('spared', 'new');
+    await node.offering(100, 62);
+  });
+
+  for (const [fault, reason] of [
+    ['lost', /GPU is lost/],
+    ['reset', /asks for it to be reset/],
+    ['hang 0', /does not answer NVML/],
+  ]) {
+    it(`withdraws it for as long as it is "${fault}", meters the other, and returns it by itself`, async () => {
+      await start({ ...QUICK, nvmlTimeoutMs: 3000 });
+      await node.hold(spared, 100);
+      node.driver.setFault(fault);
+      // Both pods keep their IDs while a GPU is only silent.
+      await (fault === 'hang 0' ? node.offering(120, 62) : expectFirstWithdrawn());
+      await eventually(async () => {
+        const used = sampleValue(await node.metrics(), 'ration_gpu_container_memory_used_bytes', {
+          pod: 'spared',
+        });
+        assert.equal(used, 100 * MIB);
+      });
+      await node.told(stricken, 'GpuShareGranted', 'GpuUnhealthy');
+
+      node.driver.setFault();
+      await node.offering(200, 124);
+      assert.match((await node.told('node', 'GpuUnhealthy', 'GpuRecovered'))[0], reason);
+      await node.told(stricken, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+      assert.equal(await node.gpuOf(stricken), node.driver.gpus[0].uuid);
+    });
+  }
+
+  for (const faults of [['hang'], ['crash'], ['unknown 0', 'unknown 1']]) {
+    it(`withdraws all GPUs while they are "${faults}", spares their pods' IDs, and returns them as they answer`, async () => {
+      await start({ sampleMs: 50, nvmlTimeoutMs: 2000 });
+      node.driver.setFault(...faults);
+      await node.told('node', 'GpuUnhealthy', 'GpuUnhealthy');
+      await node.offering(120, 16);
+      const held = [stricken, spared].flatMap((pod) => node.kubelet.heldBy(pod, CORE));
+      assert.deepEqual(node.kubelet.devices(CORE).toSorted(), held.sort());
+      await assert.rejects(node.kubelet.start(spared), /GpuUnhealthy.*does not answer NVML/);
+
+      node.driver.setFault();
+      await node.offering(200, 124);
+      await node.told(spared, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+    });
+  }
+
+  it('lists the same to a new kubelet while NVML hangs', async () => {
+    await start({ sampleMs: 50, nvmlTimeoutMs: 60_000 });
+    node.driver.raiseXid(0, 79);
+    await expectFirstWithdrawn();
+    node.driver.setFault('hang');
+    await node.kubelet.restart();
+    await expectFirstWithdrawn();
+  });
+
+  it('remembers the fault across its own restart, but not across a reboot', async () => {
+    const boot = (id) => writeTree(node.tree.procRoot, { 'sys/kernel/random/boot_id': id });
+    boot('first');
+    await start();
+    node.driver.raiseXid(0, 48);
+    await expectFirstWithdrawn();
+    await node.agent.stop();
+    await node.startAgent();
+    await expectFirstWithdrawn();
+    await node.told('node', 'GpuUnhealthy');
+
+    await node.agent.stop();
+    boot('second');
+    await node.startAgent();
+    await node.offering(200, 124);
+  });
+
+  it('knows a GPU that was lost while it was down, and takes it back when NVML finds it again', async () => {
+    await start();
+    await node.agent.stop();
+    node.driver.setFault('lost');
+    await node.startAgent(QUICK);
+    await expectFirstWithdrawn();
+    const { gpus, leftOut } = await node.status();
+    assert.deepEqual([gpus.map(({ healthy }) => healthy), leftOut], [[false, true], []]);
+    node.driver.setFault();
+    await node.offering(200, 124);
+    assert.equal(await node.gpuOf(stricken), node.driver.gpus[0].uuid);
+  });
+
+  it('withdraws the only GPU of a node', async () => {
+    await node.startAgent({ ...QUICK, gpus: [0] });
+    node.driver.setFault('lost');
+    await eventually(() => assert.equal(node.kubelet.withdrawn(CORE).length, 100));
+    node.driver.setFault();
+    await node.offering(100, 62);
+  });
+
+  it('tells the pod on an only GPU that was lost while it was down', async () => {
+    await node.startAgent({ gpus: [0] });
+    const pod = await node.admit('pod', gpu(30, 4));
+    await node.told(pod, 'GpuShareGranted');
+    await node.agent.stop();
+    node.driver.setFault('lost 0');
+    node.agent = await node.launch({ ...QUICK, gpus: [0] });
+    await node.told(pod, 'GpuShareGranted', 'GpuUnhealthy');
+    await eventually(() => assert.equal(node.kubelet.withdrawn(CORE).length, 100));
+    node.driver.setFault();
+    await node.granted('pod');
+  });
+
+  for (const faults of [['hang'], ['unknown 0', 'unknown 1']]) {
+    it(`finds all GPUs unhealthy when it starts while they are "${faults}"`, async () => {
+      await start();
+      await node.agent.stop();
+      node.driver.setFault(...faults);
+      node.agent = await node.launch({ sampleMs: 50, nvmlTimeoutMs: 1000 });
+      await node.told(spared, 'GpuShareGranted', 'GpuUnhealthy');
+      assert.deepEqual(
+        (await node.status()).gpus.map(({ healthy }) => healthy),
+        [false, false],
+      );
+      await node.offering(120, 16);
+      node.driver.setFault();
+      await node.offering(200, 124);
+      assert.equal(await node.gpuOf(spared), node.driver.gpus[1].uuid);
+    });
+  }
+
+  it('replaces a health file that is corrupt', async () => {
+    writeTree(node.stateDir, { 'gpu/health.json': 'garbage' });
+    const path = join(node.stateDir, 'gpu/health.json');
+    await node.startAgent();
+    await eventually(() => assert.match(readFileSync(path, 'utf8'), /"gpu-health"/));
+  });
+});
