@@ -1,6 +1,10 @@
 import { type Command, Option } from 'commander';
-import type { KubeletState } from '../device-plugin/cpus/kubelet-state.js';
-import { cpuStatePath } from '../device-plugin/cpus/policy.js';
+import {
+  cpuStatePath,
+  type KubeletState,
+  loadCpuStateImport,
+  loadCpuStateReader,
+} from '../device-plugin/index.js';
 import { RationError } from '../shared/service/ration-error.js';
 import { criEndpointFlag, flag, stateDirFlag } from './flags.js';
 import { printable, renderTable } from './table.js';
@@ -26,7 +30,7 @@ export function addCpuStateCommand(program: Command): void {
     )
     .action(async (file: string) => {
       const flags = command.opts<CpuStateFlags>();
-      const { readAnyCpuState } = await import('../device-plugin/cpus/any-state.js');
+      const { readAnyCpuState } = await loadCpuStateReader();
       const found = await readAnyCpuState(file);
       const shown = flags.import ? await adopt(file, found, flags) : { file, ...found };
       console.log(flags.output === 'json' ? JSON.stringify(shown, undefined, 2) : render(shown));
@@ -38,10 +42,10 @@ async function adopt(
   theirs: KubeletState,
   { stateDir, criEndpoint }: CpuStateFlags,
 ): Promise<KubeletState & { file: string; imported: string }> {
-  const { OWN_FORMAT } = await import('../device-plugin/cpus/any-state.js');
+  const { OWN_FORMAT } = await loadCpuStateReader();
   if (theirs.format === OWN_FORMAT)
     throw new RationError('invalid', `${file} is the GPU agent's own; --import takes a file of kubelet's`);
-  const { adoptKubeletState } = await import('../device-plugin/cpus/adoption.js');
+  const { adoptKubeletState } = await loadCpuStateImport();
   const { CriClient } = await import('../shared/cri/index.js');
   const cri = new CriClient({ endpoint: criEndpoint });
   try {

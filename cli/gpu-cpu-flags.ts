@@ -1,5 +1,5 @@
 import type { Option } from 'commander';
-import { CPU_POLICIES } from '../device-plugin/cpus/policy.js';
+import { CPU_POLICIES } from '../device-plugin/index.js';
 import { CpuSet } from '../shared/cgroup/cpuset.js';
 import { flag } from './flags.js';
 

@@ -1,4 +1,4 @@
-import type { CpuStatus } from '../device-plugin/model/cpu-status.js';
+import type { CpuStatus } from '../device-plugin/index.js';
 import { hooksLines } from './hooks-lines.js';
 import { printable, renderTable } from './table.js';
 

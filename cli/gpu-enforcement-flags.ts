@@ -1,7 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import type { Command, Option } from 'commander';
-import type { GpuAgentOptions } from '../device-plugin/agent.js';
-import type { OveruseAction } from '../device-plugin/enforcement/options.js';
+import type { GpuAgentOptions, OveruseAction } from '../device-plugin/index.js';
 import { flag, parseBoolean, parseSeconds } from './flags.js';
 
 const MIB = 2 ** 20;

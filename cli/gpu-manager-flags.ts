@@ -1,6 +1,6 @@
 import { basename, dirname, resolve } from 'node:path';
 import { type Command, Option } from 'commander';
-import type { GpuManagerOptions } from '../device-plugin/compat/gpu-manager.js';
+import type { GpuManagerOptions } from '../device-plugin/index.js';
 import { criSocketPath } from '../shared/cri/endpoint.js';
 import { asUsage, flag, parseBoolean, parseNodeName, parseSeconds } from './flags.js';
 

@@ -1,19 +1,17 @@
-import {
-  type GpuAgentStatus,
-  gpuAgentStatus,
-  type GpuStatus,
-} from '../device-plugin/model/status.js';
+import { type GpuAgentStatus, type GpuStatus, loadGpuStatusSchema } from '../device-plugin/index.js';
 import { describeRestriction } from '../shared/gpu/restriction.js';
 import { drawBar, letterOf } from './gpu-bar.js';
 import { renderCpuStatus } from './gpu-cpu-table.js';
 import { printable, renderTable } from './table.js';
 
-const TENANT_HEADER = ['', 'POD', 'CONTAINER', 'CORE', 'BUSY', 'MEMORY', 'USED', 'PIDS'];
+const { gpuAgentStatus } = await loadGpuStatusSchema();
+
+const CONTAINER_HEADER = ['', 'POD', 'CONTAINER', 'CORE', 'BUSY', 'MEMORY', 'USED', 'PIDS'];
 
 /** The GPU agent's part of `ration status`. */
 export function renderGpuStatus(report: unknown): string {
   const parsed = gpuAgentStatus.safeParse(report);
-  // An agent of another release is still worth hearing.
+  // The status of a later release is shown as it is.
   if (!parsed.success) return JSON.stringify(report, undefined, 2);
   const status = parsed.data;
   const { driver, gpus } = status;
@@ -21,7 +19,7 @@ export function renderGpuStatus(report: unknown): string {
   return [
     printable(heading),
     ...gpus.map(renderGpu),
-    ...refusals(status),
+    ...problems(status),
     driver ? notes(status) : '',
     renderCpuStatus(status.cpus),
   ]
@@ -47,7 +45,7 @@ function renderGpu(gpu: GpuStatus): string {
     gpu.memoryBytes === 0
       ? `memory of unknown size, ${size(gpu.memoryUsedBytes)} used`
       : `memory ${drawBar(memories, gpu.memoryBytes, gpu.healthy)} ${size(gpu.memoryGrantedBytes)} granted, ${size(gpu.memoryFreeBytes)} free, ${size(gpu.memoryUsedBytes)} used`,
-    ...(rows.length > 0 ? renderTable(TENANT_HEADER, rows).split('\n') : []),
+    ...(rows.length > 0 ? renderTable(CONTAINER_HEADER, rows).split('\n') : []),
   ];
   return [printable(facts.filter(Boolean).join('  ')), ...body.map((line) => `  ${line}`)].join('\n');
 }
@@ -77,7 +75,7 @@ function tenantRows({ bookings, tenants, strangers }: GpuStatus): string[][] {
   ];
 }
 
-function refusals({ shares }: GpuAgentStatus): string[] {
+function problems({ shares }: GpuAgentStatus): string[] {
   const rows = shares
     .filter(({ state }) => state !== 'applied')
     .map(({ namespace, pod, podUid, state, reason, message }) => [

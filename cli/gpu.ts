@@ -1,6 +1,10 @@
 import type { Command } from 'commander';
-import type { CpuPolicy } from '../device-plugin/cpus/policy.js';
-import { type GpuSelection, parseGpuSelection } from '../device-plugin/devices/gpu-selection.js';
+import {
+  type CpuPolicy,
+  type GpuSelection,
+  loadGpuAgent,
+  parseGpuSelection,
+} from '../device-plugin/index.js';
 import type { CpuSet } from '../shared/cgroup/cpuset.js';
 import { keepEngineSmall } from '../shared/service/small-engine.js';
 import {
@@ -102,7 +106,7 @@ export function addGpuCommand(program: Command): void {
       const { stateDir, listen, metricsAccess, logLevel } = flags;
       keepEngineSmall();
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');
-      const { startGpuAgent } = await import('../device-plugin/agent.js');
+      const { startGpuAgent } = await loadGpuAgent();
       const log = createLogger('gpu', logLevel);
       for (const note of notes) log.warn(note);
       await runAgentProcess({ agent: 'gpu', stateDir, listen, metricsAccess, log }, (service) =>

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { loadGpuLift } from '../device-plugin/index.js';
 import type { Logger, Service } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
 import { RationError } from '../shared/service/ration-error.js';
@@ -44,8 +45,7 @@ async function lift(flags: LiftFlags, log: Logger, signal: AbortSignal): Promise
   const results: LiftResult[] = [];
   if (flags.agent !== 'gpu')
     results.push(await (await import('../blkio-sidecar/lift.js')).liftIoLimits(options));
-  if (flags.agent !== 'blkio')
-    results.push(await (await import('../device-plugin/lift.js')).liftGpuLimits(options));
+  if (flags.agent !== 'blkio') results.push(await (await loadGpuLift()).liftGpuLimits(options));
   return {
     lifted: results.flatMap(({ lifted }) => lifted),
     failures: results.flatMap(({ failures }) => failures),

@@ -1,9 +1,13 @@
 import { fileURLToPath } from 'node:url';
 import type { Command } from 'commander';
-import { parseGpuSelection } from '../device-plugin/devices/gpu-selection.js';
-import { parseCheckNames } from '../device-plugin/verify/check-names.js';
-import type { Result } from '../device-plugin/verify/result.js';
-import type { Report, VerifyOptions } from '../device-plugin/verify/verify.js';
+import {
+  loadVerify,
+  parseCheckNames,
+  parseGpuSelection,
+  type Report,
+  type Result,
+  type VerifyOptions,
+} from '../device-plugin/index.js';
 import { RationError } from '../shared/service/ration-error.js';
 import { flag, parseBoolean, parseFolder, parseSeconds, stateDirFlag } from './flags.js';
 import { printable, renderTable } from './table.js';
@@ -40,7 +44,7 @@ export function addVerifyCommand(program: Command): void {
     )
     .action(async () => {
       const { output, ...flags } = command.opts<VerifyFlags>();
-      const { verify } = await import('../device-plugin/verify/verify.js');
+      const { verify } = await loadVerify();
       const report = await verify({
         ...flags,
         nativeDir: fileURLToPath(new URL('../native', import.meta.url)),

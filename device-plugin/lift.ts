@@ -7,11 +7,11 @@ import { CORE_PER_GPU } from '../shared/gpu/resources.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
 import { liftCpus } from './cpus/lift.js';
-import { NOTHING_UNSEEN } from './enforcement/enforcer.js';
+import { NOTHING_UNSEEN } from './enforcement/limits-file.js';
 import { ShareFolders } from './enforcement/share-folders.js';
-import { sharedGrant } from './model/allocation.js';
+import { type Share, shareOf } from './model/allocation.js';
 import { HealthFile } from './devices/health-file.js';
-import { type PlacedPod, PLACEMENTS_FORMAT } from './allocations/placements-format.js';
+import { allocationsIn, PLACEMENTS_FORMAT } from './allocations/placements-format.js';
 
 export interface GpuLiftOptions {
   stateDir: string;
@@ -45,32 +45,29 @@ async function liftShares({ stateDir, log, signal }: GpuLiftOptions, result: Lif
     const sizes = new Map(health.saved.map(({ gpu }) => [gpu.uuid, gpu.memoryBytes]));
     await health.close();
     const folders = new ShareFolders(join(dir, 'limits'), join(dir, 'pages'));
-    for (const pod of placements.value.pods) await liftPod(pod, sizes, folders, result);
+    for (const share of allocationsIn(placements.value).flatMap((each) => shareOf(each) ?? []))
+      await liftShare(share, sizes, folders, result);
   } finally {
     await placements.close();
   }
 }
 
-/** A stand-in cannot be taken out of a running process, so it is told that the whole GPU is the container's. */
-async function liftPod(
-  { namespace, name, containers }: PlacedPod,
+/** A stand-in cannot be taken out of a running process, so its limits are set to the whole GPU. */
+async function liftShare(
+  { id, uuid, namespace, pod, container }: Share,
   sizes: ReadonlyMap<string, number>,
   folders: ShareFolders,
   result: LiftResult,
 ): Promise<void> {
-  for (const container of containers) {
-    const { token } = container;
-    const grant = sharedGrant(container);
-    if (!grant || (await folders.readLimits(token)) === undefined) continue;
-    const memoryBytes = sizes.get(grant.uuid);
-    if (memoryBytes === undefined) {
-      result.failures.push(`${namespace}/${name}: the size of ${grant.uuid} is not recorded; delete the pod`);
-      continue;
-    }
-    const whole = { memoryBytes, contextBytes: 0, core: CORE_PER_GPU, coreLimit: CORE_PER_GPU };
-    await folders.writeLimits(token, { ...whole, ...NOTHING_UNSEEN, page: token });
-    result.lifted.push(`${namespace}/${name}: the GPU memory cap and pacing of "${container.name}"`);
+  if ((await folders.readLimits(id)) === undefined) return;
+  const memoryBytes = sizes.get(uuid);
+  if (memoryBytes === undefined) {
+    result.failures.push(`${namespace}/${pod}: the size of ${uuid} is not recorded; delete the pod`);
+    return;
   }
+  const whole = { memoryBytes, contextBytes: 0, core: CORE_PER_GPU, coreLimit: CORE_PER_GPU };
+  await folders.writeLimits(id, { ...whole, ...NOTHING_UNSEEN, page: id });
+  result.lifted.push(`${namespace}/${pod}: the GPU memory cap and pacing of "${container}"`);
 }
 
 async function liftPins(options: GpuLiftOptions, result: LiftResult): Promise<void> {

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { KubeApiError, type KubeClient } from '../../shared/kube/index.js';
-import { failed, ok, skipped, type Verdict } from './finding.js';
+import { failed, ok, skipped, type Outcome } from './finding.js';
 
 export const AGENTS = ['gpu', 'blkio'] as const;
 export type AgentName = (typeof AGENTS)[number];
@@ -37,7 +37,7 @@ const nodeReply = z.object({
 export type NodeStatus = z.infer<typeof nodeReply>['status'];
 
 /** Asks about the rights of whoever runs the doctor. Any authenticated user may. */
-export async function checkRights(client: KubeClient, agents: readonly AgentName[]): Promise<Verdict> {
+export async function checkRights(client: KubeClient, agents: readonly AgentName[]): Promise<Outcome> {
   const needed = [...new Set(agents.flatMap((agent) => RIGHTS[agent]))];
   const granted = await Promise.all(needed.map((right) => isAllowed(client, right)));
   const missing = needed
@@ -79,7 +79,7 @@ export function checkNode(
   name: string,
   node: NodeStatus | 'missing' | 'forbidden',
   agents: readonly AgentName[],
-): Verdict {
+): Outcome {
   if (node === 'forbidden')
     return skipped('these credentials may not get nodes, which the agents do not need');
   if (node === 'missing') {

@@ -1,19 +1,19 @@
 import { type Cgroups, ContainerPids } from '../../shared/cgroup/index.js';
 import type { CriClient } from '../../shared/cri/index.js';
 import { messageOf } from '../../shared/service/index.js';
-import { failed, ok, skipped, type Verdict } from './finding.js';
+import { failed, ok, skipped, type Outcome } from './finding.js';
 
 /** One container may have just exited, or hide its processes in a sandbox. */
 const CONTAINERS_TRIED = 5;
 
-export function checkCgroups(cgroups: Cgroups): Verdict {
+export function checkCgroups(cgroups: Cgroups): Outcome {
   if (cgroups.hierarchies.length === 0)
     return failed('no cgroup tree is mounted', "mount the node's /sys/fs/cgroup");
   const { version, mountPoint } = cgroups.hierarchy();
   return ok(`cgroup v${version} at ${mountPoint}`);
 }
 
-export function checkIoController(cgroups: Cgroups): Verdict {
+export function checkIoController(cgroups: Cgroups): Outcome {
   const tree = cgroups.hierarchies.find(({ controllers }) => controllers.includes('io'));
   if (tree) return ok(`at ${tree.mountPoint}`);
   return failed(
@@ -23,7 +23,7 @@ export function checkIoController(cgroups: Cgroups): Verdict {
 }
 
 /** Does what the agents do, on containers that run now. */
-export async function checkPids(cgroups: Cgroups, cri: CriClient): Promise<Verdict> {
+export async function checkPids(cgroups: Cgroups, cri: CriClient): Promise<Outcome> {
   const pids = new ContainerPids(cri, cgroups);
   let problem: string | undefined;
   for (const { id, podNamespace, podName } of (await cri.list({ state: 'running' })).slice(

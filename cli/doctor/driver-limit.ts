@@ -1,9 +1,9 @@
-import { checkCgroupTree, checkDriverVersion } from '../../device-plugin/enforcement/driver-limit/support.js';
-import type { Inventory } from '../../device-plugin/devices/nvml-messages.js';
-import { type GpuAgentStatus, gpuAgentStatus } from '../../device-plugin/model/status.js';
+import { type GpuAgentStatus, type Inventory, loadDiagnostics } from '../../device-plugin/index.js';
 import type { Cgroups } from '../../shared/cgroup/index.js';
 import { askAgents } from '../../shared/service/status-socket.js';
-import { failed, ok, skipped, type Verdict, warning } from './finding.js';
+import { failed, ok, skipped, type Outcome, warning } from './finding.js';
+
+const { checkCgroupTree, checkDriverVersion, gpuAgentStatus } = await loadDiagnostics();
 
 export interface DriverLimitFacts {
   /** The doctor's own --driver-memory-limit. A running agent's counts too. */
@@ -19,7 +19,7 @@ export async function checkDriverLimit({
   stateDir,
   inventory,
   cgroups,
-}: DriverLimitFacts): Promise<Verdict> {
+}: DriverLimitFacts): Promise<Outcome> {
   const { agents } = await askAgents(stateDir);
   const status = gpuAgentStatus.safeParse(agents.find(({ agent }) => agent === 'gpu')?.status).data;
   if (!wanted && !status?.driverLimit) return ok('--driver-memory-limit is off');
@@ -35,7 +35,7 @@ export async function checkDriverLimit({
     : ok(`driver ${inventory.driverVersion} on cgroup v2; no agent runs that could have tried it`);
 }
 
-function checkContainers({ gpus }: GpuAgentStatus): Verdict {
+function checkContainers({ gpus }: GpuAgentStatus): Outcome {
   const limits = gpus
     .flatMap(({ tenants }) => tenants)
     .flatMap(({ namespace, pod, container, driverLimit }) =>

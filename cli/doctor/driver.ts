@@ -1,18 +1,13 @@
-import {
-  type DriverLocation,
-  locateDrivers,
-  readInstallation,
-  usualRoots,
-} from '../../device-plugin/devices/installation.js';
-import { NvmlClient, START_TIMEOUT_MS } from '../../device-plugin/devices/nvml-client.js';
-import type { Inventory } from '../../device-plugin/devices/nvml-messages.js';
-import { restrictionOf } from '../../device-plugin/devices/restrictions.js';
+import { type DriverLocation, type Inventory, loadDiagnostics } from '../../device-plugin/index.js';
 import { wordingOf } from '../../shared/gpu/restriction.js';
 import { messageOf } from '../../shared/service/index.js';
-import { failed, ok, skipped, type Verdict, warning } from './finding.js';
+import { failed, ok, skipped, type Outcome, warning } from './finding.js';
+
+const { locateDrivers, readInstallation, usualRoots, NvmlClient, START_TIMEOUT_MS, restrictionOf } =
+  await loadDiagnostics();
 
 export interface ExaminedDriver {
-  readonly verdict: Verdict;
+  readonly outcome: Outcome;
   /** Absent if no driver can be used. */
   readonly inventory?: Inventory;
 }
@@ -27,12 +22,12 @@ export async function examineDriver(
   for (const location of await locateDrivers(roots, hostRoot)) {
     const client = new NvmlClient(location.nvml);
     const copy = await examineCopy(client, location).finally(() => client.close());
-    if (copy.verdict.status !== 'failed') return copy;
+    if (copy.outcome.status !== 'failed') return copy;
     firstFailure ??= copy;
   }
   return (
     firstFailure ?? {
-      verdict: failed(
+      outcome: failed(
         `there is no libnvidia-ml.so.VERSION under ${roots.join(', ')}`,
         'install the NVIDIA driver, or set --driver-root; on a node without GPUs, use --agent blkio',
       ),
@@ -40,7 +35,7 @@ export async function examineDriver(
   );
 }
 
-export function checkSharing(inventory: Inventory | undefined, integratedBytes = 0): Verdict {
+export function checkSharing(inventory: Inventory | undefined, integratedBytes = 0): Outcome {
   if (!inventory?.gpus.length) return skipped('the driver check failed');
   const restricted = inventory.gpus.flatMap((gpu) => {
     const restriction = restrictionOf({ ...gpu, memoryBytes: gpu.memoryBytes || integratedBytes });
@@ -56,10 +51,10 @@ export function checkSharing(inventory: Inventory | undefined, integratedBytes =
 async function examineCopy(client: NvmlClient, location: DriverLocation): Promise<ExaminedDriver> {
   try {
     const inventory = await client.inventory(START_TIMEOUT_MS);
-    return { inventory, verdict: await checkCopy(inventory, location) };
+    return { inventory, outcome: await checkCopy(inventory, location) };
   } catch (error) {
     return {
-      verdict: failed(
+      outcome: failed(
         `cannot use ${location.nvml}: ${messageOf(error)}`,
         "make `nvidia-smi` work on the node, which takes a reboot after an upgrade, and run privileged, with the node's /dev",
       ),
@@ -70,7 +65,7 @@ async function examineCopy(client: NvmlClient, location: DriverLocation): Promis
 async function checkCopy(
   { driverVersion, gpus, leftOut }: Inventory,
   location: DriverLocation,
-): Promise<Verdict> {
+): Promise<Outcome> {
   const summary = `${driverVersion} under ${location.root}, with ${gpus.length} usable GPU${gpus.length === 1 ? '' : 's'}`;
   const { libraries } = await readInstallation(location, driverVersion, gpus);
   if (leftOut.length > 0 || gpus.length === 0) {

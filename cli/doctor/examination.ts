@@ -1,5 +1,4 @@
-import type { CpuPolicy } from '../../device-plugin/cpus/policy.js';
-import { PluginFolder } from '../../device-plugin/kubelet/plugin-folder.js';
+import { type CpuPolicy, loadDiagnostics } from '../../device-plugin/index.js';
 import { Cgroups } from '../../shared/cgroup/index.js';
 import { CriClient } from '../../shared/cri/index.js';
 import { KubeClient } from '../../shared/kube/index.js';
@@ -8,7 +7,7 @@ import { type AgentName, AGENTS, checkNode, checkRights, readNode } from './api.
 import { checkCgroups, checkIoController, checkPids } from './cgroups.js';
 import { checkDriverLimit } from './driver-limit.js';
 import { checkSharing, examineDriver } from './driver.js';
-import { failed, type Finding, ok, skipped, type Verdict, warning } from './finding.js';
+import { failed, type Finding, ok, skipped, type Outcome, warning } from './finding.js';
 import { checkLinkerHook, checkWritable } from './folders.js';
 import {
   checkKubeletCheckpoint,
@@ -18,6 +17,8 @@ import {
   checkRivals,
 } from './kubelet.js';
 import { checkCdi, checkDefaultRuntime, checkNri } from './runtime.js';
+
+const { PluginFolder } = await loadDiagnostics();
 
 const API_TIMEOUT_MS = 10_000;
 
@@ -45,7 +46,7 @@ interface Check {
   readonly agent?: AgentName;
   /** Earlier checks without which this one would only repeat their failure. */
   readonly after?: readonly string[];
-  readonly run: () => Verdict | Promise<Verdict>;
+  readonly run: () => Outcome | Promise<Outcome>;
   /** The fix if it throws. */
   readonly otherwise?: string;
   /** What is lost if it throws, where the agents work all the same. That makes it a warning. */
@@ -72,7 +73,7 @@ export async function examine(options: ExaminationOptions): Promise<Finding[]> {
 async function verdictOf(
   { after = [], run, otherwise = "run as root, on the node or in the agent's pod", loss }: Check,
   earlier: readonly Finding[],
-): Promise<Verdict> {
+): Promise<Outcome> {
   const obstacle = earlier.find(
     ({ check, status }) => after.includes(check) && (status === 'failed' || status === 'warning'),
   );
@@ -156,7 +157,7 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
       after: ['kubelet-socket'],
       run: async () => checkRivals(folder, await allocatable()),
     },
-    { check: 'driver', agent: 'gpu', run: async () => (await driver()).verdict },
+    { check: 'driver', agent: 'gpu', run: async () => (await driver()).outcome },
     {
       check: 'gpu-sharing',
       agent: 'gpu',

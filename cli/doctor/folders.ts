@@ -1,12 +1,14 @@
 import { access, constants, readdir, readFile, realpath, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { LINKER_ERROR_FILE } from '../../device-plugin/cdi/spec.js';
+import { loadDiagnostics } from '../../device-plugin/index.js';
 import { mountOptionsOf } from '../../shared/cgroup/mountinfo.js';
 import { codeOf, ignoring, messageOf } from '../../shared/service/index.js';
-import { failed, ok, type Verdict, warning } from './finding.js';
+import { failed, ok, type Outcome, warning } from './finding.js';
+
+const { LINKER_ERROR_FILE } = await loadDiagnostics();
 
 /** An agent makes the folder if it must, so it is enough that it could. */
-export async function checkWritable(folder: string, flag: string): Promise<Verdict> {
+export async function checkWritable(folder: string, flag: string): Promise<Outcome> {
   const fix = `run as root, mount it read-write, or set ${flag}`;
   try {
     const nearest = await nearestExisting(folder);
@@ -19,7 +21,7 @@ export async function checkWritable(folder: string, flag: string): Promise<Verdi
   }
 }
 
-export async function checkLinkerHook(stateDir: string, procRoot: string): Promise<Verdict> {
+export async function checkLinkerHook(stateDir: string, procRoot: string): Promise<Outcome> {
   const folder = await nearestExisting(join(stateDir, 'gpu/hooks'));
   if ((await mountOptionsOf(folder, procRoot)).includes('noexec')) {
     return warning(

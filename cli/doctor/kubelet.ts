@@ -1,14 +1,13 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { kubeletCpuStatePath, readKubeletCpuPolicy } from '../../device-plugin/cpus/kubelet-policy.js';
-import type { CpuPolicy } from '../../device-plugin/cpus/policy.js';
-import { loadDevicePluginApi } from '../../device-plugin/kubelet/api.js';
-import { KubeletCheckpoint } from '../../device-plugin/kubelet/kubelet-checkpoint.js';
-import type { PluginFolder } from '../../device-plugin/kubelet/plugin-folder.js';
-import { RESOURCE_NAMES } from '../../shared/gpu/resources.js';
+import { type CpuPolicy, loadDiagnostics, type PluginFolder } from '../../device-plugin/index.js';
+import { DEFAULT_PROFILE } from '../../shared/gpu/profile.js';
 import { codeOf, ignoring, messageOf } from '../../shared/service/index.js';
-import { failed, ok, type Verdict, warning } from './finding.js';
-import { whySilent } from './socket.js';
+import { failed, ok, type Outcome, warning } from './finding.js';
+import { whyUnreachable } from './socket.js';
+
+const { kubeletCpuStatePath, readKubeletCpuPolicy, loadDevicePluginApi, KubeletCheckpoint } =
+  await loadDiagnostics();
 
 const FIND_KUBELET = "start kubelet, run as root, and set --kubelet-root to kubelet's --root-dir";
 
@@ -16,21 +15,25 @@ const FIND_KUBELET = "start kubelet, run as root, and set --kubelet-root to kube
 const RIVAL_SOCKET = /^(nvidia|vcore|vmemory|volcano|aliyungpushare).*\.sock$/i;
 const RIVAL_RESOURCE = /^(nvidia\.com\/(gpu|mig-)|volcano\.sh\/v?gpu|aliyun\.com\/gpu)/;
 
-export async function checkKubeletSocket({ kubeletSocket }: PluginFolder): Promise<Verdict> {
-  const silence = await whySilent(kubeletSocket);
+export async function checkKubeletSocket({ kubeletSocket }: PluginFolder): Promise<Outcome> {
+  const silence = await whyUnreachable(kubeletSocket);
   return silence === undefined ? ok(`it listens at ${kubeletSocket}`) : failed(silence, FIND_KUBELET);
 }
 
-export async function checkKubeletCheckpoint({ checkpoint }: PluginFolder): Promise<Verdict> {
+export async function checkKubeletCheckpoint({ checkpoint }: PluginFolder): Promise<Outcome> {
   try {
-    const admitted = await new KubeletCheckpoint(checkpoint, RESOURCE_NAMES, loadDevicePluginApi()).read();
+    const admitted = await new KubeletCheckpoint(
+      checkpoint,
+      DEFAULT_PROFILE.resourceNames,
+      loadDevicePluginApi(),
+    ).read();
     return ok(admitted ? 'its format is known' : 'there is none until a device plugin registers');
   } catch (error) {
     return failed(messageOf(error), codeOf(error) === 'unsupported' ? 'upgrade kube-ration' : FIND_KUBELET);
   }
 }
 
-export async function checkKubeletCpus(kubeletRoot: string, ours: CpuPolicy = 'off'): Promise<Verdict> {
+export async function checkKubeletCpus(kubeletRoot: string, ours: CpuPolicy = 'off'): Promise<Outcome> {
   const theirs = await readKubeletCpuPolicy(kubeletRoot);
   const found = `kubelet's CPU manager policy is ${theirs ?? 'unknown'}`;
   if (ours === 'off')
@@ -45,7 +48,7 @@ export async function checkKubeletCpus(kubeletRoot: string, ours: CpuPolicy = 'o
 }
 
 /** Where kubelet mounts the volumes that the sidecar limits. */
-export async function checkKubeletPods(kubeletRoot: string): Promise<Verdict> {
+export async function checkKubeletPods(kubeletRoot: string): Promise<Outcome> {
   const folder = join(kubeletRoot, 'pods');
   try {
     return ok(`${folder} has ${(await readdir(folder)).length}`);
@@ -57,10 +60,10 @@ export async function checkKubeletPods(kubeletRoot: string): Promise<Verdict> {
 export async function checkRivals(
   { path }: PluginFolder,
   allocatable: Readonly<Record<string, string>> = {},
-): Promise<Verdict> {
+): Promise<Outcome> {
   const rivals: string[] = [];
   for (const name of (await readdir(path).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? []) {
-    if (RIVAL_SOCKET.test(name) && (await whySilent(join(path, name))) === undefined)
+    if (RIVAL_SOCKET.test(name) && (await whyUnreachable(join(path, name))) === undefined)
       rivals.push(`listens at ${name}`);
   }
   // A resource stays in the node's status after its plugin has gone, with nothing allocatable.

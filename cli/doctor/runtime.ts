@@ -1,7 +1,9 @@
-import { isAmongFolders } from '../../device-plugin/cdi/cdi-support.js';
+import { loadDiagnostics } from '../../device-plugin/index.js';
 import type { RuntimeFeatures, RuntimeVersion } from '../../shared/cri/index.js';
-import { failed, ok, type Verdict, skipped, warning } from './finding.js';
-import { whySilent } from './socket.js';
+import { failed, ok, type Outcome, skipped, warning } from './finding.js';
+import { whyUnreachable } from './socket.js';
+
+const { isAmongFolders } = await loadDiagnostics();
 
 const CDI_FIXES: Partial<Record<string, string>> = {
   containerd:
@@ -19,7 +21,7 @@ export async function checkCdi(
   { name, version }: RuntimeVersion,
   { cdi, cdiSpecDirs }: RuntimeFeatures,
   cdiDir: string,
-): Promise<Verdict> {
+): Promise<Outcome> {
   if (cdi === false) {
     return failed(
       `${name} ${version} has CDI off, and would start containers without their GPUs`,
@@ -35,8 +37,8 @@ export async function checkCdi(
   );
 }
 
-export async function checkNri({ name }: RuntimeVersion, socket: string): Promise<Verdict> {
-  const silence = await whySilent(socket);
+export async function checkNri({ name }: RuntimeVersion, socket: string): Promise<Outcome> {
+  const silence = await whyUnreachable(socket);
   if (silence === undefined) return ok(`on, at ${socket}`);
   return warning(
     `${silence}; shares and IO limits work without it`,
@@ -44,7 +46,7 @@ export async function checkNri({ name }: RuntimeVersion, socket: string): Promis
   );
 }
 
-export function checkDefaultRuntime({ name }: RuntimeVersion, { defaultRuntime }: RuntimeFeatures): Verdict {
+export function checkDefaultRuntime({ name }: RuntimeVersion, { defaultRuntime }: RuntimeFeatures): Outcome {
   if (!defaultRuntime) return skipped(`${name} does not say which it is`);
   const { name: handler, program = handler } = defaultRuntime;
   if (!/nvidia/i.test(program)) return ok(handler);

@@ -9,7 +9,7 @@ const REASONS: Partial<Record<string, string>> = {
 };
 
 /** Why nothing answers at a unix socket, or undefined if something does. A socket's file outlives its server. */
-export async function whySilent(path: string): Promise<string | undefined> {
+export async function whyUnreachable(path: string): Promise<string | undefined> {
   const socket = connect(path);
   try {
     await once(socket, 'connect');

@@ -1,21 +1,37 @@
 import * as z from 'zod';
 import type { CheckpointFormat } from '../../shared/checkpoint/index.js';
 import { grant, role } from '../../shared/gpu/grant.js';
-import { token } from '../kubelet/token.js';
+import { type Allocation, allocationId, groupByPod } from '../model/allocation.js';
+import { DEVICE_PLUGIN_SOURCE } from '../model/allocation-source.js';
 
-const placedContainer = z.object({ name: z.string(), role, token, gpus: z.array(grant).min(1) });
-export type PlacedContainer = z.infer<typeof placedContainer>;
-
-export const placedPod = z.object({
-  uid: z.string(),
+const consumer = z.object({
+  podUid: z.string(),
   namespace: z.string(),
-  name: z.string(),
-  /** In the order in which they start. */
-  containers: z.array(placedContainer),
+  pod: z.string(),
+  container: z.string(),
+  role,
 });
-export type PlacedPod = z.infer<typeof placedPod>;
 
-const placements = z.object({ pods: z.array(placedPod) });
+/** Each allocation stands under its owner's pod and container. */
+const placements = z.object({
+  pods: z.array(
+    z.object({
+      uid: z.string(),
+      namespace: z.string(),
+      name: z.string(),
+      containers: z.array(
+        z.object({
+          name: z.string(),
+          role,
+          token: allocationId,
+          gpus: z.array(grant).min(1),
+          source: z.string().optional(),
+          otherConsumers: z.array(consumer).optional(),
+        }),
+      ),
+    }),
+  ),
+});
 export type Placements = z.infer<typeof placements>;
 
 /** The state file. A change that an older file would fail needs a new version and a migration. */
@@ -25,3 +41,32 @@ export const PLACEMENTS_FORMAT: CheckpointFormat<Placements> = {
   schema: placements,
   fresh: () => ({ pods: [] }),
 };
+
+export function allocationsIn({ pods }: Placements): Allocation[] {
+  return pods.flatMap(({ uid: podUid, namespace, name: pod, containers }) =>
+    containers.map(({ name, role, token, gpus, source, otherConsumers = [] }): Allocation => ({
+      id: token,
+      source: source ?? DEVICE_PLUGIN_SOURCE,
+      consumers: [{ podUid, namespace, pod, container: name, role }, ...otherConsumers],
+      grants: gpus,
+    })),
+  );
+}
+
+/** The core limit is left out: it follows an annotation, and the limits file has the last one. */
+export function placementsOf(all: readonly Allocation[]): Placements {
+  const pods = groupByPod(all).map(({ allocations, ...pod }) => ({
+    ...pod,
+    containers: allocations.map(
+      ({ id, source, consumers: [{ container, role }, ...otherConsumers], grants }) => ({
+        name: container,
+        role,
+        token: id,
+        gpus: [...grants],
+        ...(source !== DEVICE_PLUGIN_SOURCE && { source }),
+        ...(otherConsumers.length > 0 && { otherConsumers }),
+      }),
+    ),
+  }));
+  return { pods };
+}

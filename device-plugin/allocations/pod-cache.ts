@@ -1,6 +1,7 @@
+import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
-import { withRoles } from '../../shared/gpu/pod-containers.js';
+import { gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
 import type { ResourceNames } from '../../shared/gpu/resources.js';
 import {
   type KubeClient,
@@ -31,27 +32,33 @@ const nodePod = z.intersection(podSchema, submitter);
 export type NodePod = z.infer<typeof nodePod>;
 const podList = z.object({ items: z.array(nodePod).nullish() });
 
-export interface PodDirectoryOptions {
+export interface PodCacheOptions {
   client: KubeClient;
   nodeName: string;
   names: ResourceNames;
   log: Logger;
 }
 
+interface PodCacheEvents {
+  /** The pods were listed, or a GPU pod that was looked up has come, ended or had its annotations edited. */
+  gpuPodChange: [];
+  /** Any pod has changed in any way. `versions` are the pod as it is and as it was. */
+  podChange: [versions: readonly NodePod[]];
+}
+
 /** What the API server says of this node's pods, by the UIDs that kubelet uses. */
-export class PodDirectory {
-  readonly #options: PodDirectoryOptions;
+export class PodCache extends EventEmitter<PodCacheEvents> {
+  readonly #options: PodCacheOptions;
   readonly #watch: Watch<NodePod>;
-  readonly #listeners: (() => void)[] = [];
-  readonly #eachListeners: ((versions: readonly NodePod[]) => void)[] = [];
   #ended = new Set<string>();
   /** The pods of the last look-up. */
   #asked: ReadonlySet<string> = new Set();
 
-  constructor(options: PodDirectoryOptions) {
+  constructor(options: PodCacheOptions) {
+    super();
     this.#options = options;
     const { client, nodeName, names, log } = options;
-    const notify = (): void => this.#listeners.forEach((listener) => listener());
+    const notify = (): void => void this.emit('gpuPodChange');
     this.#watch = new Watch({
       path: '/api/v1/pods',
       fieldSelector: `spec.nodeName=${nodeName}`,
@@ -61,12 +68,12 @@ export class PodDirectory {
       onSync: notify,
       onChange: (_, current, previous) => {
         const versions = [current, previous].filter((each) => each !== undefined);
-        for (const listener of this.#eachListeners) listener(versions);
+        this.emit('podChange', versions);
         const pod = current ?? previous;
         const cameOrWent = !current || !previous || podHasEnded(current) !== podHasEnded(previous);
         const edited = !isDeepStrictEqual(current?.metadata.annotations, previous?.metadata.annotations);
-        if (!pod || !(cameOrWent || edited) || gpuContainers(pod, names).length === 0) return;
-        // kubelet is admitting it just now, and waits on us. Its checkpoint will bring the news.
+        if (!pod || !(cameOrWent || edited) || gpuRequestsOf(pod.spec, names).length === 0) return;
+        // A new pod needs no pass until its source asks for it, and kubelet is waiting on us just now.
         if (!previous && !this.#asked.has(kubeletUid(pod))) return;
         // This spares a list. A static pod, though, outlives its mirror.
         if (!current && kubeletUid(pod) === pod.metadata.uid) this.#ended.add(pod.metadata.uid);
@@ -79,16 +86,6 @@ export class PodDirectory {
     return this.#watch.problem;
   }
 
-  /** Calls `listener` when a GPU pod that was looked up comes, ends or has its annotations edited. */
-  onChange(listener: () => void): void {
-    this.#listeners.push(listener);
-  }
-
-  /** Calls `listener` when any pod changes in any way, with the pod as it is and as it was. */
-  onEachChange(listener: (versions: readonly NodePod[]) => void): void {
-    this.#eachListeners.push(listener);
-  }
-
   /** The pods in the cache. */
   cached(): Map<string, NodePod> {
     return byKubeletUid(this.#watch.values());
@@ -99,7 +96,7 @@ export class PodDirectory {
   }
 
   /**
-   * Looks up pods that kubelet has admitted. One that the cache lacks may be too new for it, so it counts as
+   * Looks up pods by UID. One that the cache lacks may be too new for it, so it counts as
    * ended only when a fresh list lacks it too. If none can be had, it is left out of the result.
    */
   async lookUp(uids: ReadonlySet<string>, signal: AbortSignal): Promise<Map<string, LivePod | 'ended'>> {
@@ -119,7 +116,7 @@ export class PodDirectory {
   }
 
   async #list(signal: AbortSignal): Promise<Map<string, Pod> | undefined> {
-    // The watch is trying already, and tells us when it has got through.
+    // The watch is trying already, and emits an event when it succeeds.
     if (this.#watch.problem !== undefined) return undefined;
     const { client, nodeName, log } = this.#options;
     try {
@@ -134,21 +131,16 @@ export class PodDirectory {
 
   #describe(pod: Pod): LivePod {
     const { uid, namespace, name, annotations } = pod.metadata;
-    const appContainers = pod.spec.containers.map((container) => container.name);
-    const containers = gpuContainers(pod, this.#options.names);
-    return { apiUid: uid, namespace, name, annotations, appContainers, containers };
+    return {
+      apiUid: uid,
+      namespace,
+      name,
+      annotations,
+      requests: gpuRequestsOf(pod.spec, this.#options.names),
+    };
   }
 }
 
 function byKubeletUid(pods: readonly NodePod[]): Map<string, NodePod> {
   return new Map(pods.map((pod) => [kubeletUid(pod), pod]));
-}
-
-export function gpuContainers({ spec }: Pod, names: ResourceNames): LivePod['containers'] {
-  // The API server writes every zero quantity as "0", and kubelet allocates nothing for one.
-  return withRoles(spec)
-    .filter(({ container: { resources } }) =>
-      Object.values(names).some((name) => (resources.limits[name] ?? '0') !== '0'),
-    )
-    .map(({ container, role }) => ({ name: container.name, role }));
 }

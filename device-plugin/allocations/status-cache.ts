@@ -1,70 +1,89 @@
+import { EventEmitter } from 'node:events';
 import { coreLimitOf } from '../../shared/gpu/annotations.js';
-import type { Refusal } from '../../shared/gpu/condition.js';
+import { type Condition, condition } from '../../shared/gpu/condition.js';
 import type { EventRecorder, KubeEvent } from '../../shared/kube/index.js';
-import type { PlacedPod } from './placements-format.js';
+import { type Allocation, groupByPod } from '../model/allocation.js';
+import { allowsStart, granted, podCondition, type PodStatus, type PodStatuses } from '../model/pod-status.js';
+import { eventsBetween } from './condition-events.js';
 import type { Observation } from './plan.js';
-import { eventsBetween, type Share } from './condition-events.js';
 
-/** Where each pod stands. A pod is told, by an Event, when that changes. */
-export class ShareBook {
+/** Keeps each pod's status, and records an Event when it changes. `update` follows each pass of the reconciler. */
+export class StatusCache extends EventEmitter<{ update: [] }> implements PodStatuses {
   readonly #events: Pick<EventRecorder, 'record'>;
-  readonly #listeners: (() => void)[] = [];
-  #shares: ReadonlyMap<string, Share>;
+  readonly #shortfalls = new Map<string, string>();
+  #statuses: Map<string, PodStatus>;
   #pods: Observation['pods'] = new Map();
 
-  constructor(saved: readonly (PlacedPod & { coreLimit?: number })[], events: Pick<EventRecorder, 'record'>) {
+  /** Until the first pass, `saved` count as granted, so that a restart of the agent repeats no Event. */
+  constructor(saved: readonly Allocation[], events: Pick<EventRecorder, 'record'>) {
+    super();
     this.#events = events;
-    const unread = { refusal: undefined, coreLimit: undefined, ignored: [] };
-    this.#shares = new Map(saved.map((pod) => [pod.uid, { ...unread, ...pod }]));
+    this.#statuses = new Map(
+      groupByPod(saved).map((pod) => [pod.uid, { ...pod, condition: grantedTo(pod), ignored: [] }]),
+    );
   }
 
-  get all(): Share[] {
-    return [...this.#shares.values()];
+  get all(): PodStatus[] {
+    return [...this.#statuses.values()];
   }
 
-  get(uid: string): Share | undefined {
-    return this.#shares.get(uid);
+  get(uid: string): PodStatus | undefined {
+    return this.#statuses.get(uid);
   }
 
-  /** Whether a pod is known to have ended. kubelet's checkpoint may list it still. */
   hasEnded(uid: string): boolean {
     return this.#pods.get(uid) === 'ended';
   }
 
-  /** Sends an Event about a pod, if the API server has shown it. */
-  tell(uid: string, event: KubeEvent): void {
+  recordEvent(uid: string, event: KubeEvent): void {
     const pod = this.#pods.get(uid);
     if (typeof pod !== 'object') return;
     this.#events.record({ kind: 'Pod', namespace: pod.namespace, name: pod.name, uid: pod.apiUid }, event);
   }
 
-  /** Calls `listener` after each update, whether or not it changed anything. */
-  onUpdate(listener: () => void): void {
-    this.#listeners.push(listener);
+  setMemoryShortfall(uid: string, message: string | undefined): void {
+    const before = this.#statuses.get(uid);
+    if (!before || message === this.#shortfalls.get(uid)) return;
+    if (message === undefined) this.#shortfalls.delete(uid);
+    else this.#shortfalls.set(uid, message);
+    if (allowsStart(before.condition)) this.#set(before, { ...before, condition: grantedTo(before) });
   }
 
+  /** `conditions` are by pod UID. A saved pod that has none could not be freed, and keeps its last. */
   update(
-    placedPods: readonly PlacedPod[],
-    refused: ReadonlyMap<string, Refusal>,
-    { pods, rules }: Pick<Observation, 'pods' | 'rules'>,
+    saved: readonly Allocation[],
+    conditions: ReadonlyMap<string, Condition>,
+    { pods, profile }: Pick<Observation, 'pods' | 'profile'>,
   ): void {
-    const placed = new Map(placedPods.map((pod) => [pod.uid, pod]));
-    const shares = new Map<string, Share>();
+    const placed = new Map(groupByPod(saved).map((pod) => [pod.uid, pod]));
+    const earlier = this.#statuses;
+    this.#statuses = new Map();
     this.#pods = pods;
-    for (const uid of new Set([...placed.keys(), ...refused.keys()])) {
+    for (const uid of new Set([...placed.keys(), ...conditions.keys()])) {
+      const before = earlier.get(uid);
       const found = pods.get(uid);
       const pod = typeof found === 'object' ? found : undefined;
-      const before = this.#shares.get(uid);
       const { namespace = '', name = '' } = placed.get(uid) ?? pod ?? {};
-      const { coreLimit, ignored = [] } = pod
-        ? coreLimitOf(pod.annotations, rules.gpuManager, before?.coreLimit)
+      const allocations = placed.get(uid)?.allocations ?? [];
+      const { ignored = [] } = pod
+        ? coreLimitOf(pod.annotations, profile, allocations[0]?.coreLimit)
         : (before ?? {});
-      const containers = placed.get(uid)?.containers ?? [];
-      const share = { uid, namespace, name, containers, refusal: refused.get(uid), coreLimit, ignored };
-      shares.set(uid, share);
-      for (const event of eventsBetween(before, share)) this.tell(uid, event);
+      const current = conditions.get(uid) ?? before?.condition ?? grantedTo({ allocations });
+      this.#set(before, { uid, namespace, name, allocations, condition: current, ignored });
     }
-    this.#shares = shares;
-    for (const listener of this.#listeners) listener();
+    for (const uid of this.#shortfalls.keys()) if (!placed.has(uid)) this.#shortfalls.delete(uid);
+    this.emit('update');
   }
+
+  #set(before: PodStatus | undefined, status: PodStatus): void {
+    const shortfall = status.condition.state === 'applied' ? this.#shortfalls.get(status.uid) : undefined;
+    const now =
+      shortfall === undefined ? status : { ...status, condition: condition('MemoryUnavailable', shortfall) };
+    this.#statuses.set(now.uid, now);
+    for (const event of eventsBetween(before, now)) this.recordEvent(now.uid, event);
+  }
+}
+
+function grantedTo({ allocations }: Pick<PodStatus, 'allocations'>): Condition {
+  return podCondition(allocations.map(granted));
 }

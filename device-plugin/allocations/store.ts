@@ -1,24 +1,88 @@
-import { rename } from 'node:fs/promises';
-import { CheckpointStore, type LockWait } from '../../shared/checkpoint/index.js';
-import { codeOf, ignoring, type Logger } from '../../shared/service/index.js';
-import { type Placements, PLACEMENTS_FORMAT } from './placements-format.js';
+import { isDeepStrictEqual } from 'node:util';
+import type { CheckpointStore, LockWait } from '../../shared/checkpoint/index.js';
+import type { Logger } from '../../shared/service/index.js';
+import { openOrSetAside } from '../devices/state-file.js';
+import type { Allocation, AllocationId } from '../model/allocation.js';
+import { allocationsIn, type Placements, PLACEMENTS_FORMAT, placementsOf } from './placements-format.js';
 
-/**
- * Opens the saved placements, and sets a corrupt file aside. The CDI specs tell which GPU each pod has, whereas
- * an agent that stayed down would leave running pods to be failed at kubelet's next restart.
- */
-export async function openPlacements(
-  path: string,
-  wait: LockWait,
-  log: Logger,
-): Promise<CheckpointStore<Placements>> {
-  try {
-    return await CheckpointStore.open(path, PLACEMENTS_FORMAT, wait);
-  } catch (error) {
-    if (codeOf(error) !== 'corrupt') throw error;
-    const keptAs = `${path}.corrupt`;
-    await rename(path, keptAs).catch(ignoring('ENOENT'));
-    log.error({ keptAs }, 'the state file is corrupt; learning placements from the CDI specs');
-    return CheckpointStore.open(path, PLACEMENTS_FORMAT, wait);
+type ById = ReadonlyMap<AllocationId, Allocation>;
+
+/** This node's allocations, in memory and in the state file. A change is first assumed, and then saved. */
+export class AllocationStore {
+  readonly #file: CheckpointStore<Placements>;
+  #saved: ById;
+  #assumed: ById;
+
+  private constructor(file: CheckpointStore<Placements>, saved: readonly Allocation[]) {
+    this.#file = file;
+    this.#saved = this.#assumed = byId(saved);
   }
+
+  /**
+   * A corrupt file is set aside. The CDI specs say which GPU each pod has, whereas an agent that stayed down would
+   * leave running pods to be failed at kubelet's next restart.
+   */
+  static async open(
+    path: string,
+    wait: LockWait,
+    log: Logger,
+    lastCoreLimit: (allocation: Allocation) => Promise<number | undefined>,
+  ): Promise<AllocationStore> {
+    const file = await openOrSetAside(path, PLACEMENTS_FORMAT, wait, ['corrupt'], (keptAs) =>
+      log.error({ keptAs }, 'the state file is corrupt; learning placements from the CDI specs'),
+    );
+    const saved = allocationsIn(file.value).map(async (each) => ({
+      ...each,
+      coreLimit: await lastCoreLimit(each),
+    }));
+    return new AllocationStore(file, await Promise.all(saved));
+  }
+
+  /** Those that are on disk. Only they hold room after a crash. */
+  get saved(): Allocation[] {
+    return [...this.#saved.values()];
+  }
+
+  /** Throws for an id that is not assumed. */
+  get(id: AllocationId): Allocation {
+    const allocation = this.#assumed.get(id);
+    if (!allocation) throw new Error(`there is no allocation ${id}`);
+    return allocation;
+  }
+
+  /** Replaces all allocations, in memory. */
+  assume(allocations: readonly Allocation[]): void {
+    const assumed = (this.#assumed = byId(allocations));
+    // One that differs only in what the file leaves out needs no saving.
+    const current = this.saved.map((saved) => {
+      const next = assumed.get(saved.id);
+      return next && isStoredAlike(next, saved) ? next : saved;
+    });
+    this.#saved = byId(current);
+  }
+
+  /** Makes sure that one allocation is on disk. The file is written whole, so a pod is saved all or nothing. */
+  async save(id: AllocationId): Promise<void> {
+    if (this.#saved.get(id) !== this.get(id)) await this.saveAll();
+  }
+
+  async saveAll(): Promise<void> {
+    const assumed = this.#assumed;
+    if (this.#saved.size === assumed.size && this.saved.every((each) => assumed.get(each.id) === each))
+      return;
+    await this.#file.update(() => placementsOf([...assumed.values()]));
+    this.#saved = assumed;
+  }
+
+  close(): Promise<void> {
+    return this.#file.close();
+  }
+}
+
+function byId(allocations: readonly Allocation[]): ById {
+  return new Map(allocations.map((allocation) => [allocation.id, allocation]));
+}
+
+function isStoredAlike(one: Allocation, other: Allocation): boolean {
+  return isDeepStrictEqual(one.grants, other.grants) && isDeepStrictEqual(one.consumers, other.consumers);
 }

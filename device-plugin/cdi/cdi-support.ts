@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { realpath } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import type { CriClient } from '../../shared/cri/index.js';
@@ -9,11 +10,10 @@ type Runtime = Pick<CriClient, 'features' | 'connection'>;
  * Whether the runtime will read our CDI specs. One with CDI off ignores a container's devices, and starts it
  * without a GPU. A runtime that does not say is taken to have CDI, and one that is away to be as it last was.
  */
-export class CdiSupport {
+export class CdiSupport extends EventEmitter<{ change: [] }> {
   readonly #cri: Runtime;
   readonly #cdiDir: string;
   readonly #log: Logger;
-  readonly #listeners: (() => void)[] = [];
   #problem: string | undefined;
   /** The connection over which `problem` was learnt. */
   #learntOn: symbol | undefined;
@@ -29,10 +29,11 @@ export class CdiSupport {
     this.#problem = problem;
     if (problem) this.#log.warn({ reason: problem }, 'no GPU container can start');
     else this.#log.info('the runtime has CDI');
-    for (const listener of this.#listeners) listener();
+    this.emit('change');
   });
 
   constructor(cri: Runtime, cdiDir: string, log: Logger) {
+    super();
     this.#cri = cri;
     this.#cdiDir = cdiDir;
     this.#log = log;
@@ -40,10 +41,6 @@ export class CdiSupport {
 
   get problem(): string | undefined {
     return this.#problem;
-  }
-
-  onChange(listener: () => void): void {
-    this.#listeners.push(listener);
   }
 
   /** For a container that is about to start. A runtime's settings change only when it restarts. */

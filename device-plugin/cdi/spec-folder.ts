@@ -1,28 +1,29 @@
 import { existsSync } from 'node:fs';
-import { access, chmod, mkdir, readdir, rm } from 'node:fs/promises';
+import { chmod, mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
+import type { Profile } from '../../shared/gpu/profile.js';
 import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 import type { Installation } from '../devices/installation.js';
-import type { Enforcer } from '../enforcement/enforcer.js';
+import { type Allocation, type AllocationId, allocationId, ownerOf } from '../model/allocation.js';
+import type { AllocationSource } from '../model/allocation-source.js';
+import { CheckedFile } from './checked-file.js';
 import type { HookCommand, HookFolder } from './linker/hook-folder.js';
 import {
   type CdiSpec,
   cdiSpec,
+  type Confinement,
   filesToWrite,
   gpusOfSpec,
   hookProgramsOfSpec,
   hostPathsOfSpec,
   specFor,
-  type SpecOptions,
   withCurrentNodes,
   withHook,
 } from './spec.js';
-import type { PlacedContainer, PlacedPod } from '../allocations/placements-format.js';
-import { holdersOfSpecs, holderVariable } from './spec-allocation.js';
-import { type Token, token as tokenSchema } from '../kubelet/token.js';
+import { allocationsOfSpecs } from './spec-allocation.js';
 
 const SPEC_NAME = /^kube-ration-(.+)\.json$/;
 /** What `writeFileAtomic` leaves if it is killed. No later write reuses the name once the pod has gone. */
@@ -32,170 +33,198 @@ const MAX_SPEC_BYTES = 4 * 2 ** 20;
 /** How often files are swept while no container has gone. */
 const SWEEP_MS = 60_000;
 
-export interface SpecFolderOptions extends Omit<SpecOptions, 'linkerHook' | 'confinement' | 'env'> {
-  /** If absent, containers with a share get the real driver. */
-  readonly enforcer?: Pick<Enforcer, 'confine' | 'sweep'>;
-  /** If absent, containers keep their images' linker caches. */
-  readonly hooks?: Pick<HookFolder, 'command' | 'sweep'>;
+export interface SpecFolderOptions {
+  readonly driverFolders?: Profile['driverFolders'];
+  readonly hooks?: Pick<HookFolder, 'linkerCommand' | 'sweep'> | undefined;
+  /** If false, containers keep their images' linker caches. */
+  readonly linkerHook?: boolean | undefined;
   /** A hook that a container must have, even if its spec is older than the need. */
-  readonly requiredHook?: (container: PlacedContainer) => Promise<HookCommand | undefined>;
+  readonly requiredHook?: ((id: AllocationId) => Promise<HookCommand | undefined>) | undefined;
 }
 
-interface Published {
+interface Entry {
   readonly spec: CdiSpec;
-  /** The driver under which all that it names was last seen to exist. */
-  checkedFor?: Installation;
+  readonly file: CheckedFile;
+  /** The paths that it names in the agent's state folder. They are checked at every pass. */
+  readonly ownPaths: readonly string[];
+  /** The driver under which the other paths were last seen to exist. The driver watches those itself. */
+  checkedFor?: Installation | undefined;
+}
+
+/** What the remaining specs need. */
+export interface SweepResult {
+  readonly hostPaths: readonly string[];
+  readonly isKept: (id: AllocationId) => boolean;
 }
 
 /** Our specs in the runtime's CDI folder, and the folder for limits that each mounts. */
 export class SpecFolder {
   readonly #cdiDir: string;
+  readonly #stateDir: string;
   readonly #limitsDir: string;
   readonly #options: SpecFolderOptions;
-  #published = new Map<Token, Published>();
-  /** The paths seen to exist since the last scan. Most are the driver's, which every spec names. */
+  #entries = new Map<AllocationId, Entry>();
+  /** The paths seen to exist since the last scan. Most are named by every spec. */
   #present = new Set<string>();
-  #swept: { readonly tokens: ReadonlySet<Token>; readonly at: number } | undefined;
+  #swept: { readonly ids: readonly AllocationId[]; readonly at: number } | undefined;
 
-  constructor(cdiDir: string, limitsDir: string, options: SpecFolderOptions = {}) {
+  constructor(cdiDir: string, stateDir: string, options: SpecFolderOptions = {}) {
     this.#options = options;
     this.#cdiDir = cdiDir;
-    this.#limitsDir = limitsDir;
+    this.#stateDir = stateDir;
+    this.#limitsDir = join(stateDir, 'limits');
   }
 
-  /** The specs on disk, with the GPUs that each gives. One that cannot be understood counts as absent. */
-  async scan(): Promise<Map<Token, string[]>> {
+  /** The specs on disk, with the GPUs that each gives. A new one that cannot be understood counts as absent. */
+  async scan(): Promise<Map<AllocationId, string[]>> {
     await mkdir(this.#cdiDir, { recursive: true });
     this.#present = new Set();
-    const found = new Map<Token, Published>();
+    const found = new Map<AllocationId, Entry>();
     const names = await readdir(this.#cdiDir);
     for (const name of names.filter((each) => HALF_WRITTEN.test(each)))
       await rm(join(this.#cdiDir, name), { force: true });
-    for (const token of tokensAmong(names.map((name) => SPEC_NAME.exec(name)?.[1]))) {
-      const published = this.#published.get(token) ?? (await this.#read(token));
-      if (published) found.set(token, published);
+    for (const id of idsAmong(names.map((name) => SPEC_NAME.exec(name)?.[1]))) {
+      const entry = this.#entries.get(id) ?? (await this.#read(id));
+      if (entry) found.set(id, entry);
     }
-    this.#published = found;
-    return new Map([...found].map(([token, { spec }]) => [token, gpusOfSpec(spec)]));
+    this.#entries = found;
+    return new Map([...found].map(([id, { spec }]) => [id, gpusOfSpec(spec)]));
   }
 
-  /** The pods of the specs that were last scanned, other than `known` ones. */
-  holders(known: readonly PlacedPod[]): PlacedPod[] {
-    const tokens = new Set(known.flatMap(({ containers }) => containers.map(({ token }) => token)));
-    const specs = [...this.#published].filter(([token]) => !tokens.has(token)).map(([, { spec }]) => spec);
-    return holdersOfSpecs(specs).filter(({ uid }) => !known.some((pod) => pod.uid === uid));
+  /** A source's allocations as the scanned specs describe them, for pods that `saved` lacks. */
+  recover(saved: readonly Allocation[], source: Pick<AllocationSource, 'name' | 'owns'>): Allocation[] {
+    const ids = new Set(saved.map(({ id }) => id));
+    const pods = new Set(saved.map((allocation) => ownerOf(allocation).podUid));
+    const specs = [...this.#entries]
+      .filter(([id]) => !ids.has(id) && source.owns(id))
+      .map(([, { spec }]) => spec);
+    return allocationsOfSpecs(specs, source.name).filter(
+      (allocation) => !pods.has(ownerOf(allocation).podUid),
+    );
   }
 
-  /** Whether there is a spec, and all that it names exists. */
-  async canStart(token: Token): Promise<boolean> {
-    const published = this.#published.get(token);
-    return published !== undefined && this.#isIntact(published.spec);
-  }
-
-  /** Makes every spec give its own GPUs or start nothing. Refused pods' too: kubelet does not always ask us. */
-  async followNodes(driver: Installation): Promise<void> {
-    for (const [token, { spec, checkedFor }] of this.#published) {
+  /** Makes every spec give its own GPUs or start nothing, whatever its pod's condition: kubelet does not always ask us. */
+  async updateDeviceNodes(driver: Installation): Promise<void> {
+    for (const [id, { spec, checkedFor }] of this.#entries) {
       if (checkedFor === driver) continue;
       const current = withCurrentNodes(spec, driver);
-      if (!isDeepStrictEqual(current, spec)) await this.#write(token, { spec: current });
+      if (!isDeepStrictEqual(current, spec)) await this.#write(id, this.#entryFor(id, current));
     }
   }
 
-  has(token: Token): boolean {
-    return existsSync(this.#specPath(token));
+  /** The allocation's spec, if it gives the right GPUs and all that it names exists. After a driver upgrade it does not. */
+  usable({ id, grants }: Allocation, driver: Installation | undefined): CdiSpec | undefined {
+    const entry = this.#entries.get(id);
+    if (!entry || gpusOfSpec(entry.spec).join() !== grants.map(({ uuid }) => uuid).join()) return undefined;
+    const spec = driver && entry.checkedFor !== driver ? withCurrentNodes(entry.spec, driver) : entry.spec;
+    const paths = driver && entry.checkedFor === driver ? entry.ownPaths : hostPathsOfSpec(spec);
+    return this.#firstMissing(paths) === undefined ? spec : undefined;
   }
 
-  /**
-   * Makes sure that a container has its spec, and says whether it has. Runtimes cache specs, so one is
-   * replaced only if it can start no container any more, as after a driver upgrade, or lacks the required hook.
-   * Call `followNodes` first.
-   */
-  async publish(pod: PlacedPod, container: PlacedContainer, driver: Installation): Promise<boolean> {
-    const { token } = container;
-    const { hooks, enforcer, requiredHook, ...options } = this.#options;
-    const required = await requiredHook?.(container);
-    const published = this.#published.get(token);
-    if (published && (published.checkedFor === driver || (await this.#isIntact(published.spec)))) {
-      published.checkedFor = driver;
-      const spec = withHook(published.spec, required);
-      if (spec !== published.spec) await this.#write(token, { spec, checkedFor: driver });
-      return true;
-    }
-    // It may have been the last to name a file.
-    if (published) this.#swept = undefined;
-    const limits = join(this.#limitsDir, token);
-    const [linkerHook, confinement] = await Promise.all([
-      hooks?.command,
-      enforcer?.confine(container, driver),
-    ]);
-    const env = [holderVariable(pod, container)];
-    const spec = specFor(container, driver, limits, { ...options, linkerHook, confinement, env });
-    if (!spec) return false;
+  /** Makes a new spec, and the files that it mounts. Undefined if the driver no longer has one of its GPUs. */
+  async build(
+    allocation: Allocation,
+    driver: Installation,
+    confinement: Confinement | undefined,
+  ): Promise<CdiSpec | undefined> {
+    const { hooks, driverFolders } = this.#options;
+    // The spec that it replaces may have been the last to name a file.
+    if (this.#entries.has(allocation.id)) this.#swept = undefined;
+    const limits = join(this.#limitsDir, allocation.id);
+    const linkerHook = this.#options.linkerHook ? await hooks?.linkerCommand() : undefined;
+    const spec = specFor(allocation, driver, limits, { driverFolders, linkerHook, confinement });
+    if (!spec) return undefined;
     await mkdir(limits, { recursive: true });
     // Whatever our umask, a container's user must be able to read it.
     await chmod(limits, 0o755);
     const files = confinement ? [] : filesToWrite(driver, limits);
     await Promise.all(files.map(([path, content]) => writeFileAtomic(path, content, 0o644)));
-    await this.#write(token, { spec: withHook(spec, required), checkedFor: driver });
-    return true;
+    return spec;
   }
 
-  /** Removes the specs of `obsolete`, and the files that no spec or placement needs. */
-  async sweep(obsolete: readonly Token[], placed: ReadonlySet<Token>): Promise<void> {
-    for (const token of obsolete) {
-      await rm(this.#specPath(token), { force: true });
-      this.#published.delete(token);
+  /** Writes a spec from `usable` or `build`, with the required hook, unless its file has it already. */
+  async write({ id }: Allocation, wanted: CdiSpec, driver: Installation | undefined): Promise<void> {
+    const spec = withHook(wanted, await this.#options.requiredHook?.(id));
+    const last = this.#entries.get(id);
+    const entry = last && isDeepStrictEqual(last.spec, spec) ? last : this.#entryFor(id, spec);
+    if (entry !== last || !(await entry.file.matches())) await this.#write(id, entry);
+    entry.checkedFor = driver;
+  }
+
+  /** Rejects unless the file holds the spec that was written, and the agent's files that it names exist. */
+  async readBack(id: AllocationId): Promise<void> {
+    const entry = this.#entries.get(id);
+    if (!entry) throw new Error(`${this.#specPath(id)} was not written`);
+    await entry.file.readBack();
+    const missing = this.#firstMissing(entry.ownPaths);
+    if (missing !== undefined) throw new Error(`${missing} is missing; find what deletes it`);
+  }
+
+  /** Whether a spec was read back under this driver, and neither it nor the agent's files that it names have gone. */
+  isUnchanged(id: AllocationId, driver: Installation | undefined): boolean {
+    const entry = this.#entries.get(id);
+    if (!entry?.file.isUnchanged || entry.checkedFor !== driver) return false;
+    return (driver ? entry.ownPaths : hostPathsOfSpec(entry.spec)).every((path) => existsSync(path));
+  }
+
+  /**
+   * Removes the specs of `obsolete`, and then the folders and hooks that no spec needs, but for ids that `isNeeded`.
+   * That takes a dozen reads, during which a new pod would wait, so it is skipped while nothing has gone.
+   */
+  async sweep(
+    obsolete: readonly AllocationId[],
+    isNeeded: (id: AllocationId) => boolean,
+  ): Promise<SweepResult | undefined> {
+    for (const id of obsolete) {
+      await rm(this.#specPath(id), { force: true });
+      this.#entries.delete(id);
     }
-    const tokens = new Set([...placed, ...this.#published.keys()]);
-    const last = this.#swept;
-    const now = performance.now();
-    // Looking takes a dozen reads, during which a new pod would wait.
-    if (last && now - last.at < SWEEP_MS && [...last.tokens].every((token) => tokens.has(token))) {
-      this.#swept = { tokens, at: last.at };
-      return;
+    const isKept = (id: AllocationId): boolean => this.#entries.has(id) || isNeeded(id);
+    const [last, now] = [this.#swept, performance.now()];
+    if (last && now - last.at < SWEEP_MS && last.ids.every(isKept)) {
+      this.#swept = { ids: [...new Set([...last.ids, ...this.#entries.keys()])], at: last.at };
+      return undefined;
     }
-    for (const token of tokensAmong((await readdir(this.#limitsDir).catch(ignoring('ENOENT'))) ?? [])) {
-      if (!tokens.has(token)) await rm(join(this.#limitsDir, token), { recursive: true, force: true });
-    }
-    const specs = [...this.#published.values()].map(({ spec }) => spec);
+    const folders = idsAmong((await readdir(this.#limitsDir).catch(ignoring('ENOENT'))) ?? []);
+    for (const id of folders)
+      if (!isKept(id)) await rm(join(this.#limitsDir, id), { recursive: true, force: true });
+    const specs = [...this.#entries.values()].map(({ spec }) => spec);
     await this.#options.hooks?.sweep(specs.flatMap(hookProgramsOfSpec));
-    await this.#options.enforcer?.sweep(specs.flatMap(hostPathsOfSpec), tokens);
-    this.#swept = { tokens, at: now };
+    this.#swept = { ids: [...folders.filter(isKept), ...this.#entries.keys()], at: now };
+    return { hostPaths: specs.flatMap(hostPathsOfSpec), isKept };
   }
 
-  async #isIntact(spec: CdiSpec): Promise<boolean> {
-    const unseen = hostPathsOfSpec(spec).filter((path) => !this.#present.has(path));
-    if (!(await Promise.all(unseen.map(exists))).every(Boolean)) return false;
-    for (const path of unseen) this.#present.add(path);
-    return true;
+  #firstMissing(paths: readonly string[]): string | undefined {
+    return paths.find((path) => !this.#present.has(path) && !(existsSync(path) && this.#present.add(path)));
   }
 
-  async #write(token: Token, published: Published): Promise<void> {
+  async #write(id: AllocationId, entry: Entry): Promise<void> {
     // A runtime notices a rename at once only if it is within the folder, as this one is.
-    await writeFileAtomic(this.#specPath(token), `${JSON.stringify(published.spec)}\n`, 0o644);
-    this.#published.set(token, published);
+    await writeFileAtomic(entry.file.path, entry.file.text, 0o644);
+    this.#entries.set(id, entry);
   }
 
-  async #read(token: Token): Promise<Published | undefined> {
-    const bytes = await readBounded(this.#specPath(token), MAX_SPEC_BYTES).catch(
-      ignoring('ENOENT', 'invalid'),
-    );
+  async #read(id: AllocationId): Promise<Entry | undefined> {
+    const bytes = await readBounded(this.#specPath(id), MAX_SPEC_BYTES).catch(ignoring('ENOENT', 'invalid'));
+    const text = bytes?.toString() ?? '';
     try {
-      return { spec: cdiSpec.parse(JSON.parse(bytes?.toString() ?? '')) };
+      const spec = cdiSpec.parse(JSON.parse(text));
+      return spec.devices[0].name === id ? this.#entryFor(id, spec, text) : undefined;
     } catch {
       return undefined;
     }
   }
 
-  #specPath(token: Token): string {
-    return join(this.#cdiDir, `kube-ration-${token}.json`);
+  #entryFor(id: AllocationId, spec: CdiSpec, text = `${JSON.stringify(spec)}\n`): Entry {
+    const ownPaths = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
+    return { spec, file: new CheckedFile(this.#specPath(id), text), ownPaths };
+  }
+
+  #specPath(id: AllocationId): string {
+    return join(this.#cdiDir, `kube-ration-${id}.json`);
   }
 }
 
-function tokensAmong(names: readonly unknown[]): Token[] {
-  return names.flatMap((name) => tokenSchema.safeParse(name).data ?? []);
-}
-
-async function exists(path: string): Promise<boolean> {
-  return (await access(path).then(() => true, ignoring('ENOENT', 'ENOTDIR'))) ?? false;
+function idsAmong(names: readonly unknown[]): AllocationId[] {
+  return names.flatMap((name) => allocationId.safeParse(name).data ?? []);
 }

@@ -1,22 +1,26 @@
 import { join } from 'node:path';
 import * as z from 'zod';
+import type { Profile } from '../../shared/gpu/profile.js';
 import { DEBIAN_LIBRARIES, type Exposed, type Installation } from '../devices/installation.js';
 import { HOOK_ENVIRONMENT, type HookCommand } from './linker/hook-folder.js';
-import type { PlacedContainer } from '../allocations/placements-format.js';
-import { CDI_KIND } from '../kubelet/token.js';
+import { type Allocation, type AllocationId, ownerOf } from '../model/allocation.js';
 
+export const CDI_KIND = 'kube-ration.io/gpu';
 /** Where a container finds its folder for limits. */
 export const LIMITS_MOUNT = '/etc/kube-ration';
-/** Where in that folder the linker hook says why it failed. */
+/** Only a container with the stand-in has this. */
+export const USAGE_FILE_MOUNT = `${LIMITS_MOUNT}/ledger`;
+/** Where in the folder for limits the linker hook says why it failed. */
 export const LINKER_ERROR_FILE = 'linker-error';
 /** An image decides how much the linker hook has to read. This ends it before kubelet gives up, at two minutes. */
 const LINKER_TIMEOUT_SECONDS = 100;
-const UUIDS_VARIABLE = 'RATION_GPU_UUIDS=';
+const UUIDS_VARIABLE = 'RATION_GPU_UUIDS';
+/** Names the container. It is a variable, since runtimes refuse unknown fields, and CDI 0.5.0 has no annotations. */
+export const OWNER_VARIABLE = 'RATION_GPU_HOLDER';
 
 const RED_HAT_LIBRARIES = '/usr/lib64';
 /** What the dynamic linkers of Debian and of Red Hat search with no environment and no cache. */
 const STANDARD_FOLDERS = { libraries: [`/${DEBIAN_LIBRARIES}`, RED_HAT_LIBRARIES], programs: ['/usr/bin'] };
-const GPU_MANAGER_FOLDERS = { libraries: ['/usr/local/nvidia/lib64'], programs: ['/usr/local/nvidia/bin'] };
 
 export interface Mount extends Exposed {
   readonly writable?: boolean;
@@ -30,13 +34,11 @@ export interface Confinement {
 }
 
 export interface SpecOptions {
-  /** Also puts the driver under /usr/local/nvidia, as gpu-manager does. */
-  readonly gpuManagerPaths?: boolean;
+  /** Where else the container finds the driver. */
+  readonly driverFolders?: Profile['driverFolders'] | undefined;
   /** Puts the driver, or the image's cuda-compat, first in the container's linker cache. */
   readonly linkerHook?: HookCommand;
   readonly confinement?: Confinement;
-  /** More variables, as `NAME=value`. */
-  readonly env?: readonly string[];
 }
 
 const hook = z.object({
@@ -48,7 +50,7 @@ const hook = z.object({
 });
 
 const containerEdits = z.object({
-  env: z.array(z.string()).refine((env) => env.some((entry) => entry.startsWith(UUIDS_VARIABLE))),
+  env: z.array(z.string()).refine((env) => env.some((entry) => entry.startsWith(`${UUIDS_VARIABLE}=`))),
   deviceNodes: z.array(z.object({ path: z.string(), hostPath: z.string() })),
   mounts: z.array(
     z.object({ hostPath: z.string(), containerPath: z.string(), options: z.array(z.string()) }),
@@ -64,19 +66,25 @@ export const cdiSpec = z.object({
 });
 export type CdiSpec = z.infer<typeof cdiSpec>;
 
+/** The name by which a runtime is asked for an allocation's spec. */
+export function cdiName(id: AllocationId): string {
+  return `${CDI_KIND}=${id}`;
+}
+
 /** What the runtime must add to a container. Undefined if the driver no longer has one of its GPUs. */
 export function specFor(
-  container: PlacedContainer,
+  allocation: Allocation,
   driver: Installation,
   limitsFolder: string,
-  { gpuManagerPaths = false, linkerHook, confinement, env = [] }: SpecOptions = {},
+  { driverFolders, linkerHook, confinement }: SpecOptions = {},
 ): CdiSpec | undefined {
-  const { gpus } = container;
+  const { id, grants: gpus } = allocation;
+  const { namespace, pod, podUid, container, role } = ownerOf(allocation);
   const nodes = gpus.flatMap(({ uuid }) => driver.gpuDevices.get(uuid) ?? []);
   if (nodes.length < gpus.length) return undefined;
 
   const limits: Exposed = { hostPath: limitsFolder, containerPath: LIMITS_MOUNT };
-  const layouts = gpuManagerPaths ? [STANDARD_FOLDERS, GPU_MANAGER_FOLDERS] : [STANDARD_FOLDERS];
+  const layouts = driverFolders ? [STANDARD_FOLDERS, driverFolders] : [STANDARD_FOLDERS];
   const libraries = confinement?.libraries ?? new Map([...driver.libraries, ...driver.graphics.libraries]);
   const files = layouts.flatMap((folders) => [
     ...exposeIn(folders.libraries, libraries),
@@ -98,12 +106,12 @@ export function specFor(
     : [];
   const edits = {
     env: [
-      `${UUIDS_VARIABLE}${gpus.map(({ uuid }) => uuid).join(',')}`,
+      `${UUIDS_VARIABLE}=${gpus.map(({ uuid }) => uuid).join(',')}`,
       `RATION_GPU_CORE=${gpus.reduce((sum, { core }) => sum + core, 0)}`,
       `RATION_GPU_MEMORY_BYTES=${gpus.reduce((sum, { memoryBytes }) => sum + memoryBytes, 0)}`,
       // CUDA images set it to `all`, on which NVIDIA's toolkit would add every GPU.
       'NVIDIA_VISIBLE_DEVICES=void',
-      ...env,
+      `${OWNER_VARIABLE}=${[namespace, pod, podUid, container, role].join('/')}`,
     ],
     // The runtime reads the numbers from the node at each start: nvidia-uvm's major is dynamic.
     deviceNodes: devices.map(({ containerPath, hostPath }) => ({
@@ -117,7 +125,7 @@ export function specFor(
     ...(hooks.length > 0 && { hooks }),
   };
   // 0.5.0 is the first version with a device node's hostPath, and runtimes reject versions newer than they know.
-  return { cdiVersion: '0.5.0', kind: CDI_KIND, devices: [{ name: container.token, containerEdits: edits }] };
+  return { cdiVersion: '0.5.0', kind: CDI_KIND, devices: [{ name: id, containerEdits: edits }] };
 }
 
 /** The files that the spec of a container with no confinement expects in its folder for limits, by path. */
@@ -163,14 +171,25 @@ export function withHook(spec: CdiSpec, command: HookCommand | undefined): CdiSp
 
 /** The UUIDs of the GPUs that a spec gives. */
 export function gpusOfSpec(spec: CdiSpec): string[] {
-  const variable = spec.devices[0].containerEdits.env.find((entry) => entry.startsWith(UUIDS_VARIABLE));
-  return variable?.slice(UUIDS_VARIABLE.length).split(',') ?? [];
+  return variableOf(spec, UUIDS_VARIABLE)?.split(',') ?? [];
+}
+
+export function variableOf(spec: CdiSpec, name: string): string | undefined {
+  return spec.devices[0].containerEdits.env
+    .find((entry) => entry.startsWith(`${name}=`))
+    ?.slice(name.length + 1);
+}
+
+export function hasStandIn(spec: CdiSpec): boolean {
+  return spec.devices[0].containerEdits.mounts.some(
+    ({ containerPath }) => containerPath === USAGE_FILE_MOUNT,
+  );
 }
 
 /**
  * The spec with the nodes that its GPUs have now: minor numbers shift when a card goes, and its old node may be
  * another GPU's. A GPU that the driver lacks gets a path that does not exist, so the spec starts nothing, but
- * still tells where its container is.
+ * still records which GPU its container has.
  */
 export function withCurrentNodes(spec: CdiSpec, driver: Installation): CdiSpec {
   const [{ name, containerEdits }] = spec.devices;

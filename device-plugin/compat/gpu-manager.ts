@@ -7,17 +7,14 @@ import {
   type Route,
   type Service,
 } from '../../shared/service/index.js';
-import type { GpuHealth } from '../devices/gpu-health.js';
+import type { Devices } from '../devices/devices.js';
 import type { GpuAgentStatus } from '../model/status.js';
-import type { PodDirectory } from '../allocations/pod-cache.js';
-import type { ShareBook } from '../allocations/status-cache.js';
+import type { PodCache } from '../allocations/pod-cache.js';
+import type { StatusCache } from '../allocations/status-cache.js';
 import { missingAnnotations, nodeLabels } from './metadata.js';
 import { MetadataWriter } from './metadata-writer.js';
 import { renderMetrics } from './metrics.js';
 import { podUse, type PodUse, usageJson } from './usage.js';
-
-/** These go into the reply to Allocate and not into the CDI spec, so that a pod's own variables win. */
-export const GPU_MANAGER_ENV = { LD_LIBRARY_PATH: '/usr/local/nvidia/lib64' };
 
 export interface GpuManagerOptions {
   /** Where `/metric` and `/usage` are served. */
@@ -27,22 +24,22 @@ export interface GpuManagerOptions {
   nodeLabels?: Readonly<Record<string, string>>;
 }
 
-export interface GpuManagerParts {
+export interface GpuManagerDependencies {
   nodeName: string;
   client: KubeClient;
-  pods: PodDirectory;
-  shares: ShareBook;
-  health: GpuHealth;
+  pods: PodCache;
+  statuses: StatusCache;
+  devices: Devices;
   status: () => Promise<GpuAgentStatus>;
 }
 
-/** Shows the world what gpu-manager would: its endpoints, its annotations on pods and its labels on the node. */
+/** Provides what gpu-manager would: its endpoints, its annotations on pods and its labels on the node. */
 export async function actAsGpuManager(
   service: Service,
   options: GpuManagerOptions,
-  parts: GpuManagerParts,
+  dependencies: GpuManagerDependencies,
 ): Promise<void> {
-  const endpoint = await HttpEndpoint.listen(options.query, routes(service, parts)).catch(
+  const endpoint = await HttpEndpoint.listen(options.query, routes(service, dependencies)).catch(
     (cause: unknown) => {
       const message = `${messageOf(cause)}; stop gpu-manager on this node, or set --query-port`;
       throw new RationError('unavailable', message, { cause });
@@ -51,12 +48,12 @@ export async function actAsGpuManager(
   service.onStop(() => endpoint.close());
   service.log.info({ port: endpoint.port }, "serving gpu-manager's /metric and /usage");
 
-  const writer = new MetadataWriter(parts.client, service.log);
+  const writer = new MetadataWriter(dependencies.client, service.log);
   service.onStop(() => writer.stop());
-  parts.shares.onUpdate(() => writer.want(wantedMetadata(options, parts)));
+  dependencies.statuses.on('update', () => writer.want(wantedMetadata(options, dependencies)));
 }
 
-function routes(service: Service, { nodeName, pods, status }: GpuManagerParts): Map<string, Route> {
+function routes(service: Service, { nodeName, pods, status }: GpuManagerDependencies): Map<string, Route> {
   async function read(): Promise<{ uid: string; name: string; use: PodUse }[]> {
     const now = await status();
     return [...pods.cached()].flatMap(([uid, pod]) => {
@@ -81,14 +78,15 @@ function routes(service: Service, { nodeName, pods, status }: GpuManagerParts): 
 
 function wantedMetadata(
   options: GpuManagerOptions,
-  { nodeName, pods, shares, health: { gpus = [] } }: GpuManagerParts,
+  { nodeName, pods, statuses, devices }: GpuManagerDependencies,
 ): Map<string, object> {
+  const { gpus = [] } = devices.snapshot;
   const wanted = new Map<string, object>();
   const labels = nodeLabels(options.nodeLabels ?? {}, gpus);
   if (Object.keys(labels).length > 0) wanted.set(`/api/v1/nodes/${nodeName}`, { labels });
   for (const [kubeletUid, pod] of pods.cached()) {
-    const share = shares.get(kubeletUid);
-    const annotations = share && missingAnnotations(pod, share, gpus);
+    const placed = statuses.get(kubeletUid);
+    const annotations = placed && missingAnnotations(pod, placed, gpus);
     // With the UID, the patch cannot land on a later pod of the same name.
     const { uid, namespace, name } = pod.metadata;
     if (annotations) wanted.set(`/api/v1/namespaces/${namespace}/pods/${name}`, { uid, annotations });

@@ -1,26 +1,27 @@
-import { type NamedGpu, predicateKey } from '../../shared/gpu/annotations.js';
+import { GPU_MANAGER_KEYS } from '../../shared/annotation-keys.js';
+import type { NamedGpu } from '../../shared/gpu/annotations.js';
 import type { Pod } from '../../shared/kube/index.js';
-import type { Share } from '../allocations/condition-events.js';
+import { allocationOf, type PodAllocations } from '../model/allocation.js';
 
 const MODEL_LABEL = 'gaia.tencent.com/gpu-model';
 
 /**
  * The annotations that a placed pod lacks, or undefined if it has them all. gpu-manager's scheduler extender
- * keeps its books from them, so a pod that it did not place needs them too.
+ * counts each GPU's use from them, so a pod that it did not place needs them too.
  */
 export function missingAnnotations(
   pod: Pod,
-  { containers }: Share,
+  placed: PodAllocations,
   gpus: readonly NamedGpu[],
 ): Record<string, string> | undefined {
-  if (containers.length === 0) return undefined;
-  const wanted: Record<string, string> = { 'tencent.com/gpu-assigned': 'true' };
+  if (placed.allocations.length === 0) return undefined;
+  const wanted: Record<string, string> = { [GPU_MANAGER_KEYS.assigned]: 'true' };
   for (const [index, { name }] of pod.spec.containers.entries()) {
-    const grants = containers.find((container) => container.name === name)?.gpus ?? [];
+    const grants = allocationOf(placed, name)?.grants ?? [];
     const minors = gpus
       .filter(({ uuid }) => grants.some((grant) => grant.uuid === uuid))
       .map(({ minor }) => minor);
-    if (minors.length > 0) wanted[predicateKey(index)] = minors.join(',');
+    if (minors.length > 0) wanted[`${GPU_MANAGER_KEYS.gpuIndexPrefix}${index}`] = minors.join(',');
   }
   const present = Object.entries(wanted).every(([key, value]) => pod.metadata.annotations[key] === value);
   return present ? undefined : wanted;

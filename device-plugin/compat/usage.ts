@@ -1,8 +1,6 @@
-import {
-  CORE_PER_GPU,
-  GPU_MANAGER_RESOURCE_NAMES as NAMES,
-  MEMORY_UNIT_BYTES,
-} from '../../shared/gpu/resources.js';
+import { gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
+import { GPU_MANAGER_PROFILE } from '../../shared/gpu/profile.js';
+import { CORE_PER_GPU, MEMORY_UNIT_BYTES } from '../../shared/gpu/resources.js';
 import type { GpuAgentStatus } from '../model/status.js';
 import type { NodePod } from '../allocations/pod-cache.js';
 
@@ -48,15 +46,15 @@ export function podUse(uid: string, pod: NodePod, { gpus }: GpuAgentStatus): Pod
 
   const stat: PodUse['stat'] = {};
   const spec: PodUse['spec'] = {};
-  for (const { name, resources } of pod.spec.containers) {
+  const requests = gpuRequestsOf(pod.spec, GPU_MANAGER_PROFILE.resourceNames);
+  for (const { name } of pod.spec.containers) {
+    const { core = 0, memory = 0 } = requests.find(({ container }) => container === name) ?? {};
     const dev = devicesOf(name);
     const started = pod.status.containerStatuses.some((each) => each.name === name && each.containerID);
     if (dev.length > 0 && (started || dev.some(({ pids }) => pids.length > 0))) stat[name] = { dev };
     spec[name] = {
-      gpu: count(resources.limits[NAMES.core]) / CORE_PER_GPU,
-      mem:
-        mib(count(resources.limits[NAMES.memory]) * MEMORY_UNIT_BYTES) ||
-        dev.reduce((sum, each) => sum + each.device_mem, 0),
+      gpu: core / CORE_PER_GPU,
+      mem: mib(memory * MEMORY_UNIT_BYTES) || dev.reduce((sum, each) => sum + each.device_mem, 0),
     };
   }
   const { namespace, annotations } = pod.metadata;
@@ -74,10 +72,4 @@ export function usageJson(pods: ReadonlyMap<string, PodUse>): string {
 
 function mib(bytes: number): number {
   return Math.floor(bytes / 2 ** 20);
-}
-
-/** The API server writes 1000 as `1k` and may keep `1Ki`. No node has a million units. */
-function count(quantity = '0'): number {
-  const [, number, suffix] = /^(.*?)(k|Ki)?$/.exec(quantity) ?? [];
-  return Number(number) * (suffix === 'k' ? 1000 : suffix === 'Ki' ? 1024 : 1);
 }

@@ -2,7 +2,7 @@ import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import type { Role } from '../../shared/gpu/grant.js';
 import type { Pod } from '../../shared/kube/index.js';
 import { countOf, parseQuantity } from '../../shared/kube/quantity.js';
-import type { PlacedContainer } from '../allocations/placements-format.js';
+import { ownerOf, type PodAllocations } from '../model/allocation.js';
 import type { Pin } from './cpu-view.js';
 import { wishOf } from './wish.js';
 
@@ -28,7 +28,7 @@ export interface Claim {
 /** `held` are the pod's pins, which stand in for an annotation that cannot be read. */
 export function claimOf(
   pod: Pod,
-  share: { readonly uid: string; readonly containers: readonly PlacedContainer[] },
+  share: Pick<PodAllocations, 'uid' | 'allocations'>,
   gpus: readonly { readonly uuid: string; readonly numaNode?: number | undefined }[],
   held: readonly Pin[],
 ): Claim {
@@ -36,7 +36,9 @@ export function claimOf(
     count = Math.max(0, ...held.map(({ cpus }) => cpus.size)),
     numaExclusive = held.some((pin) => pin.numaExclusive),
   } = wishOf(pod.metadata.annotations);
-  const containers = share.containers.map(({ name, role, gpus: grants }) => {
+  const containers = share.allocations.map((allocation) => {
+    const { grants } = allocation;
+    const { container: name, role } = ownerOf(allocation);
     const own = gpus.filter((gpu) => grants.some(({ uuid }) => uuid === gpu.uuid));
     const gpuNodes =
       own.length === grants.length ? CpuSet.of(own.flatMap(({ numaNode }) => numaNode ?? [])) : undefined;

@@ -1,6 +1,6 @@
 import { type KubeEvent, type Pod, podHasEnded } from '../../shared/kube/index.js';
 import type { CpuStatus } from '../model/cpu-status.js';
-import { gpuContainers } from '../allocations/pod-cache.js';
+import { gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
 import type { CpuParts } from './cpu-parts.js';
 import type { Pin } from './cpu-view.js';
 import type { CpuPlan } from './plan.js';
@@ -37,7 +37,7 @@ export class CpuBook {
   }
 
   get pods(): PodStatus[] {
-    const { pods, shares, names } = this.#parts;
+    const { pods, statuses, names } = this.#parts;
     const [cached, facts] = [pods.cached(), this.#facts()];
     const asking = [...cached].filter(
       ([, pod]) => !podHasEnded(pod) && hasCpuAnnotation(pod.metadata.annotations),
@@ -46,11 +46,11 @@ export class CpuBook {
     return [...uids].flatMap((podUid) => {
       const pod = cached.get(podUid);
       const pins = facts.pins.filter((pin) => pin.podUid === podUid);
-      const { namespace = '', name = '' } = pod?.metadata ?? shares.get(podUid) ?? {};
+      const { namespace = '', name = '' } = pod?.metadata ?? statuses.get(podUid) ?? {};
       const standing = standingOf({
         namespace,
         wish: pod && wishOf(pod.metadata.annotations),
-        asksForGpu: pod !== undefined && gpuContainers(pod, names).length > 0,
+        asksForGpu: pod !== undefined && gpuRequestsOf(pod.spec, names).length > 0,
         pins,
         ...facts.of(podUid),
       });

@@ -2,9 +2,9 @@ import type { Cgroups, CpuSet } from '../../shared/cgroup/index.js';
 import type { CriClient } from '../../shared/cri/index.js';
 import type { ResourceNames } from '../../shared/gpu/resources.js';
 import type { EventRecorder } from '../../shared/kube/index.js';
-import type { GpuHealth } from '../devices/gpu-health.js';
-import type { PodDirectory } from '../allocations/pod-cache.js';
-import type { ShareBook } from '../allocations/status-cache.js';
+import type { Devices } from '../devices/devices.js';
+import type { PodCache } from '../allocations/pod-cache.js';
+import type { StatusCache } from '../allocations/status-cache.js';
 import type { CpuPolicy } from './policy.js';
 
 export interface CpuOptions {
@@ -22,9 +22,9 @@ export interface CpuOptions {
 /** What the CPU policy uses of the rest of the agent. */
 export interface CpuParts {
   names: ResourceNames;
-  pods: Pick<PodDirectory, 'cached' | 'problem' | 'onEachChange'>;
-  shares: Pick<ShareBook, 'all' | 'get' | 'onUpdate'>;
-  health: Pick<GpuHealth, 'gpus'>;
+  pods: Pick<PodCache, 'cached' | 'problem' | 'on'>;
+  statuses: Pick<StatusCache, 'all' | 'get' | 'on'>;
+  devices: Pick<Devices, 'snapshot'>;
   cri: CriClient;
   cgroups: Cgroups;
   events: Pick<EventRecorder, 'record'>;

@@ -26,7 +26,7 @@ export async function startExclusiveCpus(
 ): Promise<CpuAgent> {
   const { log, signal, readiness } = service;
   const { kubeletRoot, nriSocket, hostRoot = '/', reservedCpus: reserved = CpuSet.of([0]) } = options;
-  const { pods, shares, cri, cgroups } = parts;
+  const { pods, statuses, cri, cgroups } = parts;
   const readMachine = machineReader(cgroups, hostRoot);
   const machine = await readMachine();
   await checkNode(service, kubeletRoot, machine, reserved);
@@ -100,8 +100,8 @@ export async function startExclusiveCpus(
     return running;
   });
   readiness.follow('cpus', () => pinner.problem ?? hooks.problem);
-  shares.onUpdate(reconcile);
-  pods.onEachChange((versions) => {
+  statuses.on('update', reconcile);
+  pods.on('podChange', (versions) => {
     if (hooks.status().transport === 'cri') void hooks.refresh();
     const matters = versions.some(
       (pod) => hasCpuAnnotation(pod.metadata.annotations) || store.value.ofPod(kubeletUid(pod)).length > 0,

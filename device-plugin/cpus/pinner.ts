@@ -2,6 +2,7 @@ import type { CpuSet } from '../../shared/cgroup/cpuset.js';
 import type { CheckpointStore } from '../../shared/checkpoint/index.js';
 import { podHasEnded } from '../../shared/kube/index.js';
 import { coalesce, messageOf } from '../../shared/service/index.js';
+import { allocationOf } from '../model/allocation.js';
 import { type Claim, claimOf } from './claim.js';
 import type { Confinement } from './confiner.js';
 import { type CpuState, isAdopted, WHOLE_POD } from './cpu-state.js';
@@ -16,7 +17,7 @@ export const KUBELET_STATIC: CpuRefusal = {
   message: "kubelet's own CPU manager policy is static, so it may give any CPU to any pod",
 };
 
-export interface PinnerOptions extends Pick<CpuParts, 'pods' | 'shares' | 'health'> {
+export interface PinnerOptions extends Pick<CpuParts, 'pods' | 'statuses' | 'devices'> {
   store: CheckpointStore<CpuState>;
   kubeletRoot: string;
   reserved: CpuSet;
@@ -73,7 +74,7 @@ export class Pinner {
   }
 
   hasGpu(podUid: string, container: string): boolean {
-    return this.#options.shares.get(podUid)?.containers.some(({ name }) => name === container) ?? false;
+    return allocationOf(this.#options.statuses.get(podUid), container) !== undefined;
   }
 
   /** Why a pod's GPU containers may not start: one that is due CPUs has none. */
@@ -118,17 +119,17 @@ export class Pinner {
   }
 
   #observe(): { claims: Claim[]; gone: Set<string> } {
-    const { pods, shares, health, runningPods } = this.#options;
+    const { pods, statuses, devices, runningPods } = this.#options;
     const cached = pods.cached();
-    const claims = (this.isKubeletStatic ? [] : shares.all).flatMap((share) => {
+    const claims = (this.isKubeletStatic ? [] : statuses.all).flatMap((share) => {
       const pod = cached.get(share.uid);
-      if (!pod || podHasEnded(pod) || share.containers.length === 0) return [];
-      return claimOf(pod, share, health.gpus ?? [], this.state.ofPod(share.uid));
+      if (!pod || podHasEnded(pod) || share.allocations.length === 0) return [];
+      return claimOf(pod, share, devices.snapshot.gpus ?? [], this.state.ofPod(share.uid));
     });
     // A force-deleted pod leaves the API while its processes still run. A pod between two runs has none, and lives.
     const busy = runningPods();
     const gone = this.state.pins.filter((pin) => {
-      if (busy?.has(pin.podUid) !== false || shares.get(pin.podUid)) return false;
+      if (busy?.has(pin.podUid) !== false || statuses.get(pin.podUid)) return false;
       const pod = cached.get(pin.podUid);
       return !isAdopted(pin) || (pod ? podHasEnded(pod) : pods.problem === undefined);
     });

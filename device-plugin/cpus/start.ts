@@ -30,7 +30,7 @@ export async function startCpus(service: Service, options: CpuOptions, parts: Cp
     await (await openCpuState(service.stateDir, 'off', { signal: service.signal })).close();
   }
   const book = new CpuBook(parts, () => ({ pins: [], of: () => ({ outOfService: POLICY_OFF }) }));
-  parts.pods.onEachChange((versions) => {
+  parts.pods.on('podChange', (versions) => {
     if (versions.some(({ metadata }) => hasCpuAnnotation(metadata.annotations))) book.announce();
   });
   book.announce();

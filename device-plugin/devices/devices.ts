@@ -1,23 +1,57 @@
+import { EventEmitter } from 'node:events';
 import { Counter } from 'prom-client';
 import type { KubeEvent } from '../../shared/kube/index.js';
 import type { Service } from '../../shared/service/index.js';
+import type { Device } from '../model/device.js';
 import type { Driver } from './driver.js';
-import { GpuHealth, isSilence, type KnownGpu } from './gpu-health.js';
+import { GpuHealth, isUnresponsive, type KnownGpu } from './gpu-health.js';
 import { HealthFile } from './health-file.js';
+import type { Installation } from './installation.js';
 
-export interface FollowOptions {
+/** What the node has, at one moment. */
+export interface DeviceSnapshot {
+  /** Lost ones included. Undefined until a driver has loaded. */
+  readonly gpus: readonly Device[] | undefined;
+  /** The GPUs as an earlier run left them. They are enough to count capacity by, but not to place a pod. */
+  readonly remembered: GpuHealth['remembered'];
+  /** The driver's files and device nodes. It is the same object for as long as nothing in it changes. */
+  readonly installation: Installation | undefined;
+  /** Whether there is known to be no installation. During the first attempt to load the driver, it is not. */
+  readonly driverMissing: boolean;
+}
+
+/** The node's GPUs and their driver. `change` is emitted when `snapshot` has changed. */
+export class Devices extends EventEmitter<{ change: [] }> {
+  readonly #driver: Driver;
+  readonly #health: GpuHealth;
+
+  constructor(driver: Driver, health: GpuHealth) {
+    super();
+    this.#driver = driver;
+    this.#health = health;
+    driver.on('change', () => this.emit('change'));
+    health.on('change', () => this.emit('change'));
+  }
+
+  get snapshot(): DeviceSnapshot {
+    const { gpus, remembered } = this.#health;
+    return { gpus, remembered, installation: this.#driver.installation, driverMissing: this.#driver.missing };
+  }
+}
+
+export interface DevicesOptions {
   driver: Driver;
   path: string;
   procRoot: string;
   ignoredXids: readonly number[];
   recoveryMs: number;
   probeIntervalMs: number;
-  tellNode: (event: KubeEvent) => void;
+  recordNodeEvent: (event: KubeEvent) => void;
 }
 
-/** Keeps the GPUs' health current, saves it, and tells the node of each change. */
-export async function followHealth(service: Service, options: FollowOptions): Promise<GpuHealth> {
-  const { driver, path, procRoot, ignoredXids, recoveryMs, probeIntervalMs, tellNode } = options;
+/** Keeps the GPUs' health current, saves it, and records an Event on the node at each change. */
+export async function watchDevices(service: Service, options: DevicesOptions): Promise<Devices> {
+  const { driver, path, procRoot, ignoredXids, recoveryMs, probeIntervalMs, recordNodeEvent } = options;
   const { log, signal, registry } = service;
   const file = await HealthFile.open(path, procRoot, signal, log);
   service.onStop(() => file.close());
@@ -27,9 +61,9 @@ export async function followHealth(service: Service, options: FollowOptions): Pr
     ignoredXids,
     // The first may come right after the fault.
     recoveryProbes: Math.ceil(recoveryMs / probeIntervalMs) + 1,
-    onVerdict: (verdict, faultBefore) => tellNode(eventFor(verdict, faultBefore, recoveryMs)),
+    onFaultChange: (gpu, faultBefore) => recordNodeEvent(eventFor(gpu, faultBefore, recoveryMs)),
   });
-  health.onChange(() => file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault }))));
+  health.on('change', () => file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault }))));
 
   const xids = new Counter({
     name: 'ration_gpu_xid_errors_total',
@@ -47,12 +81,14 @@ export async function followHealth(service: Service, options: FollowOptions): Pr
       health.xid(error);
     },
   });
-  return health;
+  return new Devices(driver, health);
 }
 
 function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, recoveryMs: number): KubeEvent {
   const label = `GPU ${gpu.index} (${gpu.uuid})`;
-  const probes = isSilence(fault ?? faultBefore) ? 'answered' : `probed healthy for ${recoveryMs / 1000} s`;
+  const probes = isUnresponsive(fault ?? faultBefore)
+    ? 'answered'
+    : `probed healthy for ${recoveryMs / 1000} s`;
   if (fault === undefined) {
     return {
       type: 'Normal',
@@ -60,6 +96,6 @@ function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, rec
       message: `${label} has ${probes}, and is offered again`,
     };
   }
-  const message = `${label} is withdrawn: ${fault}. It returns once it has ${probes}; dmesg on the node says more`;
+  const message = `${label} is unhealthy: ${fault}. It returns once it has ${probes}; dmesg on the node says more`;
   return { type: 'Warning', reason: 'GpuUnhealthy', message };
 }

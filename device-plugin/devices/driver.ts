@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { totalmem } from 'node:os';
 import { isDeepStrictEqual } from 'node:util';
 import { type Backoff, backoffDelay, type Logger, messageOf, pause } from '../../shared/service/index.js';
@@ -41,7 +42,7 @@ export interface LoadedDriver extends Inventory {
   readonly numaNodes: ReadonlyMap<string, number>;
 }
 
-/** Is told whatever bears on the health of GPUs. */
+/** Receives whatever bears on the health of GPUs. */
 export interface DriverObserver {
   loaded(driver: LoadedDriver): void;
   probed(samples: readonly GpuSample[]): void;
@@ -59,14 +60,16 @@ interface Session {
   readonly readFiles: () => Promise<Installation>;
 }
 
-/** The NVIDIA driver. It is looked for until it appears, and loaded again whenever NVML hangs or crashes. */
-export class Driver {
+/**
+ * The NVIDIA driver. It is searched for until it appears, and loaded again whenever NVML hangs or crashes.
+ * `change` is emitted when `installation` or `missing` has changed.
+ */
+export class Driver extends EventEmitter<{ change: [] }> {
   readonly #options: DriverOptions;
   readonly #abort = new AbortController();
   #observer: DriverObserver | undefined;
   /** What the observer has missed. A new agent loads the driver while an old one still holds the state. */
   readonly #earlyXids = new Map<string, Xid>();
-  readonly #listeners: (() => void)[] = [];
   #tried = false;
   #installation: Installation | undefined;
   #client: NvmlClient | undefined;
@@ -80,6 +83,7 @@ export class Driver {
   #problem: string | undefined = 'looking for the NVIDIA driver';
 
   constructor(options: DriverOptions) {
+    super();
     this.#options = options;
   }
 
@@ -99,11 +103,6 @@ export class Driver {
   /** Whether there is known to be nothing to give a container. During the first attempt to load, it is not. */
   get missing(): boolean {
     return this.#tried && !this.#installation;
-  }
-
-  /** Calls `listener` when `installation` or `missing` has changed. */
-  onChange(listener: () => void): void {
-    this.#listeners.push(listener);
   }
 
   get problem(): string | undefined {
@@ -156,7 +155,8 @@ export class Driver {
       try {
         const session = await this.#load();
         const { loaded } = session;
-        const news = this.#problem !== undefined || !isDeepStrictEqual(loaded.leftOut, this.#loaded?.leftOut);
+        const isNew =
+          this.#problem !== undefined || !isDeepStrictEqual(loaded.leftOut, this.#loaded?.leftOut);
         const { root, driverVersion, gpus, leftOut } = loaded;
         this.#serving = session.client;
         this.#loaded = loaded;
@@ -166,7 +166,7 @@ export class Driver {
         if (gpus.length === 0) throw new Error(`the driver has no usable GPU${reasonsOf(loaded)}`);
         this.#problem = undefined;
         this.#endOutage();
-        if (news) log.info({ root, driverVersion, gpus: gpus.length, leftOut }, 'loaded the NVIDIA driver');
+        if (isNew) log.info({ root, driverVersion, gpus: gpus.length, leftOut }, 'loaded the NVIDIA driver');
         attempted();
         failures = 1;
         await this.#probeUntilStale(session);
@@ -199,7 +199,7 @@ export class Driver {
     if (this.#tried && isDeepStrictEqual(installation, this.#installation)) return;
     this.#tried = true;
     this.#installation = installation;
-    for (const listener of this.#listeners) listener();
+    this.emit('change');
   }
 
   async #load(): Promise<Session> {

@@ -1,5 +1,6 @@
+import { EventEmitter } from 'node:events';
 import type { Peer } from '../../shared/gpu/connection.js';
-import type { Restriction } from '../../shared/gpu/restriction.js';
+import type { Device } from '../model/device.js';
 import type { DriverObserver, LoadedDriver } from './driver.js';
 import { STUCK_REASON } from './nvml-deadlines.js';
 import type { Gpu, GpuSample, Link, Xid } from './nvml-messages.js';
@@ -14,24 +15,17 @@ const APPLICATION_XIDS: readonly number[] = [8, 11, 13, 31, 43, 45, 68, 109];
 const FAILED_PROBES_FOR_FAULT = 2;
 const PROBES_FOR_ANSWERING = 2;
 
-const silence = (cause: string): string => `${STUCK_REASON}: ${cause}`;
+const unresponsive = (cause: string): string => `${STUCK_REASON}: ${cause}`;
 
-/** Whether all that is known against a GPU is that it does not answer. The cause may be the driver's, or ours. */
-export function isSilence(fault: string | undefined): boolean {
+/** Whether a GPU's only fault is that it does not answer. The cause may be the driver's, or ours. */
+export function isUnresponsive(fault: string | undefined): boolean {
   return fault?.startsWith(STUCK_REASON) ?? false;
 }
 
 export interface KnownGpu {
   readonly gpu: Gpu;
-  /** Why it is withdrawn. */
+  /** Why it is unhealthy. */
   readonly fault?: string | undefined;
-}
-
-export interface ManagedGpu extends Gpu {
-  readonly numaNode: number | undefined;
-  readonly peers: ReadonlyMap<string, Peer>;
-  readonly fault: string | undefined;
-  readonly restriction?: Restriction | undefined;
 }
 
 export interface HealthOptions {
@@ -41,7 +35,7 @@ export interface HealthOptions {
   /** The good probes in a row after which a GPU returns. Time in which NVML is away thus counts for nothing. */
   recoveryProbes: number;
   /** A GPU has a new fault, or none any more. */
-  onVerdict: (gpu: KnownGpu, faultBefore: string | undefined) => void;
+  onFaultChange: (gpu: KnownGpu, faultBefore: string | undefined) => void;
 }
 
 interface Entry {
@@ -51,44 +45,39 @@ interface Entry {
   goodProbes: number;
 }
 
-/** Decides, from what the driver reports, which GPUs are fit for use. It answers from memory. */
-export class GpuHealth implements DriverObserver {
+/** Decides, from what the driver reports, which GPUs are fit for use. `change` is emitted when `gpus` has been replaced. */
+export class GpuHealth extends EventEmitter<{ change: [] }> implements DriverObserver {
   readonly #options: HealthOptions;
   readonly #entries = new Map<string, Entry>();
-  readonly #listeners: (() => void)[] = [];
   #driver: Pick<LoadedDriver, 'links' | 'numaNodes'> | undefined;
-  #gpus: readonly ManagedGpu[] | undefined;
-  /** The GPUs as an earlier run left them. They are enough to count device IDs by, but not to place a pod. */
+  #gpus: readonly Device[] | undefined;
+  /** The GPUs as an earlier run left them. */
   readonly remembered: readonly (Gpu & Pick<KnownGpu, 'fault'>)[];
 
   constructor(options: HealthOptions) {
+    super();
     this.#options = options;
     this.remembered = options.saved.map(({ gpu, fault }) => ({ ...gpu, fault }));
     for (const { gpu, fault } of options.saved) this.#entries.set(gpu.uuid, newEntry(gpu, fault));
   }
 
   /** The GPUs that we manage, lost ones included. Undefined until a driver has loaded. */
-  get gpus(): readonly ManagedGpu[] | undefined {
+  get gpus(): readonly Device[] | undefined {
     return this.#gpus;
-  }
-
-  /** Calls `listener` when `gpus` has been replaced. */
-  onChange(listener: () => void): void {
-    this.#listeners.push(listener);
   }
 
   loaded(driver: Pick<LoadedDriver, 'gpus' | 'leftOut' | 'links' | 'numaNodes'>): void {
     this.#driver = driver;
     // A GPU that does not answer cannot give its UUID. While there is one, those that we miss count as lost.
-    const silent = driver.leftOut.filter(({ uuid }) => uuid === undefined);
+    const unidentified = driver.leftOut.filter(({ uuid }) => uuid === undefined);
     for (const [uuid, entry] of this.#entries) {
       if (driver.gpus.some((gpu) => gpu.uuid === uuid)) continue;
-      const slot = silent.find(({ index }) => index === entry.gpu.index) ?? silent[0];
+      const slot = unidentified.find(({ index }) => index === entry.gpu.index) ?? unidentified[0];
       if (!slot || driver.leftOut.some((gpu) => gpu.uuid === uuid)) this.#entries.delete(uuid);
       else {
         // An error that all GPUs give alike says nothing about this one.
         const isGeneral = slot.cause === 'other' && driver.gpus.length === 0;
-        this.#condemn(entry, firstOf(entry.fault, isGeneral ? silence(slot.reason) : slot.reason));
+        this.#markUnhealthy(entry, firstOf(entry.fault, isGeneral ? unresponsive(slot.reason) : slot.reason));
       }
     }
     for (const gpu of driver.gpus) {
@@ -100,20 +89,20 @@ export class GpuHealth implements DriverObserver {
   probed(samples: readonly GpuSample[]): void {
     let changed = false;
     const allFail = samples.every((sample) => 'error' in sample);
-    for (const sample of allFail ? samples.map(asSilence) : samples) {
+    for (const sample of allFail ? samples.map(asUnresponsive) : samples) {
       const entry = this.#entries.get(sample.uuid);
       if (!entry) continue;
       const { fault, gpu } = entry;
       const computeMode = ('error' in sample ? undefined : sample.computeMode) ?? gpu.computeMode;
       if (computeMode !== gpu.computeMode) entry.gpu = { ...gpu, computeMode };
-      this.#judge(entry, sample);
+      this.#applySample(entry, sample);
       changed ||= entry.fault !== fault || entry.gpu !== gpu;
     }
     if (changed) this.#publish();
   }
 
   unanswered(problem: string): void {
-    const error = silence(problem);
+    const error = unresponsive(problem);
     this.probed([...this.#entries.keys()].map((uuid) => ({ uuid, error, cause: 'stuck' })));
   }
 
@@ -121,7 +110,7 @@ export class GpuHealth implements DriverObserver {
     const entry = this.#entries.get(uuid);
     if (!entry || this.ignores(xid)) return;
     const before = entry.fault;
-    this.#condemn(entry, firstOf(before, `the driver reported Xid ${xid}`));
+    this.#markUnhealthy(entry, firstOf(before, `the driver reported Xid ${xid}`));
     if (entry.fault !== before) this.#publish();
   }
 
@@ -129,29 +118,29 @@ export class GpuHealth implements DriverObserver {
     return APPLICATION_XIDS.includes(xid) || this.#options.ignoredXids.includes(xid);
   }
 
-  #judge(entry: Entry, sample: GpuSample): void {
+  #applySample(entry: Entry, sample: GpuSample): void {
     if ('error' in sample) {
       entry.goodProbes = 0;
       const lasting = ++entry.failedProbes >= FAILED_PROBES_FOR_FAULT;
-      if (sample.cause === 'lost' || lasting) this.#condemn(entry, firstOf(entry.fault, sample.error));
+      if (sample.cause === 'lost' || lasting) this.#markUnhealthy(entry, firstOf(entry.fault, sample.error));
       return;
     }
     entry.failedProbes = 0;
-    if (sample.defect !== null) return this.#condemn(entry, sample.defect);
-    const { recoveryProbes, onVerdict } = this.#options;
+    if (sample.defect !== null) return this.#markUnhealthy(entry, sample.defect);
+    const { recoveryProbes, onFaultChange } = this.#options;
     const { fault } = entry;
-    const needed = isSilence(fault) ? PROBES_FOR_ANSWERING : recoveryProbes;
+    const needed = isUnresponsive(fault) ? PROBES_FOR_ANSWERING : recoveryProbes;
     if (fault === undefined || ++entry.goodProbes < needed) return;
     entry.fault = undefined;
-    onVerdict({ gpu: entry.gpu }, fault);
+    onFaultChange({ gpu: entry.gpu }, fault);
   }
 
-  #condemn(entry: Entry, fault: string): void {
+  #markUnhealthy(entry: Entry, fault: string): void {
     entry.goodProbes = 0;
     const before = entry.fault;
     if (before === fault) return;
     entry.fault = fault;
-    this.#options.onVerdict({ gpu: entry.gpu, fault }, before);
+    this.#options.onFaultChange({ gpu: entry.gpu, fault }, before);
   }
 
   #publish(): void {
@@ -166,18 +155,20 @@ export class GpuHealth implements DriverObserver {
         restriction: restrictionOf(gpu),
       }))
       .sort((a, b) => a.index - b.index);
-    for (const listener of this.#listeners) listener();
+    this.emit('change');
   }
 }
 
 /** An error that NVML gives for all GPUs says nothing about this one. */
-function asSilence(sample: GpuSample): GpuSample {
-  return 'error' in sample && sample.cause === 'other' ? { ...sample, error: silence(sample.error) } : sample;
+function asUnresponsive(sample: GpuSample): GpuSample {
+  return 'error' in sample && sample.cause === 'other'
+    ? { ...sample, error: unresponsive(sample.error) }
+    : sample;
 }
 
-/** One fault raises many errors, and the first says the most. Only silence gives way, since it is forgiven sooner. */
+/** One fault raises many errors, and the first says the most. Only unresponsiveness is replaced, since it clears sooner. */
 function firstOf(known: string | undefined, next: string): string {
-  return known === undefined || (isSilence(known) && !isSilence(next)) ? next : known;
+  return known === undefined || (isUnresponsive(known) && !isUnresponsive(next)) ? next : known;
 }
 
 function newEntry(gpu: Gpu, fault: string | undefined): Entry {

@@ -1,10 +1,11 @@
-import { readFile, rm } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import * as z from 'zod';
-import { type CheckpointFormat, CheckpointStore } from '../../shared/checkpoint/index.js';
-import { codeOf, type Logger, messageOf } from '../../shared/service/index.js';
+import type { CheckpointFormat, CheckpointStore } from '../../shared/checkpoint/index.js';
+import { type Logger, messageOf } from '../../shared/service/index.js';
 import { gpu } from './nvml-messages.js';
 import type { KnownGpu } from './gpu-health.js';
+import { openOrSetAside } from './state-file.js';
 
 const record = z.object({
   bootId: z.string(),
@@ -36,13 +37,9 @@ export class HealthFile {
 
   static async open(path: string, procRoot: string, signal: AbortSignal, log: Logger): Promise<HealthFile> {
     const bootId = await readFile(join(procRoot, 'sys/kernel/random/boot_id'), 'utf8').catch(() => '');
-    const open = (): Promise<CheckpointStore<HealthRecord>> => CheckpointStore.open(path, FORMAT, { signal });
-    const store = await open().catch(async (error: unknown) => {
-      if (codeOf(error) !== 'corrupt' && codeOf(error) !== 'newer') throw error;
-      log.warn({ reason: messageOf(error) }, 'forgot the earlier health of the GPUs');
-      await rm(path);
-      return open();
-    });
+    const store = await openOrSetAside(path, FORMAT, { signal }, ['corrupt', 'newer'], (keptAs, error) =>
+      log.warn({ reason: messageOf(error), keptAs }, 'forgot the earlier health of the GPUs'),
+    );
     return new HealthFile(store, bootId.trim(), log);
   }
 

@@ -71,9 +71,9 @@ export class NvmlClient {
     return this.#failure.signal;
   }
 
-  /** It must come before the other calls. A GPU that takes `patienceMs` is left out as stuck. */
-  async inventory(timeoutMs: number, patienceMs = WAKING_MS): Promise<Inventory> {
-    return inventory.parse(await this.#ask({ call: 'inventory', patienceMs }, timeoutMs));
+  /** It must come before the other calls. A GPU that takes `perGpuTimeoutMs` is left out as stuck. */
+  async inventory(timeoutMs: number, perGpuTimeoutMs = WAKING_MS): Promise<Inventory> {
+    return inventory.parse(await this.#ask({ call: 'inventory', perGpuTimeoutMs }, timeoutMs));
   }
 
   /**
@@ -81,12 +81,12 @@ export class NvmlClient {
    * `busySinceMs`, a time of day, asks for each process's utilisation since then.
    */
   async sample(uuids: string[], timeoutMs: number, busySinceMs?: number): Promise<GpuSample[]> {
-    const patienceMs = timeoutMs / 2;
+    const perGpuTimeoutMs = timeoutMs / 2;
     const found = samples.parse(
-      await this.#ask({ call: 'sample', uuids, patienceMs, busySinceMs }, timeoutMs),
+      await this.#ask({ call: 'sample', uuids, perGpuTimeoutMs, busySinceMs }, timeoutMs),
     );
     if (found.length > 0 && found.every((each) => 'error' in each && each.cause === 'stuck')) {
-      this.#fail(hung(patienceMs));
+      this.#fail(hung(perGpuTimeoutMs));
     }
     this.failure.throwIfAborted();
     return found;
@@ -95,7 +95,7 @@ export class NvmlClient {
   /** A GPU that takes half of `timeoutMs` is reported as stuck. */
   async limitMemory(limit: MemoryLimit, timeoutMs: number): Promise<MemoryLimitResult> {
     return memoryLimitResult.parse(
-      await this.#ask({ call: 'limit', limit, patienceMs: timeoutMs / 2 }, timeoutMs),
+      await this.#ask({ call: 'limit', limit, perGpuTimeoutMs: timeoutMs / 2 }, timeoutMs),
     );
   }
 

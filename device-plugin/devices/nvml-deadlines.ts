@@ -4,14 +4,14 @@ export class Deadlines<Key> {
   readonly #stuck = new Set<Key>();
 
   /** Gives what `ask` gives, or undefined if the GPU is stuck. */
-  async within<T>(gpu: Key, patienceMs: number, ask: () => Promise<T>): Promise<T | undefined> {
+  async within<T>(gpu: Key, perGpuTimeoutMs: number, ask: () => Promise<T>): Promise<T | undefined> {
     if (this.#stuck.has(gpu)) return undefined;
     let timer: NodeJS.Timeout | undefined;
     const overdue = new Promise<undefined>((resolve) => {
       timer = setTimeout(() => {
         this.#stuck.add(gpu);
         resolve(undefined);
-      }, patienceMs);
+      }, perGpuTimeoutMs);
     });
     const answer = ask().finally(() => {
       clearTimeout(timer);

@@ -19,13 +19,13 @@ type LeftOut = Inventory['leftOut'][number];
 export async function readInventory(
   nvml: NvmlLibrary,
   deadlines: Deadlines<number>,
-  patienceMs: number,
+  perGpuTimeoutMs: number,
 ): Promise<Inventory> {
   const found: Found[] = [];
   const leftOut: LeftOut[] = [];
   const count = await nvml.uint('nvmlDeviceGetCount_v2');
   for (let index = 0; index < count; index++) {
-    const slot = await deadlines.within(index, patienceMs, () => readSlot(nvml, index));
+    const slot = await deadlines.within(index, perGpuTimeoutMs, () => readSlot(nvml, index));
     if (slot && 'gpu' in slot) found.push(slot);
     else leftOut.push(slot ?? { index, reason: STUCK_REASON, cause: 'stuck' });
   }

@@ -2,10 +2,10 @@ import * as z from 'zod';
 
 /** What the agent asks of its NVML process. */
 export type NvmlRequest =
-  | { call: 'inventory'; patienceMs: number }
+  | { call: 'inventory'; perGpuTimeoutMs: number }
   | { call: 'watch'; uuids: string[] }
-  | { call: 'sample'; uuids: string[]; patienceMs: number; busySinceMs: number | undefined }
-  | { call: 'limit'; limit: MemoryLimit; patienceMs: number };
+  | { call: 'sample'; uuids: string[]; perGpuTimeoutMs: number; busySinceMs: number | undefined }
+  | { call: 'limit'; limit: MemoryLimit; perGpuTimeoutMs: number };
 
 /** The most that the processes of a cgroup may hold of a GPU's memory. */
 export interface MemoryLimit {

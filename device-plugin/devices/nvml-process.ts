@@ -21,16 +21,16 @@ function serve(library: string): void {
     const { nvml, sampler } = await loading;
     switch (request.call) {
       case 'inventory':
-        return readInventory(nvml, slots, request.patienceMs);
+        return readInventory(nvml, slots, request.perGpuTimeoutMs);
       case 'watch':
         return watchXids(nvml, request.uuids, send);
       case 'sample':
         return Promise.all(
-          request.uuids.map((uuid) => sampler.sample(uuid, request.patienceMs, request.busySinceMs)),
+          request.uuids.map((uuid) => sampler.sample(uuid, request.perGpuTimeoutMs, request.busySinceMs)),
         );
       case 'limit': {
-        const { limit, patienceMs } = request;
-        const result = await limits.within(limit.uuid, patienceMs, () => ensureMemoryLimit(nvml, limit));
+        const { limit, perGpuTimeoutMs } = request;
+        const result = await limits.within(limit.uuid, perGpuTimeoutMs, () => ensureMemoryLimit(nvml, limit));
         return result ?? { error: `${limit.uuid}: ${STUCK_REASON}`, cause: 'stuck' };
       }
     }

@@ -31,8 +31,8 @@ export class NvmlSampler {
     this.#nvml = nvml;
   }
 
-  async sample(uuid: string, patienceMs: number, busySinceMs: number | undefined): Promise<GpuSample> {
-    const sample = await this.#deadlines.within(uuid, patienceMs, () =>
+  async sample(uuid: string, perGpuTimeoutMs: number, busySinceMs: number | undefined): Promise<GpuSample> {
+    const sample = await this.#deadlines.within(uuid, perGpuTimeoutMs, () =>
       readGpu(this.#nvml, uuid, busySinceMs),
     );
     return sample ?? { uuid, error: STUCK_REASON, cause: 'stuck' };

@@ -1,121 +1,120 @@
-import { isDeepStrictEqual } from 'node:util';
-import type { Grant } from '../../shared/gpu/grant.js';
-import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
-import type { Installation } from '../devices/installation.js';
+import { EventEmitter } from 'node:events';
+import { join } from 'node:path';
+import { messageOf } from '../../shared/service/index.js';
+import { CheckedFile } from '../cdi/checked-file.js';
 import type { Confinement } from '../cdi/spec.js';
-import type { PlacedContainer, PlacedPod } from '../allocations/placements-format.js';
-import type { Token } from '../kubelet/token.js';
-import { coreLimitIn, formatLimits, type Limits } from './limits-file.js';
-import type { ShareFolders } from './share-folders.js';
-import type { StandInFolder } from './stand-in-folder.js';
-import { sharedGrant, type Tenant } from '../model/allocation.js';
+import type { Installation } from '../devices/installation.js';
+import { type Allocation, type AllocationId, type Share, shareOf } from '../model/allocation.js';
+import { coreLimitIn, formatLimits, NOTHING_UNSEEN, type Unseen } from './limits-file.js';
+import type { EnforcementOptions } from './options.js';
+import { ShareFolders } from './share-folders.js';
+import { readStandIns, StandInFolder } from './stand-in-folder.js';
 
-export type Unseen = Pick<Limits, 'unseenBytes' | 'unseenGeneration'>;
+/** As measured on an H200. Older GPUs take less. */
+const CONTEXT_BYTES = 518 * 2 ** 20;
 
-export const NOTHING_UNSEEN: Unseen = { unseenBytes: 0, unseenGeneration: 0n };
-
-export interface EnforcerOptions {
-  standIns: StandInFolder;
-  folders: ShareFolders;
-  contextBytes: number;
-  log: Logger;
+interface Entry {
+  readonly share: Share;
+  readonly unseen: Unseen;
+  readonly file: CheckedFile;
 }
 
-/** Gives containers with a share the stand-ins, and keeps the limits that those read up to date. */
-export class Enforcer {
-  readonly #options: EnforcerOptions;
-  #tenants: readonly Tenant[] = [];
-  #unseen: ReadonlyMap<Token, Unseen> = new Map();
-  #written = new Map<Token, Limits>();
-  #problem: string | undefined;
-  /** Each write waits for the one before, since two may be for one file. */
-  #writes: Promise<unknown> = Promise.resolve();
+/** Gives containers with a share the stand-ins, and writes the limits that those read. */
+export class Enforcer extends EventEmitter<{ writeFailed: [] }> {
+  readonly folders: ShareFolders;
+  readonly #standIns: StandInFolder;
+  readonly #contextBytes: number;
+  readonly #entries = new Map<AllocationId, Entry>();
+  /** The reconciler and the watchdog write the same files, so each step waits for the one before. */
+  #queue: Promise<unknown> = Promise.resolve();
 
-  /** Writes the limits that have changed. It never rejects. */
-  readonly flush = coalesce(() => this.#inTurn(() => this.#writeChanges()));
-
-  constructor(options: EnforcerOptions) {
-    this.#options = options;
+  private constructor(standIns: StandInFolder, folders: ShareFolders, contextBytes: number) {
+    super();
+    this.#standIns = standIns;
+    this.folders = folders;
+    this.#contextBytes = contextBytes;
   }
 
-  get problem(): string | undefined {
-    return this.#problem;
+  /** Undefined where containers get no stand-in. It writes nothing yet. */
+  static async open(
+    stateDir: string,
+    { standInDir, contextBytes = CONTEXT_BYTES }: EnforcementOptions,
+  ): Promise<Enforcer | undefined> {
+    if (standInDir === undefined) return undefined;
+    const standIns = new StandInFolder(join(stateDir, 'stand-ins'), await readStandIns(standInDir));
+    return new Enforcer(
+      standIns,
+      new ShareFolders(join(stateDir, 'limits'), join(stateDir, 'pages')),
+      contextBytes,
+    );
   }
 
-  /** What the container's spec needs. Undefined if it has whole GPUs. */
-  async confine(container: PlacedContainer, driver: Installation): Promise<Confinement | undefined> {
-    const { standIns, folders } = this.#options;
-    const { token } = container;
-    const grant = sharedGrant(container);
-    if (!grant) return undefined;
-    const { libraries, realOnes } = await standIns.over(driver);
-    const mounts = await folders.prepare(token, grant.uuid);
-    await this.#inTurn(async () => {
-      const known = this.#tenants.find((tenant) => tenant.token === token);
-      await folders.writeLimits(token, this.#limitsOf(token, grant, known?.coreLimit ?? grant.core));
-      this.#written.delete(token);
-    });
-    return { libraries, mounts: [...realOnes, ...mounts] };
+  /** Writes a share's limits file, unless it holds them already. Whole GPUs have none. */
+  async writeLimits(allocation: Allocation): Promise<void> {
+    const share = shareOf(allocation);
+    if (share)
+      await this.#enqueue(() => this.#write(share, this.#entries.get(share.id)?.unseen ?? NOTHING_UNSEEN));
   }
 
-  /** `inUse` are the files that specs name, and `tokens` those that have a spec or a placement. */
-  async sweep(inUse: readonly string[], tokens: ReadonlySet<Token>): Promise<void> {
-    await this.#options.standIns.sweep(inUse);
-    await this.#options.folders.sweepPages(tokens);
+  /** Rejects unless the limits file, if the allocation has one, holds what was written. */
+  readBack(id: AllocationId): Promise<void> {
+    return this.#enqueue(async () => this.#entries.get(id)?.file.readBack());
   }
 
-  follow(tenants: readonly Tenant[]): void {
-    this.#tenants = tenants;
-    void this.flush();
+  isUnchanged(id: AllocationId): boolean {
+    return this.#entries.get(id)?.file.isUnchanged ?? true;
   }
 
-  /** A container that is left out keeps its last figure. */
-  feedBack(unseen: ReadonlyMap<Token, Unseen>): Promise<void> {
-    const present = new Set(this.#tenants.map(({ token }) => token));
-    this.#unseen = new Map([...this.#unseen, ...unseen].filter(([token]) => present.has(token)));
-    return this.flush();
+  /** Makes the files that a share's spec mounts, and gives those mounts. Undefined for whole GPUs. */
+  async confine(allocation: Allocation, driver: Installation): Promise<Confinement | undefined> {
+    const share = shareOf(allocation);
+    if (!share) return undefined;
+    const { libraries, realOnes } = await this.#standIns.over(driver);
+    return { libraries, mounts: [...realOnes, ...(await this.folders.prepare(share.id, share.uuid))] };
   }
 
-  /** The `gpu-core-limit` that a pod last ran under, which outlasts a restart with a bad value or no API server. */
-  async lastCoreLimit({ containers }: PlacedPod): Promise<number | undefined> {
-    for (const container of containers) {
-      const limit = coreLimitIn((await this.#options.folders.readLimits(container.token)) ?? '') ?? 0;
-      if (limit > (sharedGrant(container)?.core ?? limit)) return limit;
+  /** Adds to shares' limits the memory that NVML shows and their stand-ins have not counted. It never rejects. */
+  async setUnseen(unseen: ReadonlyMap<AllocationId, Unseen>): Promise<void> {
+    for (const [id, figures] of unseen) {
+      await this.#enqueue(async () => {
+        const share = this.#entries.get(id)?.share;
+        if (share) await (await this.#write(share, figures)).readBack();
+      }).catch(() => this.emit('writeFailed'));
     }
-    return undefined;
   }
 
-  #limitsOf(token: Token, { core, memoryBytes }: Grant, coreLimit: number): Limits {
-    const unseen = this.#unseen.get(token) ?? NOTHING_UNSEEN;
-    return { memoryBytes, contextBytes: this.#options.contextBytes, ...unseen, core, coreLimit, page: token };
+  /** The `gpu-core-limit` that a share last ran under, which outlasts a restart with a bad value or no API server. */
+  async lastCoreLimit(allocation: Allocation): Promise<number | undefined> {
+    const share = shareOf(allocation);
+    const limit =
+      share && coreLimitIn((await this.folders.readLimits(share.id).catch(() => undefined)) ?? '');
+    return share && limit !== undefined && limit > share.core ? limit : undefined;
   }
 
-  async #writeChanges(): Promise<void> {
-    const { folders, log } = this.#options;
-    const written = new Map<Token, Limits>();
-    let problem: string | undefined;
-    for (const tenant of this.#tenants) {
-      const { token } = tenant;
-      const limits = this.#limitsOf(token, tenant, tenant.coreLimit);
-      try {
-        if (!isDeepStrictEqual(limits, this.#written.get(token))) {
-          const text = await folders.readLimits(token);
-          if (text === undefined) continue;
-          if (text !== formatLimits(limits)) await folders.writeLimits(token, limits);
-        }
-        written.set(token, limits);
-      } catch (error) {
-        problem ??= `cannot write a container's limits: ${messageOf(error)}`;
-      }
+  /** Removes the stand-ins that are not among `hostPaths`, and the pages of allocations that have gone. */
+  async sweep(hostPaths: readonly string[], isKept: (id: AllocationId) => boolean): Promise<void> {
+    for (const id of this.#entries.keys()) if (!isKept(id)) this.#entries.delete(id);
+    await this.#standIns.sweep(hostPaths);
+    await this.folders.sweepPages(isKept);
+  }
+
+  async #write(share: Share, unseen: Unseen): Promise<CheckedFile> {
+    const { id, memoryBytes, core, coreLimit } = share;
+    const limits = { memoryBytes, contextBytes: this.#contextBytes, ...unseen, core, coreLimit, page: id };
+    const [text, last] = [formatLimits(limits), this.#entries.get(id)?.file];
+    const file = last?.text === text ? last : new CheckedFile(this.folders.limitsFileOf(id), text);
+    this.#entries.set(id, { share, unseen, file });
+    try {
+      if (!(await file.matches())) await this.folders.writeLimits(id, limits);
+    } catch (cause) {
+      throw new Error(`cannot write a container's limits: ${messageOf(cause)}`, { cause });
     }
-    if (problem && problem !== this.#problem) log.warn(problem);
-    this.#written = written;
-    this.#problem = problem;
+    return file;
   }
 
-  #inTurn(write: () => Promise<void>): Promise<void> {
-    const turn = this.#writes.then(write);
-    this.#writes = turn.catch(() => undefined);
-    return turn;
+  #enqueue<T>(step: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(step);
+    this.#queue = result.catch(() => undefined);
+    return result;
   }
 }

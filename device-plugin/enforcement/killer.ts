@@ -1,9 +1,9 @@
 import { Counter, type Registry } from 'prom-client';
 import { codeOf, messageOf } from '../../shared/service/index.js';
 import type { OwnedProcess, OwnerFinder } from '../usage/usage.js';
-import type { ShareBook } from '../allocations/status-cache.js';
+import type { PodStatuses } from '../model/pod-status.js';
 import { killEvent } from './overuse.js';
-import type { Tenant } from '../model/allocation.js';
+import type { Share } from '../model/allocation.js';
 
 /** What has been tried during one episode of overuse, so that nothing is reported twice. */
 export interface Attempts {
@@ -12,15 +12,15 @@ export interface Attempts {
   killFailed?: boolean;
 }
 
-/** Ends tenants' processes, and tells their pods. */
+/** Kills processes, and records an Event on their pods. */
 export class Killer {
   readonly #pids: OwnerFinder;
-  readonly #shares: Pick<ShareBook, 'tell'>;
+  readonly #statuses: Pick<PodStatuses, 'recordEvent'>;
   readonly #kills: Counter;
 
-  constructor(pids: OwnerFinder, shares: Pick<ShareBook, 'tell'>, registry: Registry) {
+  constructor(pids: OwnerFinder, statuses: Pick<PodStatuses, 'recordEvent'>, registry: Registry) {
     this.#pids = pids;
-    this.#shares = shares;
+    this.#statuses = statuses;
     this.#kills = new Counter({
       name: 'ration_gpu_overuse_kills_total',
       help: 'Processes that were killed because their container held more GPU memory than its share.',
@@ -29,7 +29,7 @@ export class Killer {
   }
 
   /** Says whether this call has killed it. */
-  async kill(tenant: Tenant, offender: OwnedProcess, attempts: Attempts): Promise<boolean> {
+  async kill(share: Share, offender: OwnedProcess, attempts: Attempts): Promise<boolean> {
     const { pid, container } = offender;
     if (attempts.killed?.includes(pid)) return false;
     // The pid may have gone to another process since NVML named it.
@@ -39,12 +39,12 @@ export class Killer {
     } catch (error) {
       if (codeOf(error) === 'ESRCH' || attempts.killFailed) return false;
       attempts.killFailed = true;
-      this.#shares.tell(tenant.podUid, killEvent(tenant, offender, messageOf(error)));
+      this.#statuses.recordEvent(share.podUid, killEvent(share, offender, messageOf(error)));
       return false;
     }
     attempts.killed = [...(attempts.killed ?? []), pid];
     this.#kills.inc();
-    this.#shares.tell(tenant.podUid, killEvent(tenant, offender));
+    this.#statuses.recordEvent(share.podUid, killEvent(share, offender));
     return true;
   }
 }

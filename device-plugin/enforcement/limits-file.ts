@@ -3,7 +3,7 @@ export interface Limits {
   readonly memoryBytes: number;
   /** What a CUDA context is taken to cost. */
   readonly contextBytes: number;
-  /** What NVML sees beyond the container's ledger, valid while the ledger is of that generation. */
+  /** What NVML sees beyond the container's usage file, valid while that file is of that generation. */
   readonly unseenBytes: number;
   readonly unseenGeneration: bigint;
   /** Percent of the GPU's time: the floor under contention, and the ceiling. */
@@ -12,6 +12,10 @@ export interface Limits {
   /** The container's name among its neighbours. */
   readonly page: string;
 }
+
+export type Unseen = Pick<Limits, 'unseenBytes' | 'unseenGeneration'>;
+
+export const NOTHING_UNSEEN: Unseen = { unseenBytes: 0, unseenGeneration: 0n };
 
 export function formatLimits(limits: Limits): string {
   const values = {

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
@@ -12,7 +13,7 @@ import { REAL_FOLDER, STAND_INS } from '../native/stand-ins.js';
 const OPENCL = 'libnvidia-opencl.so';
 
 /** The driver's libraries as a container with a share has them. */
-export interface StoodIn {
+export interface StandInLibraries {
   readonly libraries: Installation['libraries'];
   /** What the names in `libraries` lead on to: each stand-in, and the driver's own file. */
   readonly realOnes: readonly Exposed[];
@@ -40,32 +41,34 @@ export async function readStandIns(builtDir: string): Promise<Map<string, Buffer
 export class StandInFolder {
   readonly #dir: string;
   readonly #built: ReadonlyMap<string, Buffer>;
-  #current: { readonly driver: Installation; readonly stoodIn: StoodIn } | undefined;
+  #current: { readonly driver: Installation; readonly installed: StandInLibraries } | undefined;
 
   constructor(dir: string, built: ReadonlyMap<string, Buffer>) {
     this.#dir = dir;
     this.#built = built;
   }
 
-  async over(driver: Installation): Promise<StoodIn> {
-    if (this.#current?.driver !== driver) this.#current = { driver, stoodIn: await this.#install(driver) };
-    return this.#current.stoodIn;
+  async over(driver: Installation): Promise<StandInLibraries> {
+    const isIntact = this.#currentPaths().every((path) => existsSync(path));
+    if (this.#current?.driver !== driver || !isIntact)
+      this.#current = { driver, installed: await this.#install(driver) };
+    return this.#current.installed;
   }
 
   /** Removes each copy that is neither current nor among `inUse`. */
   async sweep(inUse: readonly string[]): Promise<void> {
-    const { libraries, realOnes = [] } = this.#current?.stoodIn ?? {};
-    const needed = new Set([
-      ...inUse,
-      ...(libraries?.values() ?? []),
-      ...realOnes.map(({ hostPath }) => hostPath),
-    ]);
+    const needed = new Set([...inUse, ...this.#currentPaths()]);
     for (const name of (await readdir(this.#dir).catch(ignoring('ENOENT'))) ?? []) {
       if (!needed.has(join(this.#dir, name))) await rm(join(this.#dir, name), { force: true });
     }
   }
 
-  async #install(driver: Installation): Promise<StoodIn> {
+  #currentPaths(): string[] {
+    const { libraries, realOnes = [] } = this.#current?.installed ?? {};
+    return [...(libraries?.values() ?? []), ...realOnes.map(({ hostPath }) => hostPath)];
+  }
+
+  async #install(driver: Installation): Promise<StandInLibraries> {
     const libraries = new Map([...driver.libraries].filter(([name]) => !name.startsWith(OPENCL)));
     const realOnes: Exposed[] = [];
     for (const names of STAND_INS) {

@@ -5,8 +5,8 @@ import { open } from 'node:fs/promises';
 const [CHARGED, GENERATION, SLOTS, SLOT_COUNT] = [0, 8, 16, 1024];
 const SIZE = SLOTS + 8 * SLOT_COUNT;
 
-/** What a container's stand-ins have noted. The container can write anything here, so it only ever affects itself. */
-export interface Ledger {
+/** What a container's stand-ins have charged to it. The container can write anything here, so it only ever affects itself. */
+export interface UsageFile {
   readonly inode: bigint;
   readonly heldBytes: bigint;
   /** The sum of all charges ever made. */
@@ -15,7 +15,7 @@ export interface Ledger {
 }
 
 /** What a truncated file lacks counts as zero. */
-export async function readLedger(path: string): Promise<Ledger> {
+export async function readUsageFile(path: string): Promise<UsageFile> {
   // A lease that the container holds on the file would make a blocking open wait.
   const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
   try {
@@ -32,16 +32,16 @@ export async function readLedger(path: string): Promise<Ledger> {
 }
 
 /**
- * How much of `usedBytes`, which NVML gave between the two readings, no wrapper has seen. It errs low: the ledger
+ * How much of `usedBytes`, which NVML gave between the two readings, no wrapper has seen. It errs low: the file
  * is taken to have held, at that moment, all that it held before and all that was charged meanwhile.
  */
-export function unseenBytes(usedBytes: number, before: Ledger, after: Ledger): number {
+export function unseenBytes(usedBytes: number, before: UsageFile, after: UsageFile): number {
   const unseen =
     BigInt(usedBytes) - before.heldBytes - BigInt.asUintN(64, after.chargedBytes - before.chargedBytes);
   return unseen > 0n ? Number(unseen) : 0;
 }
 
-/** `PID INODE` for each lock in the text of /proc/locks. A process under the stand-in holds one on its ledger. */
+/** `PID INODE` for each lock in the text of /proc/locks. A process under the stand-in holds one on its usage file. */
 export function lockHolders(procLocks: string): Set<string> {
   const locks = procLocks.matchAll(/^\d+: POSIX +\w+ +WRITE +(\d+) +[\da-f]+:[\da-f]+:(\d+) /gm);
   return new Set([...locks].map(([, pid = '', inode = '']) => `${pid} ${inode}`));

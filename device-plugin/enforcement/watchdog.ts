@@ -5,27 +5,28 @@ import { accountFor } from '../usage/memory-account.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
 import type { OwnedProcess, OwnerFinder, Usage } from '../usage/usage.js';
 import type { UtilizationMeter } from '../usage/utilization-meter.js';
-import type { ShareBook } from '../allocations/status-cache.js';
-import type { Token } from '../kubelet/token.js';
-import { NOTHING_UNSEEN, type Unseen } from './enforcer.js';
+import type { PodStatuses } from '../model/pod-status.js';
+import { totalBytes } from '../usage/overhead.js';
+import type { Enforcer } from './enforcer.js';
+import { NOTHING_UNSEEN, type Unseen } from './limits-file.js';
 import { type Attempts, Killer } from './killer.js';
-import { type Ledger, lockHolders, readLedger, unseenBytes } from './usage-file.js';
-import { offenderOf, type OveruseKind, overuseOf, reclaimEvent, totalBytes, type Use } from './overuse.js';
-import type { OveruseAction, StandInParts } from './options.js';
+import { type UsageFile, lockHolders, readUsageFile, unseenBytes } from './usage-file.js';
+import { offenderOf, type OveruseKind, overuseOf, reclaimEvent, type Use } from './overuse.js';
+import type { OveruseAction } from './options.js';
 import { type Offender, planReclaim } from './reclaim.js';
-import { type Tenant, tenantsOf } from '../model/allocation.js';
+import { type AllocationId, isConsumer, type Share, sharesOf } from '../model/allocation.js';
 
-/** While no GPU is in use, containers' files are cut back only at every so many looks. */
-const LOOKS_PER_CUT = 12;
+/** While no GPU is in use, containers' files are checked for size only at every so many polls. */
+const POLLS_PER_SIZE_CHECK = 12;
 
 export interface WatchdogOptions {
-  shares: Pick<ShareBook, 'all' | 'tell' | 'hasEnded'>;
+  statuses: Pick<PodStatuses, 'all' | 'recordEvent' | 'hasEnded'>;
   memory: Pick<MemoryTracker, 'roomOf'>;
   readUsage: () => Promise<Usage>;
   meter: Pick<UtilizationMeter, 'ofContainer' | 'isQuiet'>;
   pids: OwnerFinder;
   /** Absent where containers get no stand-in. */
-  standIn: StandInParts | undefined;
+  enforcer: Pick<Enforcer, 'folders' | 'setUnseen'> | undefined;
   procRoot: string;
   /** How long overuse must last before it counts. */
   graceMs: number;
@@ -43,174 +44,177 @@ interface Episode extends Attempts {
 }
 
 interface Observed {
-  readonly tenant: Tenant;
+  readonly share: Share;
   readonly processes: OwnedProcess[];
   /** As it was just before NVML was asked. */
-  readonly ledger: Ledger | undefined;
+  readonly usageFile: UsageFile | undefined;
   readonly isNew: boolean;
 }
 
-/** Looks from outside at what containers with a share use. It tells their stand-ins, reports overuse, and ends it. */
+/** Compares what NVML shows of each share with its limits. It corrects the stand-ins' count, reports overuse, and ends it. */
 export class Watchdog {
   readonly #options: WatchdogOptions;
   readonly #killer: Killer;
-  #episodes = new Map<Token, Map<OveruseKind, Episode>>();
-  /** The containers that had a process on their GPU at the last look. */
-  #active: ReadonlySet<Token> = new Set();
-  #looks = 0;
-  readonly #lookNow = coalesce(() =>
-    this.look(performance.now()).catch((error: unknown) =>
-      this.#options.log.warn({ reason: messageOf(error) }, 'cannot look for overuse'),
+  #episodes = new Map<AllocationId, Map<OveruseKind, Episode>>();
+  /** The containers that had a process on their GPU at the last poll. */
+  #active: ReadonlySet<AllocationId> = new Set();
+  #polls = 0;
+  readonly #pollNow = coalesce(() =>
+    this.poll(performance.now()).catch((error: unknown) =>
+      this.#options.log.warn({ reason: messageOf(error) }, 'cannot check for overuse'),
     ),
   );
 
   constructor(options: WatchdogOptions) {
     this.#options = options;
-    this.#killer = new Killer(options.pids, options.shares, options.registry);
+    this.#killer = new Killer(options.pids, options.statuses, options.registry);
   }
 
   /** The ways in which a container has been beyond its share for longer than the grace. */
-  overuseOf(token: Token): OveruseKind[] {
-    return [...(this.#episodes.get(token) ?? [])].flatMap(([kind, { lasting }]) => (lasting ? kind : []));
+  overuseOf(id: AllocationId): OveruseKind[] {
+    return [...(this.#episodes.get(id) ?? [])].flatMap(([kind, { lasting }]) => (lasting ? kind : []));
   }
 
-  /** Call it when bookings have changed: overuse that was in nobody's way may have to end before a new pod starts. */
+  /** Call it when allocations have changed: overuse that was in nobody's way may have to end before a new pod starts. */
   review(): void {
-    if ([...this.#episodes.values()].some((kinds) => kinds.has('memory'))) void this.#lookNow();
+    if ([...this.#episodes.values()].some((kinds) => kinds.has('memory'))) void this.#pollNow();
   }
 
   async run(periodMs: number, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      await this.#lookNow();
+      await this.#pollNow();
       await pause(periodMs, signal);
     }
   }
 
-  async look(now: number): Promise<void> {
-    const { shares, meter, standIn, procRoot } = this.#options;
-    const isDue = this.#looks++ % LOOKS_PER_CUT === 0;
-    const isCalm = this.#active.size === 0 && [...this.#episodes.values()].every(({ size }) => size === 0);
-    const isIdle = meter.isQuiet && isCalm;
+  async poll(now: number): Promise<void> {
+    const { statuses, meter, enforcer, procRoot } = this.#options;
+    const isDue = this.#polls++ % POLLS_PER_SIZE_CHECK === 0;
+    const isQuiet = this.#active.size === 0 && [...this.#episodes.values()].every(({ size }) => size === 0);
+    const isIdle = meter.isQuiet && isQuiet;
     if (isIdle && !isDue) return;
-    const tenants = tenantsOf(shares.all);
+    const shares = sharesOf(statuses.all);
     const earlier = this.#episodes;
     this.#episodes = new Map(
-      tenants.map(({ token }) => [token, earlier.get(token) ?? new Map<OveruseKind, Episode>()]),
+      shares.map(({ id }) => [id, earlier.get(id) ?? new Map<OveruseKind, Episode>()]),
     );
-    for (const { token, uuid } of tenants) await standIn?.folders.cutBack(token, uuid).catch(() => undefined);
-    if (tenants.length === 0 || isIdle) return;
+    for (const { id, uuid } of shares)
+      await enforcer?.folders.truncateIfOversized(id, uuid).catch(() => undefined);
+    if (shares.length === 0 || isIdle) return;
 
-    let seen = await this.#observe(tenants);
-    // A ledger must be read before NVML is asked, so a container that has just begun to use its GPU takes a second go.
-    if (seen.found.some(({ isNew }) => isNew)) seen = await this.#observe(tenants);
+    let seen = await this.#observe(shares);
+    // A usage file must be read before NVML is asked, so a container that has just begun to use its GPU is observed twice.
+    if (seen.found.some(({ isNew }) => isNew)) seen = await this.#observe(shares);
     const locks = await readFile(`${procRoot}/locks`, 'utf8').then(lockHolders, () => undefined);
-    const unseen = new Map<Token, Unseen>();
-    const judged: Offender[] = [];
-    for (const { tenant, processes, ledger } of seen.found) {
-      const { uuid, podUid, name, token } = tenant;
-      const after = ledger && processes.length > 0 ? await this.#ledgerOf(tenant) : undefined;
-      const bytes = ledger && after ? unseenBytes(totalBytes(processes), ledger, after) : 0;
+    const unseen = new Map<AllocationId, Unseen>();
+    const observed: Offender[] = [];
+    for (const { share, processes, usageFile } of seen.found) {
+      const { uuid, podUid, container, id } = share;
+      const after = usageFile && processes.length > 0 ? await this.#usageFileOf(share) : undefined;
+      const bytes = usageFile && after ? unseenBytes(totalBytes(processes), usageFile, after) : 0;
       unseen.set(
-        token,
-        ledger && bytes > 0 ? { unseenBytes: bytes, unseenGeneration: ledger.generation } : NOTHING_UNSEEN,
+        id,
+        usageFile && bytes > 0
+          ? { unseenBytes: bytes, unseenGeneration: usageFile.generation }
+          : NOTHING_UNSEEN,
       );
       const bypassing =
-        ledger && locks ? processes.filter(({ pid }) => !locks.has(`${pid} ${ledger.inode}`)) : [];
-      const use = { processes, bypassing, utilizationPercent: meter.ofContainer(uuid, podUid, name) };
-      this.#judge(tenant, use, now);
-      judged.push({ tenant, use });
+        usageFile && locks ? processes.filter(({ pid }) => !locks.has(`${pid} ${usageFile.inode}`)) : [];
+      const use = { processes, bypassing, utilizationPercent: meter.ofContainer(uuid, podUid, container) };
+      this.#trackEpisodes(share, use, now);
+      observed.push({ share, use });
     }
-    await standIn?.enforcer.feedBack(unseen);
-    await this.#endOveruse(judged, seen.usage, now);
+    await enforcer?.setUnseen(unseen);
+    await this.#endOveruse(observed, seen.usage, now);
   }
 
   /** Leaves out those whose use is not known, which neither ends an episode nor leads to a kill. */
-  async #observe(tenants: readonly Tenant[]): Promise<{ found: Observed[]; usage: Usage }> {
+  async #observe(shares: readonly Share[]): Promise<{ found: Observed[]; usage: Usage }> {
     const wasActive = this.#active;
-    const active = tenants.filter(({ token }) => wasActive.has(token));
-    const ledgers = new Map(
-      await Promise.all(active.map(async (each) => [each.token, await this.#ledgerOf(each)] as const)),
+    const active = shares.filter(({ id }) => wasActive.has(id));
+    const usageFiles = new Map(
+      await Promise.all(active.map(async (each) => [each.id, await this.#usageFileOf(each)] as const)),
     );
     const usage = await this.#options.readUsage();
-    const found = tenants.flatMap((tenant) => {
-      const { uuid, podUid, name, token } = tenant;
+    const found = shares.flatMap((share) => {
+      const { uuid, id } = share;
       const ofGpu = usage(uuid);
       if ('error' in ofGpu) return [];
-      const processes = ofGpu.processes.filter(
-        ({ container }) => container?.podUid === podUid && container.name === name,
-      );
-      const isNew = processes.length > 0 && !wasActive.has(token);
-      return { tenant, processes, ledger: ledgers.get(token), isNew };
+      const processes = ofGpu.processes.filter(({ container }) => isConsumer(share, container));
+      const isNew = processes.length > 0 && !wasActive.has(id);
+      return { share, processes, usageFile: usageFiles.get(id), isNew };
     });
-    const nowActive = new Set(ledgers.keys());
-    for (const { tenant, processes } of found) {
-      if (processes.length > 0) nowActive.add(tenant.token);
-      else nowActive.delete(tenant.token);
+    const nowActive = new Set(usageFiles.keys());
+    for (const { share, processes } of found) {
+      if (processes.length > 0) nowActive.add(share.id);
+      else nowActive.delete(share.id);
     }
     this.#active = nowActive;
     return { found, usage };
   }
 
   /** Whatever a container has done to its files costs only its own feedback. */
-  async #ledgerOf({ token }: Tenant): Promise<Ledger | undefined> {
-    const folders = this.#options.standIn?.folders;
-    return folders && readLedger(folders.ledgerOf(token)).catch(() => undefined);
+  async #usageFileOf({ id }: Share): Promise<UsageFile | undefined> {
+    const folders = this.#options.enforcer?.folders;
+    return folders && readUsageFile(folders.usageFileOf(id)).catch(() => undefined);
   }
 
-  #judge(tenant: Tenant, use: Use<OwnedProcess>, now: number): void {
-    const { shares, graceMs } = this.#options;
+  #trackEpisodes(share: Share, use: Use<OwnedProcess>, now: number): void {
+    const { statuses, graceMs } = this.#options;
     const episodes = new Map<OveruseKind, Episode>();
-    for (const [kind, event] of overuseOf(tenant, use)) {
-      const episode = this.#episodes.get(tenant.token)?.get(kind) ?? { since: now, lasting: false };
+    for (const [kind, event] of overuseOf(share, use)) {
+      const episode = this.#episodes.get(share.id)?.get(kind) ?? { since: now, lasting: false };
       // A pid that has left the GPU may come back as another process.
       episode.killed &&= episode.killed.filter((pid) => use.processes.some((each) => each.pid === pid));
       episodes.set(kind, episode);
       if (episode.lasting || now - episode.since < graceMs) continue;
       episode.lasting = true;
-      shares.tell(tenant.podUid, event);
+      statuses.recordEvent(share.podUid, event);
     }
-    this.#episodes.set(tenant.token, episodes);
+    this.#episodes.set(share.id, episodes);
   }
 
-  async #endOveruse(judged: readonly Offender[], usage: Usage, now: number): Promise<void> {
+  async #endOveruse(observed: readonly Offender[], usage: Usage, now: number): Promise<void> {
     const { action, confirmMs } = this.#options;
     if (action === 'report') return;
-    const offenders = judged.flatMap((each) => {
-      const episode = this.#episodes.get(each.tenant.token)?.get('memory');
+    const offenders = observed.flatMap((each) => {
+      const episode = this.#episodes.get(each.share.id)?.get('memory');
       return episode && (episode.lasting || now - episode.since >= confirmMs) ? { ...each, episode } : [];
     });
-    for (const uuid of new Set(offenders.map(({ tenant }) => tenant.uuid))) {
-      const here = offenders.filter(({ tenant }) => tenant.uuid === uuid);
+    for (const uuid of new Set(offenders.map(({ share }) => share.uuid))) {
+      const here = offenders.filter(({ share }) => share.uuid === uuid);
       await this.#protect(uuid, here, usage);
     }
     if (action !== 'kill') return;
-    // One process a look, since ending it may be enough.
-    for (const { tenant, use, episode } of offenders) {
+    // One process a poll, since ending it may be enough.
+    for (const { share, use, episode } of offenders) {
       const offender = offenderOf(use);
-      if (episode.lasting && offender) await this.#killer.kill(tenant, offender, episode);
+      if (episode.lasting && offender) await this.#killer.kill(share, offender, episode);
     }
   }
 
-  /** Ends as much overuse of one GPU as is in the way of its bookings. */
+  /** Ends as much overuse of one GPU as is in the way of its allocations. */
   async #protect(
     uuid: string,
     offenders: readonly (Offender & { episode: Episode })[],
     usage: Usage,
   ): Promise<void> {
-    const { shares, memory } = this.#options;
+    const { statuses, memory } = this.#options;
     const use = usage(uuid);
     if ('error' in use) return;
-    const account = accountFor(uuid, use, shares.all);
+    const account = accountFor(uuid, use, statuses.all);
     // A deleted pod that is still stopping is owed no more than it has.
     const pods = account.pods.map((pod) =>
-      shares.hasEnded(pod.uid) ? { ...pod, bookedBytes: Math.min(pod.bookedBytes, pod.usedBytes) } : pod,
+      statuses.hasEnded(pod.uid)
+        ? { ...pod, allocatedBytes: Math.min(pod.allocatedBytes, pod.usedBytes) }
+        : pod,
     );
     const freedFor = new Map<string, number>();
     const reclaims = planReclaim(pods, memory.roomOf(uuid, account.foreignBytes), offenders);
     for (const { offender, process, neighbours } of reclaims) {
-      if (!(await this.#killer.kill(offender.tenant, process, offender.episode))) continue;
+      if (!(await this.#killer.kill(offender.share, process, offender.episode))) continue;
       for (const uid of neighbours) freedFor.set(uid, (freedFor.get(uid) ?? 0) + process.memoryBytes);
     }
-    for (const [uid, bytes] of freedFor) shares.tell(uid, reclaimEvent(uuid, bytes));
+    for (const [uid, bytes] of freedFor) statuses.recordEvent(uid, reclaimEvent(uuid, bytes));
   }
 }

@@ -1,93 +1,90 @@
+import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
-import { deviceIds, RESOURCE_KINDS, type ResourceKind } from '../../shared/gpu/resources.js';
+import { RESOURCE_KINDS, type ResourceKind } from '../../shared/gpu/resources.js';
 import { coalesce } from '../../shared/service/index.js';
-import type { Driver } from '../devices/driver.js';
-import type { GpuHealth } from '../devices/gpu-health.js';
 import type { CdiSupport } from '../cdi/cdi-support.js';
-import type { ShareBook } from '../allocations/status-cache.js';
+import type { Devices } from '../devices/devices.js';
+import { allocationOf } from '../model/allocation.js';
+import type { PodStatuses } from '../model/pod-status.js';
+import {
+  type Assignment,
+  deviceIds,
+  type DeviceList,
+  deviceListOf,
+  EMPTY_LIST,
+  isUsable,
+  type ListedGpu,
+} from './device-list.js';
 import type { Admissions, KubeletCheckpoint } from './kubelet-checkpoint.js';
-import { type Holder, isUsable, NO_OFFER, type Offer, type OfferedGpu, offerOf } from './device-list.js';
 
-type Gpus = readonly OfferedGpu[];
+type Gpus = readonly ListedGpu[];
 
-export interface OfferSources {
-  driver: Driver;
-  health: GpuHealth;
-  cdi: CdiSupport;
+export interface DeviceListDependencies {
+  devices: Pick<Devices, 'snapshot'>;
+  cdi: Pick<CdiSupport, 'problem'>;
   checkpoint: KubeletCheckpoint;
-  shares: ShareBook;
+  statuses: Pick<PodStatuses, 'get' | 'hasEnded'>;
 }
 
-/** Keeps both resources' offers ready in memory, so that a new kubelet is answered at once. */
-export class Offers {
-  readonly #sources: OfferSources;
-  readonly #offers = { core: NO_OFFER, memory: NO_OFFER };
-  readonly #listeners: ((kind: ResourceKind) => void)[] = [];
-  /** For a resource that offers its counters and nothing else: those, and the GPUs that they were counted from. */
-  readonly #plain = new Map<ResourceKind, { gpus: Gpus; ids: ReadonlySet<string> }>();
+/** Keeps both resources' device lists in memory, so that a new kubelet is answered at once. */
+export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind] }> {
+  readonly #dependencies: DeviceListDependencies;
+  readonly #lists = { core: EMPTY_LIST, memory: EMPTY_LIST };
+  /** For a resource whose list is only its counters, all healthy: those, and the GPUs that they were counted from. */
+  readonly #allHealthy = new Map<ResourceKind, { gpus: Gpus; ids: ReadonlySet<string> }>();
   #admitted: Admissions | undefined;
 
   /** Waits for neither NVML nor the API server, and never rejects. */
   readonly refresh = coalesce(async () => {
-    const { health, checkpoint } = this.#sources;
-    // The binder reports a checkpoint that cannot be read.
+    const { devices, checkpoint } = this.#dependencies;
+    // The reconciler reports a checkpoint that cannot be read.
     this.#admitted = await checkpoint.read().then(
       (admitted) => admitted ?? this.#admitted ?? new Map(),
       () => this.#admitted,
     );
     // kubelet restarts no container of a plugin that has not registered, so that cannot wait for a driver.
-    const gpus = health.gpus ?? health.remembered;
-    if (!health.gpus && gpus.length === 0 && !this.#sources.driver.missing) return;
-    for (const kind of RESOURCE_KINDS) this.#update(kind, gpus);
+    const { gpus, remembered, driverMissing } = devices.snapshot;
+    if (!gpus && remembered.length === 0 && !driverMissing) return;
+    // While the driver is first tried every ID stays healthy: kubelet would fail a pod that is on its way here.
+    const closed = this.#dependencies.cdi.problem !== undefined || driverMissing;
+    for (const kind of RESOURCE_KINDS) this.#update(kind, gpus ?? remembered, closed);
   });
 
-  constructor(sources: OfferSources) {
-    this.#sources = sources;
-    const refresh = (): void => void this.refresh();
-    sources.driver.onChange(refresh);
-    sources.health.onChange(refresh);
-    sources.cdi.onChange(refresh);
-    sources.shares.onUpdate(refresh);
+  constructor(dependencies: DeviceListDependencies) {
+    super();
+    this.#dependencies = dependencies;
   }
 
-  of(kind: ResourceKind): Offer {
-    return this.#offers[kind];
+  of(kind: ResourceKind): DeviceList {
+    return this.#lists[kind];
   }
 
-  onChange(listener: (kind: ResourceKind) => void): void {
-    this.#listeners.push(listener);
-  }
-
-  #update(kind: ResourceKind, gpus: Gpus): void {
-    const holders = this.#holders(kind);
-    // While the driver is first tried nothing is withdrawn: kubelet would fail a pod that is on its way here.
-    const closed = this.#sources.cdi.problem !== undefined || this.#sources.driver.missing;
-    // This runs at each admission, and on a sound node nothing comes of it.
-    const plain = this.#plain.get(kind);
-    if (!closed && plain?.gpus === gpus && holders.every(({ ids }) => ids.every((id) => plain.ids.has(id))))
+  #update(kind: ResourceKind, gpus: Gpus, closed: boolean): void {
+    const assignments = this.#assignments(kind);
+    // This runs at each admission, and on a healthy node nothing changes.
+    const last = this.#allHealthy.get(kind);
+    if (!closed && last?.gpus === gpus && assignments.every(({ ids }) => ids.every((id) => last.ids.has(id))))
       return;
 
-    const previous = this.#offers[kind];
-    const offer = offerOf(kind, gpus, holders, { closed, previous });
-    const sound = !closed && gpus.every(isUsable);
-    if (sound && offer.ids.length === deviceIds(kind, gpus).length)
-      this.#plain.set(kind, { gpus, ids: new Set(offer.ids) });
-    else this.#plain.delete(kind);
-    // With no word of who holds what, any ID may be a healthy pod's.
-    this.#offers[kind] = this.#admitted ? offer : { ids: offer.ids, withdrawn: new Set() };
-    if (!isDeepStrictEqual(previous, this.#offers[kind]))
-      for (const listener of this.#listeners) listener(kind);
+    const previous = this.#lists[kind];
+    const list = deviceListOf(kind, gpus, assignments, { closed, previous });
+    if (!closed && gpus.every(isUsable) && list.ids.length === deviceIds(kind, gpus).length)
+      this.#allHealthy.set(kind, { gpus, ids: new Set(list.ids) });
+    else this.#allHealthy.delete(kind);
+    // Until the checkpoint has been read, any ID may be a healthy pod's.
+    this.#lists[kind] = this.#admitted ? list : { ids: list.ids, unhealthy: new Set() };
+    if (!isDeepStrictEqual(previous, this.#lists[kind])) this.emit('change', kind);
   }
 
-  #holders(kind: ResourceKind): Holder[] {
-    const { shares } = this.#sources;
+  #assignments(kind: ResourceKind): Assignment[] {
+    const { statuses } = this.#dependencies;
     return [...(this.#admitted?.values() ?? [])]
-      .filter(({ uid }) => !shares.hasEnded(uid))
+      .filter(({ uid }) => !statuses.hasEnded(uid))
       .flatMap(({ uid, containers }) =>
-        containers.map(({ name, ids }) => {
-          const placed = shares.get(uid)?.containers.find((container) => container.name === name);
-          return { ids: ids[kind], gpus: placed?.gpus.map(({ uuid }) => uuid) ?? [] };
-        }),
+        containers.map(({ name, ids }) => ({
+          ids: ids[kind],
+          gpus: allocationOf(statuses.get(uid), name)?.grants.map(({ uuid }) => uuid) ?? [],
+        })),
       );
   }
 }

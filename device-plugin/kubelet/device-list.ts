@@ -1,64 +1,81 @@
-import { deviceIds, type GpuCapacity, type ResourceKind } from '../../shared/gpu/resources.js';
+import {
+  CORE_PER_GPU,
+  type GpuCapacity,
+  memoryUnits,
+  type ResourceKind,
+} from '../../shared/gpu/resources.js';
 import { admits, type Restriction } from '../../shared/gpu/restriction.js';
-import { isSilence } from '../devices/gpu-health.js';
+import { isUnresponsive } from '../devices/gpu-health.js';
 
-/** What is listed to kubelet for one resource. */
-export interface Offer {
+/** What ListAndWatch sends to kubelet for one resource. */
+export interface DeviceList {
   readonly ids: readonly string[];
-  /** Those of `ids` that are listed as unhealthy. */
-  readonly withdrawn: ReadonlySet<string>;
+  readonly unhealthy: ReadonlySet<string>;
 }
 
-/** A container of a pod that has not ended. */
-export interface Holder {
+/** The device IDs of one container of a pod that has not ended. */
+export interface Assignment {
   readonly ids: readonly string[];
   /** The UUIDs of its GPUs; none while it waits for room. */
   readonly gpus: readonly string[];
 }
 
-export interface OfferedGpu extends GpuCapacity {
+export interface ListedGpu extends GpuCapacity {
   readonly fault?: string | undefined;
   readonly restriction?: Restriction | undefined;
 }
 
+export const EMPTY_LIST: DeviceList = { ids: [], unhealthy: new Set() };
+
 /** Whether a GPU takes any new pod. */
-export function isUsable(gpu: OfferedGpu): boolean {
+export function isUsable(gpu: ListedGpu): boolean {
   return gpu.fault === undefined && admits(gpu, 'whole');
 }
 
-export const NO_OFFER: Offer = { ids: [], withdrawn: new Set() };
+/**
+ * The IDs are counters that name no GPU, and must be the same in every run and release: after a reboot kubelet
+ * fails each pod whose saved IDs are not listed again.
+ */
+export function deviceIds(kind: ResourceKind, gpus: readonly GpuCapacity[]): string[] {
+  // Rounding down for each GPU keeps the node from listing a unit that is split between two.
+  const length = gpus.reduce(
+    (sum, gpu) => sum + (kind === 'core' ? CORE_PER_GPU : memoryUnits(gpu.memoryBytes)),
+    0,
+  );
+  return Array.from({ length }, (_, index) => `${kind}-${index}`);
+}
 
 /**
- * Leaves as many IDs healthy as the usable GPUs are worth. IDs name no GPU, so they are withdrawn by count:
- * those of the faulty GPUs' tenants, then free ones. Another pod's ID is never withdrawn, nor dropped when the
- * node has shrunk, because kubelet fails a pod that holds one at its next restart. The tenants of a GPU that is
- * only silent are spared too: they may be running well.
+ * Leaves as many IDs healthy as the usable GPUs are worth. IDs name no GPU, so they are marked unhealthy by count:
+ * first those of containers on failed GPUs, then free ones. Another pod's ID stays listed and healthy even when the
+ * node has shrunk, because kubelet would fail that pod at its next restart. So do the IDs of containers on a GPU
+ * that is only unresponsive: they may be running well. With `closed`, no GPU counts as usable.
  */
-export function offerOf(
+export function deviceListOf(
   kind: ResourceKind,
-  gpus: readonly OfferedGpu[],
-  holders: readonly Holder[],
-  { closed = false, previous = NO_OFFER } = {},
-): Offer {
-  const faulty = new Set(
-    gpus.filter(({ fault }) => fault !== undefined && !isSilence(fault)).map(({ uuid }) => uuid),
+  gpus: readonly ListedGpu[],
+  assignments: readonly Assignment[],
+  { closed = false, previous = EMPTY_LIST } = {},
+): DeviceList {
+  const failed = new Set(
+    gpus.filter(({ fault }) => fault !== undefined && !isUnresponsive(fault)).map(({ uuid }) => uuid),
   );
-  const stricken = holders.filter((holder) => holder.gpus.some((uuid) => faulty.has(uuid)));
-  const spared = new Set(holders.filter((holder) => !stricken.includes(holder)).flatMap(({ ids }) => ids));
+  const onFailedGpu = assignments.filter((each) => each.gpus.some((uuid) => failed.has(uuid)));
+  const kept = new Set(assignments.filter((each) => !onFailedGpu.includes(each)).flatMap(({ ids }) => ids));
 
   const counters = deviceIds(kind, gpus);
   const all = new Set(counters);
-  const ids = [...counters, ...[...spared].filter((id) => !all.has(id)).sort()];
+  const ids = [...counters, ...[...kept].filter((id) => !all.has(id)).sort()];
   const usable = closed ? [] : gpus.filter(isUsable);
   const excess = ids.length - (usable.length === gpus.length ? counters : deviceIds(kind, usable)).length;
-  if (excess === 0) return { ids, withdrawn: new Set() };
+  if (excess === 0) return { ids, unhealthy: new Set() };
 
-  // What is withdrawn already stays so, since kubelet may be giving out any other free ID just now.
+  // An ID that is unhealthy already stays so, since kubelet may be giving out any other free ID just now.
   const order = [
-    ...stricken.flatMap(({ ids }) => ids).sort(),
-    ...previous.withdrawn,
+    ...onFailedGpu.flatMap(({ ids }) => ids).sort(),
+    ...previous.unhealthy,
     ...counters.toReversed(),
   ];
-  const candidates = new Set(order.filter((id) => all.has(id) && !spared.has(id)));
-  return { ids, withdrawn: new Set([...candidates].slice(0, excess)) };
+  const candidates = new Set(order.filter((id) => all.has(id) && !kept.has(id)));
+  return { ids, unhealthy: new Set([...candidates].slice(0, excess)) };
 }

@@ -3,10 +3,11 @@ import { RESOURCE_KINDS, type ResourceKind, type ResourceNames } from '../../sha
 import { readBoundedSync } from '../../shared/service/bounded-read.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import { ignoring, messageOf, RationError } from '../../shared/service/index.js';
-import { type Token, tokenOfCdiName } from './token.js';
+import type { AllocationId } from '../model/allocation.js';
+import { tokenOfCdiName } from './token.js';
 import type { DevicePluginApi } from './api.js';
 
-/** Eight booked GPUs come to some 100 KiB, but the file also lists the devices of every other plugin. */
+/** Eight fully allocated GPUs come to some 100 KiB, but the file also lists the devices of every other plugin. */
 const MAX_KUBELET_CHECKPOINT_BYTES = 64 * 2 ** 20;
 
 export interface AdmittedContainer {
@@ -14,7 +15,7 @@ export interface AdmittedContainer {
   /** One for each unit that it asked for. */
   readonly ids: Record<ResourceKind, readonly string[]>;
   /** From our reply to its Allocate for core. */
-  token?: Token | undefined;
+  token?: AllocationId | undefined;
 }
 
 export interface AdmittedPod {
@@ -51,7 +52,7 @@ export class KubeletCheckpoint {
   readonly #names: ResourceNames;
   readonly #api: DevicePluginApi;
   /** By encoded reply. All but one are the same at each admission. */
-  #tokens: ReadonlyMap<string, Token | undefined> = new Map();
+  #tokens: ReadonlyMap<string, AllocationId | undefined> = new Map();
   #last: { bytes: Buffer; admissions: Admissions } | undefined;
 
   constructor(path: string, names: ResourceNames, api: DevicePluginApi) {
@@ -81,7 +82,7 @@ export class KubeletCheckpoint {
   #parse(bytes: Buffer): Admissions {
     const pods = new Map<string, AdmittedPod>();
     const containers = new Map<string, AdmittedContainer>();
-    const tokens = new Map<string, Token | undefined>();
+    const tokens = new Map<string, AllocationId | undefined>();
     for (const entry of checkpoint.parse(JSON.parse(bytes.toString())).Data.PodDeviceEntries ?? []) {
       const kind = RESOURCE_KINDS.find((each) => this.#names[each] === entry.ResourceName);
       if (!kind) continue;
@@ -105,7 +106,7 @@ export class KubeletCheckpoint {
     return pods;
   }
 
-  #tokenIn(reply: string): Token | undefined {
+  #tokenIn(reply: string): AllocationId | undefined {
     const names = this.#api.cdiNamesIn(Buffer.from(reply, 'base64'));
     return names.map(tokenOfCdiName).find((token) => token !== undefined);
   }
@@ -113,12 +114,4 @@ export class KubeletCheckpoint {
 
 function describe({ issues: [issue] }: z.ZodError): string {
   return issue ? `${issue.path.join('.') || 'the top level'}: ${issue.message}` : 'no detail';
-}
-
-/** The pods with a container that holds exactly `ids`. An init container and its successor may both do. */
-export function holdersOf(admissions: Admissions, kind: ResourceKind, ids: readonly string[]): AdmittedPod[] {
-  const wanted = new Set(ids);
-  const holds = ({ ids: { [kind]: held } }: AdmittedContainer): boolean =>
-    held.length > 0 && held.length === wanted.size && held.every((id) => wanted.has(id));
-  return [...admissions.values()].filter(({ containers }) => containers.some(holds));
 }

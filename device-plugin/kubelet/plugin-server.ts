@@ -16,17 +16,16 @@ export const PLUGIN_OPTIONS = { preStartRequired: true, getPreferredAllocationAv
 /** Node cuts a longer path short without a word. */
 const MAX_SOCKET_PATH = process.platform === 'linux' ? 107 : 103;
 
-export interface Allocation {
+export interface AllocateReply {
   readonly cdiDevices?: readonly { readonly name: string }[];
   readonly envs?: Readonly<Record<string, string>>;
 }
 
 export interface PluginHandlers {
   deviceIds(): readonly string[];
-  /** Those of the IDs that are listed as unhealthy. */
-  withdrawnIds(): ReadonlySet<string>;
+  unhealthyIds(): ReadonlySet<string>;
   /** What one container gets. It must not wait or throw: kubelet admits no other pod meanwhile. */
-  allocate(): Allocation;
+  allocate(): AllocateReply;
   /** Rejects, with the reason, if the container that holds these IDs may not start. */
   preStart(ids: readonly string[]): Promise<void>;
 }
@@ -101,8 +100,8 @@ export class PluginServer {
   }
 
   #list(): object {
-    const withdrawn = this.#handlers.withdrawnIds();
-    const health = (id: string): string => (withdrawn.has(id) ? 'Unhealthy' : 'Healthy');
+    const unhealthy = this.#handlers.unhealthyIds();
+    const health = (id: string): string => (unhealthy.has(id) ? 'Unhealthy' : 'Healthy');
     return { devices: this.#handlers.deviceIds().map((ID) => ({ ID, health: health(ID) })) };
   }
 }

@@ -1,29 +1,26 @@
 import { randomBytes } from 'node:crypto';
-import * as z from 'zod';
+import { CDI_KIND } from '../cdi/spec.js';
+import { type AllocationId, allocationId } from '../model/allocation.js';
 
-export const CDI_KIND = 'kube-ration.io/gpu';
+/** A token is the id that Allocate gives an allocation, before anything says which pod it is for. */
+const TOKEN = /^t[0-9a-f]{14}-[0-9a-f]{12}$/;
 
-/** Names one container's allocation. It becomes part of file names, so nothing else may pass for one. */
-export const token = z
-  .string()
-  .regex(/^t[0-9a-f]{14}-[0-9a-f]{12}$/)
-  .brand<'Token'>();
-export type Token = z.infer<typeof token>;
+export function isToken(text: string): boolean {
+  return TOKEN.test(text);
+}
 
 /** Tokens sort in the order in which they were issued, because kubelet's checkpoint keeps no order. */
-export function tokenIssuer(now: () => number = Date.now): () => Token {
+export function tokenIssuer(now: () => number = Date.now): () => AllocationId {
   let sequence = 0;
   return () => {
     sequence = Math.max(sequence + 1, now() * 1000);
-    return token.parse(`t${sequence.toString(16).padStart(14, '0')}-${randomBytes(6).toString('hex')}`);
+    return allocationId.parse(
+      `t${sequence.toString(16).padStart(14, '0')}-${randomBytes(6).toString('hex')}`,
+    );
   };
 }
 
-export function cdiName(issued: Token): string {
-  return `${CDI_KIND}=${issued}`;
-}
-
-export function tokenOfCdiName(name: string): Token | undefined {
-  const prefix = `${CDI_KIND}=`;
-  return name.startsWith(prefix) ? token.safeParse(name.slice(prefix.length)).data : undefined;
+export function tokenOfCdiName(name: string): AllocationId | undefined {
+  const token = name.slice(CDI_KIND.length + 1);
+  return name.startsWith(`${CDI_KIND}=`) && isToken(token) ? allocationId.parse(token) : undefined;
 }

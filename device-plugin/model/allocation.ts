@@ -1,28 +1,94 @@
-import type { Grant } from '../../shared/gpu/grant.js';
+import * as z from 'zod';
+import type { Container } from '../../shared/cri/index.js';
+import type { Grant, Role } from '../../shared/gpu/grant.js';
+import type { PodGrants } from '../../shared/gpu/load.js';
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
-import type { PlacedContainer } from '../allocations/placements-format.js';
-import type { Share } from '../allocations/condition-events.js';
-import type { Token } from '../kubelet/token.js';
 
-/** A container that has part of a GPU. */
-export interface Tenant extends Grant {
+/** Its source chooses it, and it means nothing to the rest. It is the CDI device's name, and part of file names. */
+export const allocationId = z
+  .string()
+  .regex(/^[a-z\d][a-z\d-]{0,62}$/)
+  .brand<'AllocationId'>();
+export type AllocationId = z.infer<typeof allocationId>;
+
+/** A container that uses an allocation. */
+export interface Consumer {
+  /** kubelet's. For a static pod, it is not the mirror pod's. */
   readonly podUid: string;
+  readonly namespace: string;
+  readonly pod: string;
+  readonly container: string;
+  readonly role: Role;
+}
+
+/** GPUs, or part of one, given to a container. */
+export interface Allocation {
+  readonly id: AllocationId;
+  /** The name of the `AllocationSource` that asked for it. */
+  readonly source: string;
+  /** The first is the owner, under whose pod the allocation is counted. */
+  readonly consumers: readonly [Consumer, ...Consumer[]];
+  readonly grants: readonly Grant[];
+  /** The percent that its pod lets a share burst to. */
+  readonly coreLimit?: number | undefined;
+}
+
+/** A pod with the allocations that it owns, in the order in which their containers start. */
+export interface PodAllocations {
+  readonly uid: string;
+  readonly namespace: string;
   readonly name: string;
-  readonly token: Token;
+  readonly allocations: readonly Allocation[];
+}
+
+/** An allocation of part of a GPU, flattened with its one grant and its owner. */
+export interface Share extends Grant, Consumer, Pick<Allocation, 'id' | 'consumers'> {
   readonly coreLimit: number;
 }
 
-/** Undefined for a container that has whole GPUs, and so nobody to be kept from. */
-export function sharedGrant({ gpus }: PlacedContainer): Grant | undefined {
-  return gpus.find(({ core }) => core < CORE_PER_GPU);
+export function ownerOf({ consumers }: Allocation): Consumer {
+  return consumers[0];
 }
 
-export function tenantsOf(shares: readonly Share[]): Tenant[] {
-  return shares.flatMap(({ uid: podUid, containers, coreLimit = 0 }) =>
-    containers.flatMap((container) => {
-      const { name, token } = container;
-      const grant = sharedGrant(container);
-      return grant ? { ...grant, podUid, name, token, coreLimit: Math.max(grant.core, coreLimit) } : [];
-    }),
+export function isConsumer(
+  { consumers }: Pick<Allocation, 'consumers'>,
+  found: Container | undefined,
+): boolean {
+  return consumers.some(({ podUid, container }) => found?.podUid === podUid && found.name === container);
+}
+
+export function groupByPod(allocations: readonly Allocation[]): PodAllocations[] {
+  const pods = new Map<string, PodAllocations>();
+  for (const allocation of allocations) {
+    const { podUid: uid, namespace, pod: name } = ownerOf(allocation);
+    pods.set(uid, { uid, namespace, name, allocations: [...(pods.get(uid)?.allocations ?? []), allocation] });
+  }
+  return [...pods.values()];
+}
+
+export function allocationOf(pod: PodAllocations | undefined, container: string): Allocation | undefined {
+  return pod?.allocations.find((allocation) => ownerOf(allocation).container === container);
+}
+
+/** In the form that placement takes. */
+export function podGrantsOf({ allocations }: Pick<PodAllocations, 'allocations'>): PodGrants {
+  return allocations.map((allocation) => ({ role: ownerOf(allocation).role, grants: allocation.grants }));
+}
+
+/** The ceiling of a grant: its core, unless the pod allows more. */
+export function coreLimitFor({ core }: Grant, { coreLimit = 0 }: Allocation): number {
+  return Math.max(core, coreLimit);
+}
+
+/** Undefined for whole GPUs, which have no neighbour to protect. */
+export function shareOf(allocation: Allocation): Share | undefined {
+  const { id, consumers, grants } = allocation;
+  const grant = grants.find(({ core }) => core < CORE_PER_GPU);
+  return (
+    grant && { ...grant, ...ownerOf(allocation), id, consumers, coreLimit: coreLimitFor(grant, allocation) }
   );
+}
+
+export function sharesOf(pods: readonly Pick<PodAllocations, 'allocations'>[]): Share[] {
+  return pods.flatMap(({ allocations }) => allocations.flatMap((allocation) => shareOf(allocation) ?? []));
 }

@@ -6,7 +6,7 @@ import { cpuStatus } from './cpu-status.js';
 /** Null while usage cannot be read: unknown is not zero. */
 const measured = z.number().nullable();
 
-const tenant = z.object({
+const containerStatus = z.object({
   namespace: z.string(),
   pod: z.string(),
   podUid: z.string(),
@@ -26,10 +26,10 @@ const tenant = z.object({
   /** With --driver-memory-limit, while a container with a share runs: whether the driver caps it. */
   driverLimit: z.object({ state: z.enum(LIMIT_STATES), reason: z.string(), message: z.string() }).optional(),
 });
-export type TenantStatus = z.infer<typeof tenant>;
+export type ContainerStatus = z.infer<typeof containerStatus>;
 
 /** A process on a GPU whose container, if it is in one, has no share of that GPU. */
-const stranger = z.object({
+const unattributedProcess = z.object({
   pid: z.number(),
   memoryUsedBytes: z.number(),
   namespace: z.string().optional(),
@@ -62,10 +62,10 @@ const gpu = z.object({
   temperatureCelsius: measured,
   powerWatts: measured,
   usageProblem: z.string().optional(),
-  /** What each pod has booked, which is the most that its containers hold at one time. */
+  /** What each pod is allocated, which is the most that its containers hold at one time. */
   bookings: z.array(z.object({ podUid: z.string(), core: z.number(), memoryBytes: z.number() })),
-  tenants: z.array(tenant),
-  strangers: z.array(stranger),
+  tenants: z.array(containerStatus),
+  strangers: z.array(unattributedProcess),
 });
 export type GpuStatus = z.infer<typeof gpu>;
 
@@ -80,7 +80,7 @@ const share = z.object({
   ignored: z.array(z.string()),
 });
 
-/** What the agent tells `ration status`. Fields may be added, but none is renamed or dropped. */
+/** What the agent answers to `ration status`. Fields may be added, but none is renamed or dropped. */
 export const gpuAgentStatus = z.object({
   driver: z.object({ version: z.string(), root: z.string() }).nullable(),
   /** Whether a container is held to its share. */
@@ -94,7 +94,6 @@ export const gpuAgentStatus = z.object({
   /** Those without a UUID do not answer. */
   leftOut: z.array(z.object({ index: z.number(), uuid: z.string().optional(), reason: z.string() })),
   shares: z.array(share),
-  /** An agent of an earlier release tells none. */
-  cpus: cpuStatus.default({ policy: 'off', pods: [], exclusive: null }),
+  cpus: cpuStatus,
 });
 export type GpuAgentStatus = z.infer<typeof gpuAgentStatus>;

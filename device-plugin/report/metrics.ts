@@ -1,5 +1,5 @@
 import { Gauge, type Registry } from 'prom-client';
-import type { GpuAgentStatus, GpuStatus, TenantStatus } from '../model/status.js';
+import type { GpuAgentStatus, GpuStatus, ContainerStatus } from '../model/status.js';
 
 /** A null value leaves the series out. */
 type Series = [labels: Record<string, string>, value: number | null];
@@ -16,7 +16,7 @@ const perGpu = (help: string, value: (gpu: GpuStatus) => number | null): Family 
   series: ({ gpus }) => gpus.map((gpu) => [{ gpu: gpu.uuid }, value(gpu)]),
 });
 
-const perTenant = (help: string, value: (tenant: TenantStatus) => number | null): Family => ({
+const perContainer = (help: string, value: (tenant: ContainerStatus) => number | null): Family => ({
   help,
   labels: ['namespace', 'pod', 'container', 'gpu'],
   series: ({ gpus }) =>
@@ -79,25 +79,25 @@ const FAMILIES: Readonly<Record<string, Family>> = {
     ({ usageProblem, strangers }) =>
       usageProblem === undefined ? strangers.reduce((sum, each) => sum + each.memoryUsedBytes, 0) : null,
   ),
-  container_memory_used_bytes: perTenant(
+  container_memory_used_bytes: perContainer(
     'GPU memory that a container has in use.',
     (each) => each.memoryUsedBytes,
   ),
-  container_memory_granted_bytes: perTenant(
+  container_memory_granted_bytes: perContainer(
     'GPU memory granted to a container.',
     // A whole GPU that reports no size is granted as 0.
     (each) => each.memoryGrantedBytes || null,
   ),
-  container_core_granted_percent: perTenant("A GPU's core granted to a container.", (each) => each.core),
-  container_core_limit_percent: perTenant(
+  container_core_granted_percent: perContainer("A GPU's core granted to a container.", (each) => each.core),
+  container_core_limit_percent: perContainer(
     "A GPU's core that a container may burst to.",
     (each) => each.coreLimit,
   ),
-  container_utilization_percent: perTenant(
+  container_utilization_percent: perContainer(
     "The time in which a GPU ran a container's kernels, averaged.",
     (each) => each.utilizationPercent,
   ),
-  container_processes: perTenant("A container's processes on a GPU.", ({ memoryUsedBytes, pids }) =>
+  container_processes: perContainer("A container's processes on a GPU.", ({ memoryUsedBytes, pids }) =>
     memoryUsedBytes === null ? null : pids.length,
   ),
   container_overuse: {

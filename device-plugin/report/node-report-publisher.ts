@@ -1,41 +1,39 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Counter } from 'prom-client';
-import type { Rules } from '../../shared/gpu/request.js';
+import type { Profile } from '../../shared/gpu/profile.js';
 import { KubeApiError, type KubeClient, Watch, WorkQueue } from '../../shared/kube/index.js';
 import { type Node, nodeSchema } from '../../shared/report/node.js';
 import { type Amounts, NO_CRD, REPORTS_PATH } from '../../shared/report/node-report.js';
 import { codeOf, messageOf, pause, type Service } from '../../shared/service/index.js';
 import type { CpuView } from '../cpus/cpu-view.js';
 import { readNumaTopology } from '../cpus/topology.js';
-import type { Driver } from '../devices/driver.js';
-import type { GpuHealth } from '../devices/gpu-health.js';
+import type { DeviceSnapshot, Devices } from '../devices/devices.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
-import type { PodDirectory } from '../allocations/pod-cache.js';
-import type { ShareBook } from '../allocations/status-cache.js';
-import { type Books, buildReport } from './node-report.js';
+import type { PodCache } from '../allocations/pod-cache.js';
+import type { StatusCache } from '../allocations/status-cache.js';
+import { type ReportInputs, buildReport } from './node-report.js';
 import { ReportWriter, type StoredReport, storedReport } from './node-report-writer.js';
 
-/** The rest after a write. What changes meanwhile goes into one more. */
+/** The pause after a write. What changes meanwhile goes into one more. */
 const WRITE_GAP_MS = 500;
 const BACKOFF = { initialMs: 250, maxMs: 30_000 };
 
-export interface PublisherParts {
+export interface PublisherDependencies {
   client: KubeClient;
   nodeName: string;
   hostRoot: string;
-  rules: Rules;
-  driver: Driver;
-  health: GpuHealth;
+  profile: Profile;
+  devices: Devices;
   memory: MemoryTracker;
-  shares: ShareBook;
-  pods: PodDirectory;
+  statuses: StatusCache;
+  pods: PodCache;
   cpus: CpuView;
 }
 
 /** Keeps this node's NodeReport true until `service` stops. Nothing else waits for it, or fails with it. */
-export function publishNodeReport(service: Service, parts: PublisherParts): void {
+export function publishNodeReport(service: Service, dependencies: PublisherDependencies): void {
   const { log, signal } = service;
-  const { client, nodeName, hostRoot, rules, driver, health, memory, shares, pods, cpus } = parts;
+  const { client, nodeName, hostRoot, profile, devices, memory, statuses, pods, cpus } = dependencies;
   const writer = new ReportWriter(client);
   const writes = new Counter({
     name: 'ration_gpu_node_report_writes_total',
@@ -44,26 +42,26 @@ export function publishNodeReport(service: Service, parts: PublisherParts): void
     registers: [service.registry],
   });
 
-  let said: string | undefined;
-  function complain(reason: string): void {
-    if (reason !== said && !signal.aborted)
+  let lastWarning: string | undefined;
+  function warn(reason: string): void {
+    if (reason !== lastWarning && !signal.aborted)
       log.warn({ reason }, 'cannot publish the NodeReport; GPUs are shared as usual');
-    said = reason;
+    lastWarning = reason;
   }
 
-  let topology: Books['topology'] | undefined;
+  let topology: ReportInputs['topology'] | undefined;
   async function publish(): Promise<'done'> {
     const [node] = nodes.values();
-    const gpus = gpusOf(parts);
+    const gpus = gpusOf(devices.snapshot);
     if (!node || !gpus || reports.problem !== undefined) return 'done';
     topology ??= await readNumaTopology(hostRoot);
     const pins = cpus.pins;
     const report = buildReport({
-      rules,
+      profile,
       topology,
       reserved: reservedOf(node),
       gpus: gpus.map((gpu) => ({ ...gpu, occupiedBytes: memory.occupiedOf(gpu.uuid) })),
-      shares: shares.all,
+      statuses: statuses.all,
       pins,
       pods: pods.cached(),
     });
@@ -71,7 +69,7 @@ export function publishNodeReport(service: Service, parts: PublisherParts): void
     try {
       await writer.write(node, report, signal);
       writes.inc({ outcome: 'written' });
-      said = undefined;
+      lastWarning = undefined;
     } catch (error) {
       writes.inc({ outcome: 'failed' });
       throw error;
@@ -82,7 +80,7 @@ export function publishNodeReport(service: Service, parts: PublisherParts): void
   }
   const queue = new WorkQueue<'report'>({
     work: publish,
-    onError: (_, error) => complain(messageOf(error)),
+    onError: (_, error) => warn(messageOf(error)),
     backoff: BACKOFF,
   });
   const refresh = (): void => queue.add('report');
@@ -116,25 +114,24 @@ export function publishNodeReport(service: Service, parts: PublisherParts): void
     },
     onProblem: (error) => {
       // An API server that is merely away is reported by the watch of pods.
-      if (codeOf(error) === 'not-found') complain(NO_CRD);
-      else if (error instanceof KubeApiError && error.status === 403) complain(error.message);
+      if (codeOf(error) === 'not-found') warn(NO_CRD);
+      else if (error instanceof KubeApiError && error.status === 403) warn(error.message);
     },
   });
 
   const watching = reports.run(signal);
   service.onStop(() => Promise.all([queue.stop(), watching, watchingNode]));
-  shares.onUpdate(refresh);
-  health.onChange(refresh);
-  memory.onChange(refresh);
-  driver.onChange(refresh);
+  statuses.on('update', refresh);
+  devices.on('change', refresh);
+  memory.on('change', refresh);
   cpus.onChange(refresh);
 }
 
 /** Undefined while the driver is first tried, so that a restart does not empty the report. */
-function gpusOf({ driver, health }: PublisherParts): Books['gpus'] | undefined {
-  if (!driver.missing) return health.gpus;
+function gpusOf({ gpus, remembered, driverMissing }: DeviceSnapshot): ReportInputs['gpus'] | undefined {
+  if (!driverMissing) return gpus;
   const fault = 'the NVIDIA driver is not available';
-  return (health.gpus ?? health.remembered).map((gpu) => ({
+  return (gpus ?? remembered).map((gpu) => ({
     numaNode: undefined,
     ...gpu,
     fault: gpu.fault ?? fault,

@@ -1,7 +1,7 @@
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
 import { withRoles } from '../../shared/gpu/pod-containers.js';
-import type { Rules } from '../../shared/gpu/request.js';
+import type { Profile } from '../../shared/gpu/profile.js';
 import type { Pod } from '../../shared/kube/index.js';
 import { type Amounts, consumerOf, type WrittenReport } from '../../shared/report/node-report.js';
 import {
@@ -15,38 +15,39 @@ import {
 } from '../../shared/kube/quantity.js';
 import type { Pin } from '../cpus/cpu-view.js';
 import type { NumaNode } from '../cpus/topology.js';
-import type { ManagedGpu } from '../devices/gpu-health.js';
-import type { Share } from '../allocations/condition-events.js';
+import type { Device } from '../model/device.js';
+import { podGrantsOf } from '../model/allocation.js';
+import type { PodStatus } from '../model/pod-status.js';
 
 type WrittenZone = WrittenReport['zones'][number];
 type Gpu = Pick<
-  ManagedGpu,
+  Device,
   'uuid' | 'index' | 'minor' | 'model' | 'memoryBytes' | 'numaNode' | 'fault' | 'restriction'
 > & { readonly occupiedBytes?: number };
 
-export interface Books {
-  readonly rules: Rules;
+export interface ReportInputs {
+  readonly profile: Profile;
   readonly topology: readonly NumaNode[];
   /** What kubelet keeps from pods: the node's capacity less its allocatable. */
   readonly reserved: Amounts;
   readonly gpus: readonly Gpu[];
-  readonly shares: readonly Share[];
+  readonly statuses: readonly PodStatus[];
   readonly pins: readonly Pin[];
   /** By kubelet's UID. */
   readonly pods: ReadonlyMap<string, Pod>;
 }
 
-/** The same books always give the same report, in whatever order they list pods. */
-export function buildReport(books: Books): WrittenReport {
-  const { rules, topology, gpus } = books;
-  const shares = books.shares.toSorted((a, b) => a.uid.localeCompare(b.uid));
+/** The same inputs always give the same report, in whatever order they list pods. */
+export function buildReport(inputs: ReportInputs): WrittenReport {
+  const { profile, topology, gpus } = inputs;
+  const statuses = inputs.statuses.toSorted((a, b) => a.uid.localeCompare(b.uid));
   const zoneOf = ({ numaNode }: Gpu): NumaNode | undefined =>
     topology.length === 1 ? topology[0] : topology.find(({ id }) => id === numaNode);
-  const reservedCpu = spreadReservedCpu(books);
+  const reservedCpu = spreadReservedCpu(inputs);
 
   const zones = topology.map((zone, position): WrittenZone => {
     const capacity = { cpu: quantityOf(zone.cpus.size), memory: quantityOf(zone.memoryBytes) };
-    const memory = capacity.memory - partOf(books.reserved.memory, zone, topology, 'up');
+    const memory = capacity.memory - partOf(inputs.reserved.memory, zone, topology, 'up');
     return {
       id: zone.id,
       capacity: written(capacity),
@@ -54,47 +55,45 @@ export function buildReport(books: Books): WrittenReport {
         cpu: capacity.cpu - (reservedCpu[position] ?? 0n),
         memory: memory > 0n ? memory : 0n,
       }),
-      allocations: pinnedPods(zone, books),
+      allocations: pinnedPods(zone, inputs),
       gpus: gpus
         .filter((gpu) => (zoneOf(gpu) ?? topology[0]) === zone)
-        .map((gpu) => ({ ...describeGpu(gpu, shares), ...(!zoneOf(gpu) && { zoneUnknown: true }) })),
+        .map((gpu) => ({ ...describeGpu(gpu, statuses), ...(!zoneOf(gpu) && { zoneUnknown: true }) })),
     };
   });
 
-  const waiting = shares.flatMap((share) =>
-    share.refusal && share.containers.length === 0
-      ? { consumer: consumerOf(share), reason: share.refusal.reason }
-      : [],
+  const waiting = statuses.flatMap((status) =>
+    status.allocations.length === 0 ? { consumer: consumerOf(status), reason: status.condition.reason } : [],
   );
   const free = gpus
     .filter(({ fault }) => fault === undefined)
-    .map((gpu) => freeOf(gpu, gpuLoad(shares, gpu.uuid)));
+    .map((gpu) => freeOf(gpu, gpuLoad(statuses.map(podGrantsOf), gpu.uuid)));
   return {
     summary: {
       gpus: gpus.length,
       healthyGpus: free.length,
-      pods: shares.filter(({ containers }) => containers.length > 0).length,
+      pods: statuses.filter(({ allocations }) => allocations.length > 0).length,
       waitingPods: waiting.length,
       freeCore: free.reduce((sum, { core }) => sum + core, 0),
       largestFreeCore: Math.max(0, ...free.map(({ core }) => core)),
       freeMemory: formatBytes(total(free.map(({ memoryBytes }) => quantityOf(memoryBytes)))),
     },
     rules: {
-      compat: rules.gpuManager ? 'gpu-manager' : 'none',
-      minShareMemory: rules.minShareMemory,
-      sharing: rules.sharing,
+      compat: profile.name,
+      minShareMemory: profile.minShareMemory,
+      sharing: profile.sharing,
     },
     zones,
     waiting,
   };
 }
 
-function describeGpu(gpu: Gpu, shares: readonly Share[]): NonNullable<WrittenZone['gpus']>[number] {
+function describeGpu(gpu: Gpu, statuses: readonly PodStatus[]): NonNullable<WrittenZone['gpus']>[number] {
   const { uuid, index, minor, model, fault, restriction, occupiedBytes = 0 } = gpu;
-  const allocations = shares.flatMap((share) => {
-    const { core, memoryBytes } = podLoad(share.containers, uuid);
+  const allocations = statuses.flatMap((status) => {
+    const { core, memoryBytes } = podLoad(podGrantsOf(status), uuid);
     return core > 0
-      ? { consumer: consumerOf(share), core, memory: formatBytes(quantityOf(memoryBytes)) }
+      ? { consumer: consumerOf(status), core, memory: formatBytes(quantityOf(memoryBytes)) }
       : [];
   });
   const memory = formatBytes(quantityOf(gpu.memoryBytes));
@@ -113,7 +112,7 @@ function describeGpu(gpu: Gpu, shares: readonly Share[]): NonNullable<WrittenZon
 }
 
 /** kubelet does not say where its reserve lies. The system runs on CPUs that are not pinned, so those bear it. */
-function spreadReservedCpu({ topology, pins, reserved }: Books): Quantity[] {
+function spreadReservedCpu({ topology, pins, reserved }: ReportInputs): Quantity[] {
   const pinned = CpuSet.union(pins.map(({ cpus }) => cpus));
   let left = reserved.cpu;
   const take = ({ size }: CpuSet): Quantity => {
@@ -125,12 +124,16 @@ function spreadReservedCpu({ topology, pins, reserved }: Books): Quantity[] {
   return topology.map(({ cpus }, position) => (fromShared[position] ?? 0n) + take(cpus.within(pinned)));
 }
 
-function pinnedPods(zone: NumaNode, { pins, shares, pods, topology }: Books): WrittenZone['allocations'] {
+function pinnedPods(
+  zone: NumaNode,
+  { pins, statuses, pods, topology }: ReportInputs,
+): WrittenZone['allocations'] {
   const here = pins.filter(({ cpus, numaNodes }) => cpus.overlaps(zone.cpus) || numaNodes.has(zone.id));
   return [...new Set(here.map(({ podUid }) => podUid))].sort().map((uid) => {
     const own = here.filter(({ podUid }) => podUid === uid);
     const pod = pods.get(uid);
-    const { namespace = '', name = '' } = shares.find((share) => share.uid === uid) ?? pod?.metadata ?? {};
+    const { namespace = '', name = '' } =
+      statuses.find((status) => status.uid === uid) ?? pod?.metadata ?? {};
     const cpus = CpuSet.union(own.map((pin) => pin.cpus)).within(zone.cpus);
     const memory = pod ? pinnedMemory(pod, own, zone, topology) : 0n;
     return {

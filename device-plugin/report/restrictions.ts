@@ -1,33 +1,35 @@
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import { admits, describeRestriction, type Restriction } from '../../shared/gpu/restriction.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { ManagedGpu } from '../devices/gpu-health.js';
-import type { Share } from '../allocations/condition-events.js';
-import type { ShareBook } from '../allocations/status-cache.js';
+import type { Devices } from '../devices/devices.js';
+import type { Device } from '../model/device.js';
+import type { PodStatus, PodStatuses } from '../model/pod-status.js';
 
 /**
- * Gives a function that records an Event on the node when a GPU's restriction has changed, and one on each pod
+ * Records an Event on the node when a GPU's restriction has changed, and one on each pod
  * whose new processes that GPU may now refuse.
  */
-export function restrictionReporter(
-  shares: Pick<ShareBook, 'all' | 'tell'>,
-  tellNode: (event: KubeEvent) => void,
-): (gpus: readonly ManagedGpu[]) => void {
+export function reportRestrictions(
+  devices: Devices,
+  statuses: Pick<PodStatuses, 'all' | 'recordEvent'>,
+  recordNodeEvent: (event: KubeEvent) => void,
+): void {
   const reported = new Map<string, Restriction | undefined>();
-  return (gpus) => {
+  const report = (): void => {
+    const { gpus = [] } = devices.snapshot;
     for (const gpu of gpus.filter(({ uuid, restriction }) => restriction !== reported.get(uuid))) {
       const { index, uuid, restriction } = gpu;
       reported.set(uuid, restriction);
       const name = `GPU ${index} (${uuid})`;
       if (restriction === undefined) {
-        tellNode({ type: 'Normal', reason: 'GpuUnrestricted', message: `${name} takes shares again` });
+        recordNodeEvent({ type: 'Normal', reason: 'GpuUnrestricted', message: `${name} takes shares again` });
         continue;
       }
       const message = describeRestriction(name, restriction);
-      tellNode({ type: 'Warning', reason: 'GpuRestricted', message });
+      recordNodeEvent({ type: 'Warning', reason: 'GpuRestricted', message });
       if (restriction === 'MemoryUnknown') continue;
-      for (const { uid } of shares.all.filter((share) => isAffected(share, gpu))) {
-        shares.tell(uid, {
+      for (const { uid } of statuses.all.filter((pod) => isAffected(pod, gpu))) {
+        statuses.recordEvent(uid, {
           type: 'Warning',
           reason: 'GpuRestricted',
           message: `the pod keeps its GPU, but a new process may get no CUDA context: ${message}`,
@@ -35,10 +37,12 @@ export function restrictionReporter(
       }
     }
   };
+  devices.on('change', report);
+  report();
 }
 
-function isAffected({ containers }: Share, gpu: ManagedGpu): boolean {
-  return containers
-    .flatMap(({ gpus }) => gpus)
+function isAffected({ allocations }: PodStatus, gpu: Device): boolean {
+  return allocations
+    .flatMap(({ grants }) => grants)
     .some(({ uuid, core }) => uuid === gpu.uuid && !admits(gpu, core < CORE_PER_GPU ? 'share' : 'whole'));
 }

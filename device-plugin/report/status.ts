@@ -1,24 +1,24 @@
 import { freeOf, gpuLoad, podLoad } from '../../shared/gpu/load.js';
-import { REFUSAL_STATES } from '../../shared/gpu/condition.js';
 import type { DriverLimiter } from '../enforcement/driver-limit/limiter.js';
 import type { LoadedDriver } from '../devices/driver.js';
 import type { Watchdog } from '../enforcement/watchdog.js';
-import type { ManagedGpu } from '../devices/gpu-health.js';
+import type { Device } from '../model/device.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
-import { describeGrants, type Share } from '../allocations/condition-events.js';
-import type { GpuAgentStatus, GpuStatus, TenantStatus } from '../model/status.js';
+import { coreLimitFor, isConsumer, podGrantsOf } from '../model/allocation.js';
+import type { PodStatus } from '../model/pod-status.js';
+import type { GpuAgentStatus, GpuStatus, ContainerStatus } from '../model/status.js';
 import type { OwnedProcess, Usage } from '../usage/usage.js';
 import type { UtilizationMeter } from '../usage/utilization-meter.js';
 
 export interface StatusSources {
   driver: LoadedDriver | undefined;
-  gpus: readonly ManagedGpu[];
+  gpus: readonly Device[];
   resources: GpuAgentStatus['resources'];
-  shares: readonly Share[];
+  pods: readonly PodStatus[];
   cpus: GpuAgentStatus['cpus'];
   usage: Usage;
   meter: Pick<UtilizationMeter, 'ofGpu' | 'ofContainer'>;
-  memory: Pick<MemoryTracker, 'occupiedOf' | 'shortfallOf'>;
+  memory: Pick<MemoryTracker, 'occupiedOf'>;
   watchdog: Pick<Watchdog, 'overuseOf'>;
   limiter?: Pick<DriverLimiter, 'unsupported' | 'conditionOf'> | undefined;
   /** Whether containers with a share get the stand-ins. */
@@ -27,7 +27,7 @@ export interface StatusSources {
 
 /** Puts what was granted beside what is used. */
 export function buildStatus(sources: StatusSources): GpuAgentStatus {
-  const { driver, gpus, resources, shares, cpus, enforced, limiter } = sources;
+  const { driver, gpus, resources, pods, cpus, enforced, limiter } = sources;
   // A lost GPU that we know is shown as unhealthy instead.
   const leftOut = driver?.leftOut.filter(
     ({ index, uuid }) => uuid ?? !gpus.some((gpu) => gpu.index === index),
@@ -39,61 +39,52 @@ export function buildStatus(sources: StatusSources): GpuAgentStatus {
     resources,
     gpus: gpus.map((gpu) => gpuStatus(gpu, sources)),
     leftOut: leftOut?.map(({ index, uuid, reason }) => ({ index, ...(uuid && { uuid }), reason })) ?? [],
-    shares: shares.map((share) => ({
-      namespace: share.namespace,
-      pod: share.name,
-      podUid: share.uid,
-      ...conditionOf(share, sources),
-      ignored: [...share.ignored],
+    shares: pods.map(({ namespace, name, uid, condition, ignored }) => ({
+      namespace,
+      pod: name,
+      podUid: uid,
+      ...condition,
+      ignored: [...ignored],
     })),
     cpus,
   };
 }
 
-function conditionOf(
-  share: Share,
-  { memory }: StatusSources,
-): Pick<GpuAgentStatus['shares'][number], 'state' | 'reason' | 'message'> {
-  if (share.refusal) return { state: REFUSAL_STATES[share.refusal.reason], ...share.refusal };
-  const shortfall = memory.shortfallOf(share.uid);
-  if (shortfall !== undefined) return { state: 'pending', reason: 'MemoryUnavailable', message: shortfall };
-  return { state: 'applied', reason: 'Granted', message: describeGrants(share) };
-}
-
-function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: StatusSources): GpuStatus {
+function gpuStatus(gpu: Device, { pods, meter, watchdog, ...sources }: StatusSources): GpuStatus {
   const found = sources.usage(gpu.uuid);
   const usage = 'error' in found ? undefined : found;
   const reading = 'error' in found ? found.reading : found;
   const processes = usage?.processes ?? [];
-  const unclaimed = new Set<OwnedProcess>(processes);
+  const unattributed = new Set<OwnedProcess>(processes);
 
-  const tenants: TenantStatus[] = [];
-  for (const { uid, namespace, name: pod, containers, coreLimit = 0 } of shares) {
-    for (const { name, role, token, gpus } of containers) {
-      const grant = gpus.find(({ uuid }) => uuid === gpu.uuid);
-      if (!grant) continue;
-      const own = processes.filter(({ container }) => container?.podUid === uid && container.name === name);
-      for (const process of own) unclaimed.delete(process);
-      const driverLimit = sources.limiter?.conditionOf(token);
-      tenants.push({
+  const containers: ContainerStatus[] = [];
+  for (const allocation of pods.flatMap(({ allocations }) => allocations)) {
+    const grant = allocation.grants.find(({ uuid }) => uuid === gpu.uuid);
+    if (!grant) continue;
+    for (const consumer of allocation.consumers) {
+      const { namespace, pod, podUid, container, role } = consumer;
+      const own = processes.filter((process) => isConsumer({ consumers: [consumer] }, process.container));
+      for (const process of own) unattributed.delete(process);
+      const driverLimit = sources.limiter?.conditionOf(allocation.id);
+      containers.push({
         namespace,
         pod,
-        podUid: uid,
-        container: name,
+        podUid,
+        container,
         role,
         core: grant.core,
-        coreLimit: Math.max(grant.core, coreLimit),
+        coreLimit: coreLimitFor(grant, allocation),
         memoryGrantedBytes: grant.memoryBytes,
         memoryUsedBytes: usage ? own.reduce((sum, { memoryBytes }) => sum + memoryBytes, 0) : null,
-        utilizationPercent: usage ? meter.ofContainer(gpu.uuid, uid, name) : null,
+        utilizationPercent: usage ? meter.ofContainer(gpu.uuid, podUid, container) : null,
         pids: own.map(({ pid }) => pid),
-        overuse: watchdog.overuseOf(token),
+        overuse: watchdog.overuseOf(allocation.id),
         ...(driverLimit && { driverLimit }),
       });
     }
   }
 
-  const granted = gpuLoad(shares, gpu.uuid);
+  const granted = gpuLoad(pods.map(podGrantsOf), gpu.uuid);
   const free = freeOf({ ...gpu, occupiedBytes: sources.memory.occupiedOf(gpu.uuid) }, granted);
   const healthy = gpu.fault === undefined;
   return {
@@ -116,11 +107,11 @@ function gpuStatus(gpu: ManagedGpu, { shares, meter, watchdog, ...sources }: Sta
     temperatureCelsius: reading?.temperatureCelsius ?? null,
     powerWatts: reading?.powerWatts ?? null,
     ...('error' in found && { usageProblem: found.error }),
-    bookings: shares
-      .map(({ uid, containers }) => ({ podUid: uid, ...podLoad(containers, gpu.uuid) }))
+    bookings: pods
+      .map((pod) => ({ podUid: pod.uid, ...podLoad(podGrantsOf(pod), gpu.uuid) }))
       .filter(({ core }) => core > 0),
-    tenants,
-    strangers: [...unclaimed].map(({ pid, memoryBytes, container }) => ({
+    tenants: containers,
+    strangers: [...unattributed].map(({ pid, memoryBytes, container }) => ({
       pid,
       memoryUsedBytes: memoryBytes,
       ...(container && {

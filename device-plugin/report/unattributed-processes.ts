@@ -1,31 +1,34 @@
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { ShareBook } from '../allocations/status-cache.js';
+import { isConsumer } from '../model/allocation.js';
+import type { PodStatuses } from '../model/pod-status.js';
 import type { OwnedProcess } from '../usage/usage.js';
 
 /**
- * Gives a listener for `UtilizationMeter.onPeriod` that tells the node, once, of each user of a GPU with no share of it.
+ * Gives a listener for the meter's `processes` that records one Event on the node for each user of a GPU with no
+ * allocation of it.
  * A node's Events lie in the namespace `default`, whose tenants can read them, so they name no pod.
  */
-export function strangerReporter(
-  shares: Pick<ShareBook, 'get'>,
-  tellNode: (event: KubeEvent) => void,
+export function unattributedProcessReporter(
+  statuses: Pick<PodStatuses, 'all'>,
+  recordNodeEvent: (event: KubeEvent) => void,
 ): (uuid: string, processes: readonly OwnedProcess[]) => void {
-  const told = new Map<string, ReadonlySet<number | string>>();
+  const reported = new Map<string, ReadonlySet<number | string>>();
   return (uuid, processes) => {
+    const allocations = statuses.all
+      .flatMap((pod) => pod.allocations)
+      .filter(({ grants }) => grants.some((grant) => grant.uuid === uuid));
     const present = new Set<number | string>();
     for (const { pid, memoryBytes, container } of processes) {
-      const placed =
-        container && shares.get(container.podUid)?.containers.find(({ name }) => name === container.name);
-      if (placed?.gpus.some((grant) => grant.uuid === uuid)) continue;
+      if (allocations.some((allocation) => isConsumer(allocation, container))) continue;
       // A container may have any number of processes, and counts once.
       const key = container?.id ?? pid;
-      const news = !present.has(key) && !told.get(uuid)?.has(key);
+      const isNew = !present.has(key) && !reported.get(uuid)?.has(key);
       present.add(key);
-      if (!news) continue;
+      if (!isNew) continue;
       const where = container ? `in the pod with UID ${container.podUid}` : 'which is in no pod';
-      const message = `process ${pid}, ${where}, holds ${Math.round(memoryBytes / 2 ** 20)} MiB of ${uuid} without a share; new pods get that much less, and its tenants may run out of memory`;
-      tellNode({ type: 'Warning', reason: 'GpuUsedWithoutShare', message });
+      const message = `process ${pid}, ${where}, holds ${Math.round(memoryBytes / 2 ** 20)} MiB of ${uuid} without a share; new pods get that much less, and the pods on it may run out of memory`;
+      recordNodeEvent({ type: 'Warning', reason: 'GpuUsedWithoutShare', message });
     }
-    told.set(uuid, present);
+    reported.set(uuid, present);
   };
 }

@@ -1,30 +1,29 @@
+import { EventEmitter } from 'node:events';
 import type { GpuCapacity } from '../../shared/gpu/resources.js';
-import type { GpuHealth } from '../devices/gpu-health.js';
+import type { Devices } from '../devices/devices.js';
+import type { PodAllocations } from '../model/allocation.js';
 import type { Usage } from './usage.js';
-import type { ShareBook } from '../allocations/status-cache.js';
-import {
-  accountFor,
-  type Booker,
-  type MemoryAccount,
-  type MemoryUse,
-  occupiedBytes,
-  sumOf,
-} from './memory-account.js';
+import type { PodStatuses } from '../model/pod-status.js';
+import { accountFor, type MemoryAccount, type MemoryUse, occupiedBytes, sumOf } from './memory-account.js';
 
 /** An idle GPU shows a few MiB in use. This much is overlooked even with no headroom; it is less than any context. */
 const IDLE_BYTES = 128 * 2 ** 20;
 
 export interface MemoryTrackerOptions {
-  health: Pick<GpuHealth, 'gpus'>;
-  shares: Pick<ShareBook, 'all' | 'tell' | 'hasEnded'>;
+  devices: Pick<Devices, 'snapshot'>;
+  statuses: Pick<PodStatuses, 'all' | 'setMemoryShortfall' | 'hasEnded'>;
   readUsage: () => Promise<Usage>;
   headroomBytes: number;
-  /** Whether the watchdog ends overuse that is in a booking's way. */
+  /** Whether the watchdog ends overuse that is in an allocation's way. */
   reclaims: boolean;
 }
 
 /** How much of a GPU a new pod cannot have beside `pods`, with overuse left in place or taken back. */
-export type Occupancy = (gpu: GpuCapacity, pods: readonly Booker[], overuse: 'stays' | 'ends') => number;
+export type Occupancy = (
+  gpu: GpuCapacity,
+  pods: readonly PodAllocations[],
+  overuse: 'stays' | 'ends',
+) => number;
 
 interface Tracked {
   readonly use: MemoryUse;
@@ -32,30 +31,25 @@ interface Tracked {
   /** The lesser of two readings, since a process that is starting or exiting belongs to nobody for a moment. */
   readonly foreignBytes: number;
   readonly occupiedBytes: number;
-  /** By how much the GPU falls short of its bookings. */
+  /** By how much the GPU falls short of its allocations. */
   readonly missingBytes: number;
-  /** The UIDs of the pods that have been told so. */
+  /** The UIDs of the pods that are short of memory. */
   readonly short: ReadonlySet<string>;
 }
 
-/** Follows the memory that is in use outside every booking, and tells the pods whose memory it takes. */
-export class MemoryTracker {
+/** Follows the memory that is in use outside every allocation, and reports the pods whose memory it takes. `change` is emitted when `occupiedOf` has changed for a GPU. */
+export class MemoryTracker extends EventEmitter<{ change: [] }> {
   readonly #options: MemoryTrackerOptions;
   readonly #gpus = new Map<string, Tracked>();
-  readonly #listeners: (() => void)[] = [];
   readonly #headroomBytes: number;
 
   constructor(options: MemoryTrackerOptions) {
+    super();
     this.#options = options;
     this.#headroomBytes = Math.max(options.headroomBytes, IDLE_BYTES);
   }
 
-  /** Calls `listener` when `occupiedOf` has changed for a GPU. */
-  onChange(listener: () => void): void {
-    this.#listeners.push(listener);
-  }
-
-  /** What no pod has booked of a GPU, and a new one cannot have all the same. */
+  /** The memory of a GPU that is allocated to no pod, but that a new pod cannot have. */
   occupiedOf(uuid: string): number {
     return this.#gpus.get(uuid)?.occupiedBytes ?? 0;
   }
@@ -66,12 +60,12 @@ export class MemoryTracker {
     return size + this.#headroomBytes - Math.min(foreignBytes, this.#gpus.get(uuid)?.foreignBytes ?? 0);
   }
 
-  /** Why a pod cannot count on the memory that it has booked. It names no other tenant. */
-  shortfallOf(uid: string): string | undefined {
+  /** Why a pod cannot count on the memory that it is allocated. It names no other pod. */
+  #shortfallOf(uid: string): string | undefined {
     for (const [uuid, { short, missingBytes }] of this.#gpus) {
       if (!short.has(uid)) continue;
       const mib = Math.ceil(missingBytes / 2 ** 20);
-      return `${uuid} has ${mib} MiB less than its pods have booked, as other processes hold memory outside any booking; allocations may fail below the share. \`ration status\` on the node lists them`;
+      return `${uuid} has ${mib} MiB less than its pods were granted, as other processes hold memory outside any share; CUDA allocations may fail below the share. \`ration status\` on the node lists them`;
     }
     return undefined;
   }
@@ -88,35 +82,34 @@ export class MemoryTracker {
       const use = now ? this.#withLastKnown(gpu.uuid, now) : this.#gpus.get(gpu.uuid)?.use;
       if (!use) return 0;
       const account = accountFor(gpu.uuid, use, pods);
-      const bytes = overuse === 'ends' ? this.#unreclaimable(account) : account.unbookedBytes;
+      const bytes = overuse === 'ends' ? this.#unreclaimable(account) : account.unallocatedBytes;
       return occupiedBytes(gpu, bytes, this.#headroomBytes);
     };
   }
 
   /** Takes one period's reading of a GPU. */
   record(uuid: string, reading: MemoryUse): void {
-    const { shares } = this.#options;
+    const { statuses } = this.#options;
     const gpu = this.#gpuOf(uuid);
-    // Nothing is booked of a GPU that has no size.
+    // No memory is allocated of a GPU that has no size.
     if (!gpu?.memoryBytes) return;
     const before = this.#gpus.get(uuid);
     const use = this.#withLastKnown(uuid, reading);
-    const account = accountFor(uuid, use, shares.all);
+    const account = accountFor(uuid, use, statuses.all);
     const lasting = (amount: (each: MemoryAccount) => number): number =>
       before ? Math.min(amount(before.account), amount(account)) : 0;
 
-    const live = account.pods.filter(({ uid }) => !shares.hasEnded(uid));
+    const live = account.pods.filter(({ uid }) => !statuses.hasEnded(uid));
     const wanted = sumOf(account.pods, (pod) =>
-      live.includes(pod) ? pod.bookedBytes : Math.min(pod.bookedBytes, pod.usedBytes),
+      live.includes(pod) ? pod.allocatedBytes : Math.min(pod.allocatedBytes, pod.usedBytes),
     );
     const missingBytes =
-      wanted + lasting((each) => each.unbookedBytes) - gpu.memoryBytes - this.#headroomBytes;
+      wanted + lasting((each) => each.unallocatedBytes) - gpu.memoryBytes - this.#headroomBytes;
     // A pod stays short until the GPU has room for all, or one that works at its cap would get an Event each period.
     const short = live.filter(
-      ({ uid, bookedBytes, usedBytes }) =>
-        missingBytes > 0 && (usedBytes < bookedBytes || before?.short.has(uid)),
+      ({ uid, allocatedBytes, usedBytes }) =>
+        missingBytes > 0 && (usedBytes < allocatedBytes || before?.short.has(uid)),
     );
-    const wereShort = new Set(live.filter(({ uid }) => this.shortfallOf(uid) !== undefined));
     const occupied = occupiedBytes(
       gpu,
       lasting((each) => this.#unreclaimable(each)),
@@ -131,25 +124,12 @@ export class MemoryTracker {
       short: new Set(short.map(({ uid }) => uid)),
     });
 
-    for (const pod of live) this.#tell(pod.uid, wereShort.has(pod));
-    if (occupied !== (before?.occupiedBytes ?? 0)) for (const listener of this.#listeners) listener();
+    for (const { uid } of account.pods) statuses.setMemoryShortfall(uid, this.#shortfallOf(uid));
+    if (occupied !== (before?.occupiedBytes ?? 0)) this.emit('change');
   }
 
-  #tell(uid: string, wasShort: boolean): void {
-    const { shares } = this.#options;
-    const message = this.shortfallOf(uid);
-    if (message !== undefined && !wasShort)
-      shares.tell(uid, { type: 'Warning', reason: 'GpuMemoryUnavailable', message });
-    if (message === undefined && wasShort)
-      shares.tell(uid, {
-        type: 'Normal',
-        reason: 'GpuMemoryAvailable',
-        message: 'its GPU memory is all there again',
-      });
-  }
-
-  #unreclaimable({ unbookedBytes, overusedBytes }: MemoryAccount): number {
-    return this.#options.reclaims ? unbookedBytes - overusedBytes : unbookedBytes;
+  #unreclaimable({ unallocatedBytes, overusedBytes }: MemoryAccount): number {
+    return this.#options.reclaims ? unallocatedBytes - overusedBytes : unallocatedBytes;
   }
 
   #withLastKnown(uuid: string, use: MemoryUse): MemoryUse {
@@ -162,6 +142,6 @@ export class MemoryTracker {
   }
 
   #gpuOf(uuid: string): GpuCapacity | undefined {
-    return this.#options.health.gpus?.find((gpu) => gpu.uuid === uuid);
+    return this.#options.devices.snapshot.gpus?.find((gpu) => gpu.uuid === uuid);
   }
 }

@@ -1,5 +1,7 @@
+import { EventEmitter } from 'node:events';
+import type { Container } from '../../shared/cri/index.js';
 import { pause } from '../../shared/service/index.js';
-import type { GpuReading } from '../devices/nvml-messages.js';
+import type { GpuReading, GpuSample } from '../devices/nvml-messages.js';
 import type { MemoryUse } from './memory-account.js';
 import {
   keptOwner,
@@ -12,32 +14,48 @@ import {
 
 /** NVML's figures for one period are noisy: two equal loads may read 20 and 80. */
 const PERIODS_AVERAGED = 6;
+/** A pid's container can be found only while the process lives. So where processes are short, they are listed this often. */
+const LISTS_PER_PERIOD = 10;
 
 /** One GPU over one period, in percent. Null stands for unknown. */
 interface Period {
   readonly whole: number | null;
   /** By pod UID and container name. */
   readonly containers: ReadonlyMap<string, number> | null;
+  /** Whether a process both began and ended within it. */
+  readonly hadShortProcess: boolean;
+}
+
+/** Both are emitted after each period, for each GPU that answers. */
+interface MeterEvents {
+  /** Those of its processes that lasted all of the period. */
+  processes: [uuid: string, processes: readonly OwnedProcess[]];
+  memory: [uuid: string, use: MemoryUse];
 }
 
 /** Averages the utilisation of each GPU, and of each container on it, over the last few periods. */
-export class UtilizationMeter {
+export class UtilizationMeter extends EventEmitter<MeterEvents> {
   readonly #driver: Sampler;
   readonly #pids: OwnerFinder;
-  readonly #listeners: ((uuid: string, processes: readonly OwnedProcess[]) => void)[] = [];
-  readonly #memoryListeners: ((uuid: string, use: MemoryUse) => void)[] = [];
   #periods = new Map<string, readonly Period[]>();
   #isQuiet = false;
   #last: { readonly atMs: number; readonly owners: Owners } | undefined;
+  /** The container of each pid that was seen in this period. Undefined if it had none, or more than one. */
+  #seen = new Map<number, Container | undefined>();
 
   constructor(driver: Sampler, pids: OwnerFinder) {
+    super();
     this.#driver = driver;
     this.#pids = pids;
   }
 
-  /** Whether no GPU had a process at the end of the last period. */
+  /** Whether no GPU had a process at the end of the last period, nor a short one lately. */
   get isQuiet(): boolean {
-    return this.#isQuiet;
+    return this.#isQuiet && !this.hasShortProcesses;
+  }
+
+  get hasShortProcesses(): boolean {
+    return [...this.#periods.values()].flat().some(({ hadShortProcess }) => hadShortProcess);
   }
 
   ofGpu(uuid: string): number | null {
@@ -48,45 +66,59 @@ export class UtilizationMeter {
     return this.#average(uuid, ({ containers }) => containers && (containers.get(`${podUid}/${name}`) ?? 0));
   }
 
-  /** After each period, calls `listener` for each GPU with those of its processes that lasted all of it. */
-  onPeriod(listener: (uuid: string, processes: readonly OwnedProcess[]) => void): void {
-    this.#listeners.push(listener);
-  }
-
-  /** After each period, calls `listener` for each GPU that answers, with its memory as it is just then. */
-  onMemory(listener: (uuid: string, use: MemoryUse) => void): void {
-    this.#memoryListeners.push(listener);
-  }
-
   async run(periodMs: number, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       await this.measure();
-      await pause(periodMs, signal);
+      const lists = this.hasShortProcesses ? LISTS_PER_PERIOD : 1;
+      for (let list = 1; list <= lists; list++) {
+        await pause(periodMs / lists, signal);
+        if (list < lists) await this.listProcesses();
+      }
     }
+  }
+
+  /** Notes the containers of the processes that are on a GPU now. It never rejects. */
+  async listProcesses(busySinceMs?: number): Promise<{ samples: GpuSample[]; owners: Owners | undefined }> {
+    const samples = await this.#driver.sample(busySinceMs).catch(() => []);
+    const owners = await ownersOf(samples, this.#pids).catch(() => undefined);
+    for (const [pid, container] of owners ?? []) {
+      const isReused = this.#seen.has(pid) && this.#seen.get(pid)?.id !== container?.id;
+      this.#seen.set(pid, isReused ? undefined : container);
+    }
+    return { samples, owners };
   }
 
   /** Ends a period and begins the next. It never rejects: the status says why usage cannot be read. */
   async measure(): Promise<void> {
     const last = this.#last;
-    const samples = await this.#driver.sample(last?.atMs).catch(() => []);
+    const { samples, owners } = await this.listProcesses(last?.atMs);
+    const seen = this.#seen;
+    this.#seen = new Map(owners);
     this.#isQuiet = samples.every((sample) => 'error' in sample || sample.processes.length === 0);
-    const owners = await ownersOf(samples, this.#pids).catch(() => undefined);
     this.#last = owners && samples.length > 0 ? { atMs: Date.now(), owners } : undefined;
 
     const earlier = this.#periods;
     this.#periods = new Map();
     for (const sample of samples) {
       if ('error' in sample) continue;
-      const lasting =
-        last &&
-        owners &&
-        sample.processes
-          .filter(({ pid }) => keptOwner(pid, last.owners, owners))
-          .map((process) => ({ ...process, container: owners.get(process.pid) }));
-      const period = { whole: sample.utilizationPercent, containers: busyContainers(sample, lasting) };
-      this.#periods.set(sample.uuid, [...(earlier.get(sample.uuid) ?? []), period].slice(-PERIODS_AVERAGED));
-      if (lasting) for (const listener of this.#listeners) listener(sample.uuid, lasting);
-      for (const listener of this.#memoryListeners) listener(sample.uuid, memoryUseOf(sample, owners));
+      const { uuid, busy, processes, utilizationPercent } = sample;
+      const isShort = (pid: number): boolean =>
+        !last?.owners.has(pid) && !processes.some((each) => each.pid === pid);
+      const period = {
+        whole: utilizationPercent,
+        containers: busy && last && owners ? busyContainers(busy, seen) : null,
+        hadShortProcess: busy?.some(({ pid, percent }) => percent > 0 && isShort(pid)) ?? false,
+      };
+      this.#periods.set(uuid, [...(earlier.get(uuid) ?? []), period].slice(-PERIODS_AVERAGED));
+      if (last && owners) {
+        const lasting = processes.filter(({ pid }) => keptOwner(pid, last.owners, owners));
+        this.emit(
+          'processes',
+          uuid,
+          lasting.map((each) => ({ ...each, container: owners.get(each.pid) })),
+        );
+      }
+      this.emit('memory', uuid, memoryUseOf(sample, owners));
     }
   }
 
@@ -104,17 +136,13 @@ function memoryUseOf({ usedBytes, processes }: GpuReading, owners: Owners | unde
   return { usedBytes, processes: processes.map((each) => ({ ...each, container: owners.get(each.pid) })) };
 }
 
-function busyContainers(
-  { busy }: GpuReading,
-  lasting: readonly OwnedProcess[] | undefined,
-): Period['containers'] {
-  if (!busy || !lasting) return null;
-  const percents = new Map(busy.map(({ pid, percent }) => [pid, percent]));
+function busyContainers(busy: NonNullable<GpuReading['busy']>, owners: Owners): Period['containers'] {
   const containers = new Map<string, number>();
-  for (const { pid, container } of lasting) {
+  for (const [pid, percent] of new Map(busy.map((each) => [each.pid, each.percent]))) {
+    const container = owners.get(pid);
     if (!container) continue;
     const key = `${container.podUid}/${container.name}`;
-    containers.set(key, Math.min(100, (containers.get(key) ?? 0) + (percents.get(pid) ?? 0)));
+    containers.set(key, Math.min(100, (containers.get(key) ?? 0) + percent));
   }
   return containers;
 }

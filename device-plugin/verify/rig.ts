@@ -5,7 +5,7 @@ import type { Installation } from '../devices/installation.js';
 import { ShareFolders } from '../enforcement/share-folders.js';
 import { readStandIns, StandInFolder } from '../enforcement/stand-in-folder.js';
 import { LIMITS_MOUNT } from '../cdi/spec.js';
-import { tokenIssuer } from '../kubelet/token.js';
+import { allocationId } from '../model/allocation.js';
 import { LOAD_PROGRAM } from './build.js';
 import { LoadProcess } from './load-process.js';
 
@@ -51,7 +51,7 @@ export interface Share {
 export class Rig {
   readonly #options: RigOptions;
   readonly #folders: ShareFolders;
-  readonly #newToken = tokenIssuer();
+  #sharesMade = 0;
   readonly #running = new Set<LoadProcess>();
   readonly #onAbort = (): void => void this.endAll();
   #bare: Promise<LoadProcess> | undefined;
@@ -92,7 +92,7 @@ export class Rig {
   /** Makes a share, and gives what starts a process in it. */
   async tenant({ mib, core, coreLimit = core, processes = 1 }: Share): Promise<() => Promise<LoadProcess>> {
     const { dir, uuid } = this.#options;
-    const token = this.#newToken();
+    const token = allocationId.parse(`share-${++this.#sharesMade}`);
     const mounts = await this.#folders.prepare(token, uuid);
     await this.#folders.writeLimits(token, {
       memoryBytes: (mib + processes * CONTEXT_MIB) * MIB,
@@ -103,7 +103,7 @@ export class Rig {
       coreLimit,
       page: token,
     });
-    const limits = join(dirname(this.#folders.ledgerOf(token)), 'limits');
+    const limits = this.#folders.limitsFileOf(token);
     const files = mounts.map(({ containerPath, hostPath }) => [basename(containerPath), hostPath] as const);
     await linkAll(join(dir, token, RELATIVE_MOUNT), new Map([['limits', limits], ...files]));
     return () => this.#start(join(dir, token), '../shared');
@@ -113,7 +113,7 @@ export class Rig {
   async clear(): Promise<void> {
     const bare = await this.#bare?.catch(() => undefined);
     await this.#end([...this.#running].filter((load) => load !== bare));
-    await this.#folders.sweepPages(new Set());
+    await this.#folders.sweepPages(() => false);
   }
 
   /** Ends every process. The rig can be used again. */

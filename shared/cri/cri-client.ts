@@ -87,9 +87,10 @@ export class CriClient {
     return listReply.parse(await this.#call('ListContainers', { filter })).containers;
   }
 
-  /** One entry for each sandbox, so a pod whose sandbox was made again may appear twice. */
-  async listPods(): Promise<RuntimePod[]> {
-    return sandboxesReply.parse(await this.#call('ListPodSandbox', {})).items;
+  /** One entry for each sandbox, so a pod whose sandbox was made again may appear twice. `ready` leaves out stopped ones. */
+  async listPods({ ready = false }: { ready?: boolean } = {}): Promise<RuntimePod[]> {
+    const request = ready ? { filter: { state: { state: 'SANDBOX_READY' } } } : {};
+    return sandboxesReply.parse(await this.#call('ListPodSandbox', request)).items;
   }
 
   /** Takes a full ID, with or without its `containerd://`. */

@@ -27,7 +27,7 @@ export class Runtime {
 
   /**
    * Records a container of `pod`. `pid` and `cgroupsPath` go into the verbose status, which `info` replaces.
-   * `state` is `running` unless given, and may be changed on the result.
+   * `state` is `running` unless given, and may be changed on the result, as may `sandboxStopped`.
    */
   add(pod, name, { id = randomBytes(32).toString('hex'), state = 'running', ...details } = {}) {
     const labels = {
@@ -54,7 +54,11 @@ export class Runtime {
     this.#server.addService(loadProtoService('cri.proto', 'runtime.v1.RuntimeService'), {
       Version: unary(() => ({ runtimeName: this.name, runtimeVersion: this.version })),
       Status: unary(({ verbose }) => ({ info: verbose ? { config: asText(this.config) } : {} })),
-      ListPodSandbox: unary(() => ({ items: [...this.containers.values()].map(sandbox) })),
+      ListPodSandbox: unary(({ filter }) => ({
+        items: [...this.containers.values()]
+          .filter(({ sandboxStopped }) => !(filter?.state && sandboxStopped))
+          .map(sandbox),
+      })),
       ListContainers: unary(({ filter }) => ({ containers: this.#list(filter) })),
       ContainerStatus: unary(({ containerId }) => this.#status(this.containers.get(containerId))),
       UpdateContainerResources: (call, done) => {

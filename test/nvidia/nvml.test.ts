@@ -9,7 +9,7 @@ import { PROJECT_ROOT } from '../lab/layout.ts';
 import { attemptHarmlessly, namedIn, suiteFolder, WHOLE_DRIVERS } from './drivers.ts';
 import { filesByDlsym } from './lookup.ts';
 
-const BINDING = 'device-plugin/driver/nvml-library';
+const BINDING = 'device-plugin/devices/nvml-library';
 /** The first driver that has each of these. The binding does without them. */
 const SINCE = { MemoryLimits: 615, NumaNodeId: 550 };
 const isNewer = (name, release) =>

@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import {
   constants,
   copyFile,
@@ -19,13 +20,14 @@ import * as z from 'zod';
 import { ignoring, type Logger, messageOf } from '../../../shared/service/index.js';
 
 /** Scripts are named by their path below this folder, and have the same path in a copy. */
-const SCRIPT_ROOT = fileURLToPath(new URL('..', import.meta.url));
-const inLinker = (name: string): string => `linker/${name}.js`;
+const SCRIPT_ROOT = fileURLToPath(new URL('../..', import.meta.url));
+const inLinker = (name: string): string => `cdi/linker/${name}.js`;
 const LINKER_HOOK = inLinker('hook');
 const LINKER_IMPORTS = [
   ...['container-config', 'container-root', 'cuda-compat', 'driver-copies', 'driver-entries'].map(inLinker),
   ...['forward-compatibility', 'ld-cache', 'printable'].map(inLinker),
-  ...['elf-exports', 'link-library', 'stand-ins'].map((name) => `enforcement/${name}.js`),
+  ...['elf-exports', 'link-library'].map(inLinker),
+  'native/stand-ins.js',
 ];
 const PROBE_TIMEOUT_MS = 60_000;
 /** All of the hook's environment. Node would otherwise read the node's OpenSSL settings, and may reject them. */
@@ -36,15 +38,18 @@ const nodeReport = z.object({ sharedObjects: z.array(z.string()) });
 /** A program and its first arguments. */
 export type HookCommand = readonly [string, ...string[]];
 
+/** Gives the command that runs one of its scripts. */
+type Copy = (script: string) => HookCommand;
+
 /**
  * Copies of the hook that a runtime can run. The node may have no Node.js, and another C library, so each copy
  * has the agent's own, with its loader. Specs outlive an upgrade of the agent, and keep the copy that they name.
  */
 export class HookFolder {
   readonly #dir: string;
-  readonly #copy: Promise<((script: string) => HookCommand) | undefined>;
-  /** The linker hook's. Undefined if it cannot run here. It never rejects. */
-  readonly command: Promise<HookCommand | undefined>;
+  readonly #scripts: readonly string[];
+  readonly #log: Logger;
+  #copy: Promise<Copy | undefined>;
 
   /**
    * Starts installing. Call it only while holding the agent's state.
@@ -52,24 +57,27 @@ export class HookFolder {
    */
   constructor(dir: string, log: Logger, moreScripts: readonly string[] = []) {
     this.#dir = dir;
-    this.#copy = this.#install([LINKER_HOOK, ...LINKER_IMPORTS, ...moreScripts]).catch((error: unknown) => {
-      log.warn(
-        { reason: messageOf(error) },
-        `cannot run the linker hook from ${dir}, so an image's own libcuda may hide the driver's; run \`ration doctor\``,
-      );
-      return undefined;
-    });
-    this.command = this.commandFor(LINKER_HOOK);
+    this.#scripts = [LINKER_HOOK, ...LINKER_IMPORTS, ...moreScripts];
+    this.#log = log;
+    this.#copy = this.#tryToInstall();
   }
 
-  /** What runs one of the scripts. Undefined if no hook can run here. It never rejects. */
+  linkerCommand(): Promise<HookCommand | undefined> {
+    return this.commandFor(LINKER_HOOK);
+  }
+
+  /** What runs one of the scripts. A deleted copy is made again. Undefined if no hook can run here. It never rejects. */
   async commandFor(script: string): Promise<HookCommand | undefined> {
+    const copy = this.#copy;
+    const command = (await copy)?.(script);
+    if (!command || existsSync(command[0])) return command;
+    if (this.#copy === copy) this.#copy = this.#tryToInstall();
     return (await this.#copy)?.(script);
   }
 
   /** Removes each copy that is not the current one, and has none of the programs `inUse`. */
   async sweep(inUse: readonly string[]): Promise<void> {
-    const needed = [...inUse, ...((await this.command) ?? [])];
+    const needed = [...inUse, ...((await this.#copy)?.(LINKER_HOOK) ?? [])];
     for (const name of (await readdir(this.#dir).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? []) {
       const copy = join(this.#dir, name);
       if (!needed.some((path) => path.startsWith(`${copy}/`)))
@@ -77,7 +85,17 @@ export class HookFolder {
     }
   }
 
-  async #install(scripts: readonly string[]): Promise<(script: string) => HookCommand> {
+  #tryToInstall(): Promise<Copy | undefined> {
+    return this.#install(this.#scripts).catch((error: unknown) => {
+      this.#log.warn(
+        { reason: messageOf(error) },
+        `cannot run the linker hook from ${this.#dir}, so an image's own libcuda may hide the driver's; run \`ration doctor\``,
+      );
+      return undefined;
+    });
+  }
+
+  async #install(scripts: readonly string[]): Promise<Copy> {
     const libraries = nodeLibraries();
     const copy = join(this.#dir, await fingerprint(scripts, [process.execPath, ...libraries]));
     const loader = libraries.map((path) => basename(path)).find((name) => name.startsWith('ld-'));

@@ -20,7 +20,7 @@ export type ContainerState = z.infer<typeof containerState>;
  */
 export async function serveHook(
   socket: string,
-  onCreate: (token: string, state: ContainerState) => Promise<void>,
+  onCreate: (allocationId: string, state: ContainerState) => Promise<void>,
 ): Promise<() => Promise<void>> {
   if (Buffer.byteLength(socket) > MAX_SOCKET_PATH) {
     throw new RationError('invalid', `${socket} is too long for a unix socket: use a shorter --state-dir`);

@@ -11,9 +11,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 const TIMEOUT_MS = 30_000;
 const RETRY_MS = 250;
 
-async function ask(socketPath: string, token: string, state: string, signal: AbortSignal): Promise<void> {
+async function ask(
+  socketPath: string,
+  allocationId: string,
+  state: string,
+  signal: AbortSignal,
+): Promise<void> {
   const response = await new Promise<IncomingMessage>((resolve, reject) => {
-    request({ socketPath, method: 'POST', path: `/${token}`, agent: false, signal }, resolve)
+    request({ socketPath, method: 'POST', path: `/${allocationId}`, agent: false, signal }, resolve)
       .on('error', reject)
       .end(state);
   });
@@ -21,14 +26,14 @@ async function ask(socketPath: string, token: string, state: string, signal: Abo
   if (response.statusCode !== 200) throw new Error(reason);
 }
 
-async function awaitLimit(socket: string, token: string, timeoutMs: number): Promise<void> {
+async function awaitLimit(socket: string, allocationId: string, timeoutMs: number): Promise<void> {
   const state = await text(process.stdin);
   const deadline = AbortSignal.timeout(timeoutMs);
   let reason = 'the agent does not answer';
   // Specs outlive the flag. An agent that runs without it removes the folder.
   while (existsSync(dirname(socket))) {
     try {
-      await ask(socket, token, state, deadline);
+      await ask(socket, allocationId, state, deadline);
       return;
     } catch (error) {
       if (deadline.aborted) break;
@@ -42,5 +47,5 @@ async function awaitLimit(socket: string, token: string, timeoutMs: number): Pro
   process.exitCode = 1;
 }
 
-const [socket = '', token = '', timeoutMs = TIMEOUT_MS] = process.argv.slice(2);
-await awaitLimit(socket, token, Number(timeoutMs));
+const [socket = '', allocationId = '', timeoutMs = TIMEOUT_MS] = process.argv.slice(2);
+await awaitLimit(socket, allocationId, Number(timeoutMs));

@@ -2,16 +2,15 @@ import type { Cgroups } from '../../../shared/cgroup/index.js';
 import type { CriClient } from '../../../shared/cri/index.js';
 import { type Logger, messageOf, pause } from '../../../shared/service/index.js';
 import type { Driver } from '../../devices/driver.js';
-import { type Tenant, tenantsOf } from '../../model/allocation.js';
-import type { ShareBook } from '../../allocations/status-cache.js';
-import type { Token } from '../../kubelet/token.js';
+import { type AllocationId, isConsumer, ownerOf, type Share, sharesOf } from '../../model/allocation.js';
+import type { PodStatuses } from '../../model/pod-status.js';
 import { type Condition, conditionOf, eventFor } from './condition.js';
 import type { ContainerState } from './hook-server.js';
 import { checkController, checkDriverVersion, describeUnsupported, type Unsupported } from './support.js';
 
 export interface LimiterOptions {
   driver: Pick<Driver, 'loaded' | 'limitMemory'>;
-  shares: Pick<ShareBook, 'all' | 'tell'>;
+  statuses: Pick<PodStatuses, 'all' | 'recordEvent'>;
   cri: Pick<CriClient, 'list'>;
   cgroups: Pick<Cgroups, 'fs' | 'hierarchy' | 'ofContainer'>;
   /** What `checkCgroupTree` gave. */
@@ -30,7 +29,7 @@ interface Entry {
 /** Has the driver cap the memory of each container with a share, by its cgroup, and keeps what came of that. */
 export class DriverLimiter {
   readonly #options: LimiterOptions;
-  readonly #entries = new Map<Token, Entry>();
+  readonly #entries = new Map<AllocationId, Entry>();
 
   constructor(options: LimiterOptions) {
     this.#options = options;
@@ -42,17 +41,17 @@ export class DriverLimiter {
   }
 
   /** Undefined while the container does not run. */
-  conditionOf(token: Token): Condition | undefined {
-    const entry = this.#entries.get(token);
+  conditionOf(id: AllocationId): Condition | undefined {
+    const entry = this.#entries.get(id);
     return entry?.ended ? undefined : entry?.condition;
   }
 
   /** Limits a container that has its cgroup, and has not started. It rejects while NVML can give no answer. */
-  async onCreate(token: string, container: ContainerState): Promise<void> {
-    const tenant = tenantsOf(this.#options.shares.all).find((each) => each.token === token);
-    if (!tenant) return this.#clearStaleLimits(token, container);
-    const entry = await this.#ensure(tenant, container, 'Applied');
-    this.#record(tenant, entry);
+  async onCreate(allocationId: string, container: ContainerState): Promise<void> {
+    const share = sharesOf(this.#options.statuses.all).find((each) => each.id === allocationId);
+    if (!share) return this.#clearStaleLimits(allocationId, container);
+    const entry = await this.#ensure(share, container, 'Applied');
+    this.#record(share, entry);
     if (entry.condition.reason === 'NoDriver') throw new Error(entry.condition.message);
   }
 
@@ -60,20 +59,22 @@ export class DriverLimiter {
    * Without dmem, the driver keeps a limit by its cgroup's address, also once that cgroup has gone. A container
    * with whole GPUs whose cgroup gets the same address would be held to a former share.
    */
-  async #clearStaleLimits(token: string, { id, pid }: ContainerState): Promise<void> {
-    const { driver, shares, cgroups, log } = this.#options;
-    const pod = shares.all.find(({ containers }) => containers.some((each) => each.token === token));
-    const container = pod?.containers.find((each) => each.token === token);
-    if (!pod || !container) throw new Error('the agent knows of no such share');
+  async #clearStaleLimits(allocationId: string, { id, pid }: ContainerState): Promise<void> {
+    const { driver, statuses, cgroups, log } = this.#options;
+    const allocation = statuses.all
+      .flatMap((pod) => pod.allocations)
+      .find((each) => each.id === allocationId);
+    if (!allocation) throw new Error('the agent knows of no such share');
+    const { podUid, namespace, pod } = ownerOf(allocation);
     if (this.unsupported) return;
     try {
-      const cgroupDir = (await cgroups.ofContainer({ id, pid, podUid: pod.uid })).dir;
-      for (const { uuid } of container.gpus) {
+      const cgroupDir = (await cgroups.ofContainer({ id, pid, podUid })).dir;
+      for (const { uuid } of allocation.grants) {
         const result = await driver.limitMemory({ uuid, cgroupDir, bytes: null });
         if ('error' in result) throw new Error(result.error);
       }
     } catch (error) {
-      const fields = { namespace: pod.namespace, pod: pod.name, reason: messageOf(error) };
+      const fields = { namespace, pod, reason: messageOf(error) };
       log.warn(fields, "cannot make sure that a container with whole GPUs is free of the driver's limits");
     }
   }
@@ -89,27 +90,27 @@ export class DriverLimiter {
 
   /** Reads back the limit of each running container, and sets it where it is missing. */
   async #poll(): Promise<void> {
-    const { shares, cri } = this.#options;
-    const tenants = tenantsOf(shares.all);
-    for (const token of this.#entries.keys())
-      if (!tenants.some((tenant) => tenant.token === token)) this.#entries.delete(token);
-    if (tenants.length === 0) return;
+    const { statuses, cri } = this.#options;
+    const shares = sharesOf(statuses.all);
+    for (const id of this.#entries.keys())
+      if (!shares.some((share) => share.id === id)) this.#entries.delete(id);
+    if (shares.length === 0) return;
 
     const earlier = new Map(this.#entries);
     const containers = await cri.list();
-    for (const tenant of tenants) {
-      const own = containers.filter(({ podUid, name }) => podUid === tenant.podUid && name === tenant.name);
+    for (const share of shares) {
+      const own = containers.filter((container) => isConsumer(share, container));
       const running = own.find(({ state }) => state === 'running');
-      const last = earlier.get(tenant.token);
+      const last = earlier.get(share.id);
       if (last) last.ended = !own.some(({ id, state }) => id === last.containerId && state !== 'exited');
       if (!running) continue;
       const known = last?.containerId === running.id ? last : undefined;
-      const entry = await this.#ensure(tenant, running, 'AppliedLate', known);
-      // The hook's word on a newer container stands.
-      if (this.#entries.get(tenant.token) !== last) continue;
+      const entry = await this.#ensure(share, running, 'AppliedLate', known);
+      // The hook may have recorded a newer container meanwhile.
+      if (this.#entries.get(share.id) !== last) continue;
       // A container that has just exited has no cgroup, which is no failure.
       if (entry.condition.state === 'pending' && !(await this.#isRunning(running.id))) continue;
-      this.#record(tenant, entry);
+      this.#record(share, entry);
     }
   }
 
@@ -119,7 +120,7 @@ export class DriverLimiter {
 
   /** `ifChanged` is the reason if the limit had to be set. `known` is this container's last entry. */
   async #ensure(
-    { uuid, podUid, memoryBytes: bytes }: Tenant,
+    { uuid, podUid, memoryBytes: bytes }: Share,
     { id, pid }: ContainerState,
     ifChanged: 'Applied' | 'AppliedLate',
     known?: Entry,
@@ -155,10 +156,10 @@ export class DriverLimiter {
     return entry(ifChanged, ifChanged === 'Applied' ? capped : `${capped}, but only since after it started`);
   }
 
-  #record(tenant: Tenant, entry: Entry): void {
-    const { reason } = this.#entries.get(tenant.token)?.condition ?? {};
-    this.#entries.set(tenant.token, entry);
+  #record(share: Share, entry: Entry): void {
+    const { reason } = this.#entries.get(share.id)?.condition ?? {};
+    this.#entries.set(share.id, entry);
     if (reason !== entry.condition.reason)
-      this.#options.shares.tell(tenant.podUid, eventFor(tenant.name, entry.condition));
+      this.#options.statuses.recordEvent(share.podUid, eventFor(share.container, entry.condition));
   }
 }

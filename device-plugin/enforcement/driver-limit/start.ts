@@ -3,13 +3,13 @@ import { join } from 'node:path';
 import type { Cgroups } from '../../../shared/cgroup/index.js';
 import type { Service } from '../../../shared/service/index.js';
 import type { HookCommand, HookFolder } from '../../cdi/linker/hook-folder.js';
-import type { PlacedContainer } from '../../allocations/placements-format.js';
+import type { AllocationId } from '../../model/allocation.js';
 import { serveHook } from './hook-server.js';
 import { DriverLimiter, type LimiterOptions } from './limiter.js';
 import { checkCgroupTree } from './support.js';
 
 /** For `HookFolder`. */
-export const DRIVER_LIMIT_HOOK = 'driver-limit/hook.js';
+export const DRIVER_LIMIT_HOOK = 'enforcement/driver-limit/hook.js';
 
 const folderIn = (stateDir: string): string => join(stateDir, 'driver-limit');
 const socketIn = (stateDir: string): string => join(folderIn(stateDir), 'hook.sock');
@@ -18,11 +18,11 @@ const socketIn = (stateDir: string): string => join(folderIn(stateDir), 'hook.so
 export async function startDriverLimiter(
   service: Service,
   stateDir: string,
-  parts: Pick<LimiterOptions, 'driver' | 'shares' | 'cri'> & { cgroups: Cgroups },
+  dependencies: Pick<LimiterOptions, 'driver' | 'statuses' | 'cri'> & { cgroups: Cgroups },
 ): Promise<DriverLimiter> {
-  const cgroupProblem = await checkCgroupTree(parts.cgroups);
-  const limiter = new DriverLimiter({ ...parts, cgroupProblem, log: service.log });
-  service.onStop(await serveHook(socketIn(stateDir), (token, state) => limiter.onCreate(token, state)));
+  const cgroupProblem = await checkCgroupTree(dependencies.cgroups);
+  const limiter = new DriverLimiter({ ...dependencies, cgroupProblem, log: service.log });
+  service.onStop(await serveHook(socketIn(stateDir), (id, state) => limiter.onCreate(id, state)));
   return limiter;
 }
 
@@ -35,8 +35,8 @@ export function disableDriverLimitHooks(stateDir: string): Promise<void> {
 export async function driverLimitHook(
   hooks: HookFolder,
   stateDir: string,
-  container: PlacedContainer,
+  id: AllocationId,
 ): Promise<HookCommand | undefined> {
   const command = await hooks.commandFor(DRIVER_LIMIT_HOOK);
-  return command && [...command, socketIn(stateDir), container.token];
+  return command && [...command, socketIn(stateDir), id];
 }

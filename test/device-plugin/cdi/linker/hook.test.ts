@@ -14,7 +14,7 @@ import {
 import { dirname, join } from 'node:path';
 import { EMPTY_CACHE, formatCache, withLibrariesFirst } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
 import { SpecFolder } from '../../../../device-plugin/cdi/spec-folder.ts';
-import { HookFolder } from '../../../../dist/device-plugin/linker/hook-folder.js';
+import { HookFolder } from '../../../../dist/device-plugin/cdi/linker/hook-folder.js';
 import { writeTree } from '../../../scratch.ts';
 import { useLinkerHook } from './hooked-container.ts';
 

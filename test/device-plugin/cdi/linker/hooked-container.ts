@@ -7,7 +7,7 @@ import { parseCache } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
 import { SpecFolder } from '../../../../device-plugin/cdi/spec-folder.ts';
 import { tokenIssuer } from '../../../../device-plugin/kubelet/token.ts';
 // The folder copies the scripts beside it, which Node must be able to run as they are.
-import { HookFolder } from '../../../../dist/device-plugin/linker/hook-folder.js';
+import { HookFolder } from '../../../../dist/device-plugin/cdi/linker/hook-folder.js';
 import { useScratch, writeTree } from '../../../scratch.ts';
 
 export const DRIVER = {

@@ -1,0 +1,84 @@
+import type { CriClient } from '../../shared/cri/index.js';
+import type { Profile } from '../../shared/gpu/profile.js';
+import type { SpecFolder } from '../cdi/spec-folder.js';
+import type { Devices } from '../devices/devices.js';
+import { ownerOf } from '../model/allocation.js';
+import type { AllocationSource } from '../model/allocation-source.js';
+import type { MemoryTracker } from '../usage/memory-tracker.js';
+import { isFinished, type Observation } from './plan.js';
+import type { PodCache } from './pod-cache.js';
+import type { AllocationStore } from './store.js';
+
+/** kubelet sets it on each sandbox: `api`, or for a static pod `file` or `http`. */
+const CONFIG_SOURCE = 'kubernetes.io/config.source';
+
+export interface Observed {
+  profile: Profile;
+  source: AllocationSource;
+  store: AllocationStore;
+  specs: SpecFolder;
+  devices: Pick<Devices, 'snapshot'>;
+  pods: Pick<PodCache, 'lookUp'>;
+  cri: Pick<CriClient, 'list' | 'listPods'>;
+  memory: Pick<MemoryTracker, 'occupancy'>;
+  signal: AbortSignal;
+}
+
+/**
+ * Gathers what a plan needs. The order matters: each input is read after the one whose gaps it must explain.
+ * A failure of the source or of the runtime goes to `onProblem`, and leaves that input undefined.
+ */
+export async function observe(
+  from: Observed,
+  onProblem: (error: unknown) => undefined,
+): Promise<Observation> {
+  const { profile, source, store, devices, cri, memory, signal } = from;
+  const { saved } = store;
+  const specs = await from.specs.scan();
+  const recovered = from.specs.recover(saved, source);
+  const known = [...saved, ...recovered];
+  const requested = await source.list().catch(onProblem);
+  const consumers = known.flatMap((allocation) => allocation.consumers.map(({ podUid }) => podUid));
+  const pods = await from.pods.lookUp(new Set([...consumers, ...(requested?.keys() ?? [])]), signal);
+
+  const isEnding = known.some((allocation) => isFinished(allocation, { source, requested, pods }));
+  const runtime = isEnding ? await readRuntime(cri).catch(onProblem) : undefined;
+  // The API server knows a static pod only by its mirror, which anybody may delete and kubelet may fail to create.
+  for (const uid of runtime?.staticPods ?? []) if (pods.get(uid) === 'ended') pods.delete(uid);
+
+  const placed = new Set(saved.map((allocation) => ownerOf(allocation).podUid));
+  const isWaiting = [...(requested?.keys() ?? [])].some(
+    (uid) => typeof pods.get(uid) === 'object' && !placed.has(uid),
+  );
+  const occupancy = isWaiting ? await memory.occupancy() : undefined;
+  const { gpus } = devices.snapshot;
+  return {
+    profile,
+    source,
+    requested,
+    gpus,
+    occupancy,
+    saved,
+    recovered,
+    specs,
+    pods,
+    active: runtime?.active,
+  };
+}
+
+/** The UIDs of the pods with a container that runs or can still start, and of the static pods that kubelet runs. */
+async function readRuntime(cri: Observed['cri']): Promise<{ active: Set<string>; staticPods: string[] }> {
+  // Sandboxes come first, so that a container that starts between the two lists is seen in one of them.
+  const sandboxes = await cri.listPods({ ready: true });
+  const ready = new Set(sandboxes.map(({ uid }) => uid));
+  // A created container stays so when its sandbox is stopped, but can no longer start.
+  const containers = (await cri.list()).filter(
+    ({ state, podUid }) => state === 'running' || (state !== 'exited' && ready.has(podUid)),
+  );
+  return {
+    active: new Set(containers.map(({ podUid }) => podUid)),
+    staticPods: sandboxes
+      .filter(({ annotations }) => (annotations[CONFIG_SOURCE] ?? 'api') !== 'api')
+      .map(({ uid }) => uid),
+  };
+}

@@ -1,0 +1,12 @@
+// The agent's own ways to read a node. `ration doctor` uses them, so that it sees what the agent would.
+export { isAmongFolders } from './cdi/cdi-support.js';
+export { LINKER_ERROR_FILE } from './cdi/spec.js';
+export { kubeletCpuStatePath, readKubeletCpuPolicy } from './cpus/kubelet-policy.js';
+export { locateDrivers, readInstallation, usualRoots } from './devices/installation.js';
+export { NvmlClient, START_TIMEOUT_MS } from './devices/nvml-client.js';
+export { restrictionOf } from './devices/restrictions.js';
+export { checkCgroupTree, checkDriverVersion } from './enforcement/driver-limit/support.js';
+export { loadDevicePluginApi } from './kubelet/api.js';
+export { KubeletCheckpoint } from './kubelet/kubelet-checkpoint.js';
+export { PluginFolder } from './kubelet/plugin-folder.js';
+export { gpuAgentStatus } from './model/status.js';

@@ -1,0 +1,70 @@
+import type { Profile } from '../../shared/gpu/profile.js';
+import type { ResourceKind } from '../../shared/gpu/resources.js';
+import { cdiName } from '../cdi/spec.js';
+import {
+  type AllocationSource,
+  DEVICE_PLUGIN_SOURCE,
+  type RequestedPods,
+} from '../model/allocation-source.js';
+import type { AdmittedPod, KubeletCheckpoint } from './kubelet-checkpoint.js';
+import type { AllocateReply } from './plugin-server.js';
+import { isToken, tokenIssuer } from './token.js';
+
+/**
+ * The device plugin API as a source of allocations. Allocate does not name the pod, so it only issues a token.
+ * kubelet then writes the token into its checkpoint, under the pod and the container.
+ */
+export class KubeletSource implements AllocationSource {
+  readonly name = DEVICE_PLUGIN_SOURCE;
+  readonly owns = isToken;
+  readonly #issueToken = tokenIssuer();
+  readonly #checkpoint: Pick<KubeletCheckpoint, 'read'>;
+  readonly #profile: Profile;
+
+  constructor(checkpoint: Pick<KubeletCheckpoint, 'read'>, profile: Profile) {
+    this.#checkpoint = checkpoint;
+    this.#profile = profile;
+  }
+
+  /** One token serves both resources. Variables in this reply, unlike those in a CDI spec, yield to the pod's own. */
+  allocate(kind: ResourceKind): AllocateReply {
+    if (kind !== 'core') return {};
+    return { cdiDevices: [{ name: cdiName(this.#issueToken()) }], envs: this.#profile.env };
+  }
+
+  async list(): Promise<RequestedPods | undefined> {
+    const admitted = await this.#checkpoint.read();
+    if (!admitted) return undefined;
+    const pods = [...admitted.values()].map((pod) => ({ ...pod, first: firstToken(pod) }));
+    pods.sort((a, b) => Number(a.first > b.first) - Number(a.first < b.first));
+    return new Map(
+      pods.map(({ uid, containers }) => [
+        uid,
+        containers.map(({ name, token, ids }) => ({
+          id: token,
+          container: name,
+          core: ids.core.length,
+          memory: ids.memory.length,
+        })),
+      ]),
+    );
+  }
+
+  /** The UIDs of the pods with a container that has exactly these device IDs. A deleted pod may be among them. */
+  async podsWith(kind: ResourceKind, deviceIds: readonly string[]): Promise<string[]> {
+    const wanted = new Set(deviceIds);
+    const matches = (ids: readonly string[]): boolean =>
+      ids.length > 0 && ids.length === wanted.size && ids.every((id) => wanted.has(id));
+    const uids = [...((await this.#checkpoint.read())?.values() ?? [])]
+      .filter(({ containers }) => containers.some(({ ids }) => matches(ids[kind])))
+      .map(({ uid }) => uid);
+    if (uids.length > 0) return uids;
+    throw new Error(
+      `kubelet's checkpoint has no container with these ${deviceIds.length} ${this.#profile.resourceNames[kind]}; check --kubelet-root`,
+    );
+  }
+}
+
+function firstToken({ containers }: AdmittedPod): string {
+  return containers.flatMap(({ token }) => token ?? []).sort()[0] ?? '';
+}
