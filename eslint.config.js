@@ -2,31 +2,41 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
+import { importRules } from './test/import-rules.js';
 
 const parts = ['device-plugin', 'blkio-sidecar', 'monitor'];
+const sources = [...parts, 'shared', 'cli'];
 
-/** Keeps `folder` from importing the folders in `others`, statically or through `import()`. */
-function boundary(folder, others) {
-  const regex = `(^|\\u002F)(${others.join('|')})\\u002F`;
-  const message = `${folder}/ may not import ${others.join('/, ')}/`;
-  return {
-    files: [`${folder}/**/*.ts`],
-    rules: {
-      'no-restricted-imports': ['error', { patterns: [{ regex, message }] }],
-      'no-restricted-syntax': ['error', { selector: `ImportExpression[source.value=/${regex}/]`, message }],
-    },
-  };
-}
+/** From top to bottom. A folder imports only those in the rows below it. */
+const layers = {
+  '.': [['test'], ['cli'], parts, ['shared']],
+  'device-plugin': [
+    ['kubelet'],
+    ['report'],
+    ['cpus', 'compat', 'verify'],
+    ['allocations'],
+    ['enforcement'],
+    ['cdi'],
+    ['usage'],
+    ['devices'],
+    ['model'],
+    ['native'],
+  ],
+};
 
 export default defineConfig(
   { ignores: ['dist/'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {
-    files: [...parts, 'shared', 'cli'].map((folder) => `${folder}/**/*.ts`),
+    files: sources.map((folder) => `${folder}/**/*.ts`),
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    plugins: { imports: importRules(import.meta.dirname, sources) },
     rules: {
+      'imports/no-cycle': 'error',
+      'imports/layers': ['error', layers],
+      'imports/entry-file': ['error', parts],
       '@typescript-eslint/consistent-type-assertions': ['error', { assertionStyle: 'never' }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-confusing-void-expression': [
@@ -37,7 +47,4 @@ export default defineConfig(
     },
   },
   { files: ['test/**/*.ts'], extends: [tseslint.configs.recommended] },
-  parts.map((part) => boundary(part, [...parts.filter((other) => other !== part), 'cli', 'test'])),
-  boundary('shared', [...parts, 'cli', 'test']),
-  boundary('cli', ['test']),
 );

@@ -48,7 +48,10 @@ export function checkSharing(inventory: Inventory | undefined, integratedBytes =
   );
 }
 
-async function examineCopy(client: NvmlClient, location: DriverLocation): Promise<ExaminedDriver> {
+async function examineCopy(
+  client: InstanceType<typeof NvmlClient>,
+  location: DriverLocation,
+): Promise<ExaminedDriver> {
   try {
     const inventory = await client.inventory(START_TIMEOUT_MS);
     return { inventory, outcome: await checkCopy(inventory, location) };

@@ -105,7 +105,7 @@ export class Reconciler {
     for (const { uid, namespace, name } of groupByPod(seen.saved))
       if (!statuses.get(uid)) log.info({ pod: `${namespace}/${name}` }, 'freed its GPU share');
     await this.#sweep(decided.obsoleteSpecs, saved);
-    return !saved.some((allocation) => isFinished(allocation, seen)) && !waitsForMemory(decided, seen);
+    return !saved.some((allocation) => mayEndSilently(allocation, seen)) && !waitsForMemory(decided, seen);
   }
 
   /** Makes one allocation real, or repairs it. It writes only what differs, and rejects if a step fails. */
@@ -168,6 +168,11 @@ function missingGpu(allocation: Allocation): Condition {
   const gpus = allocation.grants.map(({ uuid }) => uuid).join(', ');
   const message = `container "${ownerOf(allocation).container}" was given ${gpus}, which this node no longer offers; delete the pod`;
   return condition('GpuMissing', message);
+}
+
+/** Whether only the runtime can show that an allocation is free: its pod has ended, or the API server lacks it. */
+function mayEndSilently(allocation: Allocation, seen: Observation): boolean {
+  return isFinished(allocation, seen) || !seen.pods.has(ownerOf(allocation).podUid);
 }
 
 /** Whether a waiting pod may get room although no other pod goes. */

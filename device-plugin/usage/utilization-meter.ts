@@ -51,10 +51,10 @@ export class UtilizationMeter extends EventEmitter<MeterEvents> {
 
   /** Whether no GPU had a process at the end of the last period, nor a short one lately. */
   get isQuiet(): boolean {
-    return this.#isQuiet && !this.hasShortProcesses;
+    return this.#isQuiet && !this.#hasShortProcesses;
   }
 
-  get hasShortProcesses(): boolean {
+  get #hasShortProcesses(): boolean {
     return [...this.#periods.values()].flat().some(({ hadShortProcess }) => hadShortProcess);
   }
 
@@ -66,19 +66,19 @@ export class UtilizationMeter extends EventEmitter<MeterEvents> {
     return this.#average(uuid, ({ containers }) => containers && (containers.get(`${podUid}/${name}`) ?? 0));
   }
 
-  async run(periodMs: number, signal: AbortSignal): Promise<void> {
+  async run(periodMs: number, signal: AbortSignal, sleep = pause): Promise<void> {
     while (!signal.aborted) {
       await this.measure();
-      const lists = this.hasShortProcesses ? LISTS_PER_PERIOD : 1;
+      const lists = this.#hasShortProcesses ? LISTS_PER_PERIOD : 1;
       for (let list = 1; list <= lists; list++) {
-        await pause(periodMs / lists, signal);
-        if (list < lists) await this.listProcesses();
+        await sleep(periodMs / lists, signal);
+        if (list < lists) await this.#listProcesses();
       }
     }
   }
 
   /** Notes the containers of the processes that are on a GPU now. It never rejects. */
-  async listProcesses(busySinceMs?: number): Promise<{ samples: GpuSample[]; owners: Owners | undefined }> {
+  async #listProcesses(busySinceMs?: number): Promise<{ samples: GpuSample[]; owners: Owners | undefined }> {
     const samples = await this.#driver.sample(busySinceMs).catch(() => []);
     const owners = await ownersOf(samples, this.#pids).catch(() => undefined);
     for (const [pid, container] of owners ?? []) {
@@ -91,7 +91,7 @@ export class UtilizationMeter extends EventEmitter<MeterEvents> {
   /** Ends a period and begins the next. It never rejects: the status says why usage cannot be read. */
   async measure(): Promise<void> {
     const last = this.#last;
-    const { samples, owners } = await this.listProcesses(last?.atMs);
+    const { samples, owners } = await this.#listProcesses(last?.atMs);
     const seen = this.#seen;
     this.#seen = new Map(owners);
     this.#isQuiet = samples.every((sample) => 'error' in sample || sample.processes.length === 0);

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { readElfExports, readElfNote } from '../../device-plugin/cdi/linker/elf-exports.ts';
-import { readLedger, unseenBytes } from '../../device-plugin/enforcement/usage-file.ts';
+import { readUsageFile, unseenBytes } from '../../device-plugin/enforcement/usage-file.ts';
 import { linkLibrary } from '../../device-plugin/cdi/linker/link-library.ts';
 import { LIBCUDA } from '../../device-plugin/native/stand-ins.ts';
 import {
@@ -59,7 +59,7 @@ describe('fuzzing binary files', () => {
 
   it('charges a container no more than it uses, whatever it writes in its ledger', () => {
     const path = join(scratch.dir(), 'ledger');
-    const read = (bytes) => (writeFileSync(path, bytes), readLedger(path));
+    const read = (bytes) => (writeFileSync(path, bytes), readUsageFile(path));
     const content = fc.uint8Array({ maxLength: 64, size: 'max' });
     return forAll(content, content, fc.maxSafeNat(), async (before, after, used) => {
       const unseen = unseenBytes(used, await read(before), await read(after));

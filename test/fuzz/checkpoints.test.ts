@@ -10,7 +10,7 @@ import { PLACEMENTS_FORMAT } from '../../device-plugin/allocations/placements-fo
 import { SpecFolder } from '../../device-plugin/cdi/spec-folder.ts';
 import { decodeCheckpoint, encodeCheckpoint } from '../../shared/checkpoint/checkpoint-format.ts';
 import { readVerboseInfo } from '../../shared/cri/container.ts';
-import { RESOURCE_NAMES } from '../../shared/gpu/resources.ts';
+import { DEFAULT_PROFILE } from '../../shared/gpu/profile.ts';
 import { useScratch } from '../scratch.ts';
 import { damaged, forAll, reshaped, unlessRefused } from './fuzz.ts';
 
@@ -72,14 +72,14 @@ describe('fuzzing what kubelet and the runtime keep', () => {
     const entry = {
       PodUID: 'u',
       ContainerName: 'c',
-      ResourceName: RESOURCE_NAMES.core,
+      ResourceName: DEFAULT_PROFILE.resourceNames.core,
       DeviceIDs: { '-1': ['a'] },
     };
     const withReply = (bytes) => ({
       Data: { PodDeviceEntries: [{ ...entry, AllocResp: bytes.toString('base64') }] },
     });
     const path = join(scratch.dir(), 'checkpoint');
-    const checkpoint = new KubeletCheckpoint(path, RESOURCE_NAMES, loadDevicePluginApi());
+    const checkpoint = new KubeletCheckpoint(path, DEFAULT_PROFILE.resourceNames, loadDevicePluginApi());
     const containersIn = async (content) => {
       writeFileSync(path, content);
       const pods = await unlessRefused(/checkpoint has an unknown shape \(.+\)/s, () => checkpoint.read());
@@ -107,9 +107,9 @@ describe('fuzzing what kubelet and the runtime keep', () => {
     const dir = scratch.dir();
     const grantsIn = async (content) => {
       writeFileSync(join(dir, `kube-ration-${TOKEN}.json`), content);
-      const folder = new SpecFolder(dir, join(dir, 'limits'));
+      const folder = new SpecFolder(dir, dir);
       await folder.scan();
-      return folder.holders([]).flatMap(({ containers }) => containers.flatMap(({ gpus }) => gpus));
+      return folder.recover([], { name: 'any', owns: () => true }).flatMap(({ grants }) => grants);
     };
 
     assert.deepEqual(await grantsIn(json(spec)), [{ uuid: 'GPU-a', core: 30, memoryBytes: 9 }]);

@@ -15,7 +15,8 @@ import { LIBCUDA } from '../../device-plugin/native/stand-ins.ts';
 import { KubeletCheckpoint } from '../../device-plugin/kubelet/kubelet-checkpoint.ts';
 import { EMPTY_CACHE, formatCache, parseCache } from '../../device-plugin/cdi/linker/ld-cache.ts';
 import { SpecFolder } from '../../device-plugin/cdi/spec-folder.ts';
-import { CDI_KIND, tokenIssuer } from '../../device-plugin/kubelet/token.ts';
+import { CDI_KIND } from '../../device-plugin/cdi/spec.ts';
+import { tokenIssuer } from '../../device-plugin/kubelet/token.ts';
 import { expandRuntimePath } from '../../shared/cgroup/cgroup-names.ts';
 import { CpuSet } from '../../shared/cgroup/cpuset.ts';
 import { readIoLimits } from '../../shared/cgroup/io-throttle.ts';
@@ -23,6 +24,7 @@ import { readMounts } from '../../shared/cgroup/mountinfo.ts';
 import { pidOfThread } from '../../shared/cgroup/process-cgroup.ts';
 import { CheckpointStore } from '../../shared/checkpoint/index.ts';
 import { coreLimitOf, strategyOf } from '../../shared/gpu/annotations.ts';
+import { DEFAULT_PROFILE } from '../../shared/gpu/profile.ts';
 import { decodeMessage } from '../../shared/hooks/nri/frames.ts';
 import { KubeClient } from '../../shared/kube/index.ts';
 import { readBounded, readBoundedSync } from '../../shared/service/bounded-read.ts';
@@ -95,8 +97,9 @@ describe('the size limits in the manual', () => {
       async (size) => {
         const dir = scratch.dir();
         const containerEdits = { env: ['RATION_GPU_UUIDS=GPU-a'], deviceNodes: [], mounts: [] };
-        const spec = { cdiVersion: '0.5.0', kind: CDI_KIND, devices: [{ name: 'a', containerEdits }] };
-        writeTree(dir, { [`kube-ration-${tokenIssuer()()}.json`]: JSON.stringify(spec).padEnd(size) });
+        const name = tokenIssuer()();
+        const spec = { cdiVersion: '0.5.0', kind: CDI_KIND, devices: [{ name, containerEdits }] };
+        writeTree(dir, { [`kube-ration-${name}.json`]: JSON.stringify(spec).padEnd(size) });
         return (await new SpecFolder(dir, dir).scan()).size;
       },
       /^0$/,
@@ -160,7 +163,10 @@ describe('the size limits in the manual', () => {
       Object.fromEntries(Array.from({ length: 5000 }, (_, i) => [`${prefix}${i}`, '1']));
     const { problems } = readAnnotations({ kind: 'PVC', annotations: keys('kube-ration.io/x') }, {});
     assert.equal(problems.length, stated('Unknown keys'));
-    assert.equal(coreLimitOf(keys('kube-ration.io/gpu-'), false).ignored.length, stated('Unknown keys'));
+    assert.equal(
+      coreLimitOf(keys('kube-ration.io/gpu-'), DEFAULT_PROFILE).ignored.length,
+      stated('Unknown keys'),
+    );
     assert.equal(wishOf(keys('kube-ration.io/cpu')).ignored.length, stated('Unknown keys'));
   });
 

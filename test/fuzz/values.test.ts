@@ -5,6 +5,7 @@ import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { wishOf } from '../../device-plugin/cpus/wish.ts';
 import { parseGpuSelection } from '../../device-plugin/devices/gpu-selection.ts';
 import { allowedGpus, coreLimitOf, strategyOf } from '../../shared/gpu/annotations.ts';
+import { GPU_MANAGER_PROFILE } from '../../shared/gpu/profile.ts';
 import { parseListenAddress } from '../../shared/service/listen-address.ts';
 import { forAll, textOf, unlessRefused } from './fuzz.ts';
 
@@ -72,13 +73,13 @@ describe('fuzzing GPU annotations', () => {
     const value = fc.oneof(amount, textOf('GPU-cfbd6ca2', 'H100', 'a10', 'spread', ',', '1'));
     const isShort = (message) => assert.ok(message.length <= EVENT_LENGTH, message);
     return forAll(fc.dictionary(key, orHuge(value), { maxKeys: 3 }), (annotations) => {
-      const allowed = allowedGpus(annotations, gpus, 0);
+      const allowed = allowedGpus(annotations, gpus, 'tencent.com/predicate-gpu-idx-0');
       if (allowed?.reason) isShort(allowed.message);
       else if (allowed)
         assert.ok(allowed.length > 0 && allowed.every((id) => gpus.some(({ uuid }) => uuid === id)));
       const strategy = strategyOf(annotations);
       if (!['pack', 'spread'].includes(strategy)) isShort(strategy.message);
-      const { coreLimit = 0, ignored } = coreLimitOf(annotations, true);
+      const { coreLimit = 0, ignored } = coreLimitOf(annotations, GPU_MANAGER_PROFILE);
       assert.ok(Number.isInteger(coreLimit) && coreLimit >= 0 && coreLimit <= 100);
       ignored.forEach(isShort);
     });

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { DEFAULT_RULES, parseRequest } from '../../shared/gpu/request.ts';
+import { DEFAULT_PROFILE } from '../../shared/gpu/profile.ts';
+import { parseRequest } from '../../shared/gpu/request.ts';
 import { gpu, vcuda } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { collectionPath } from '../lab/api.ts';
@@ -132,7 +133,7 @@ describe('the manifests on a real API server', () => {
 
     for (const core of [0, 1, 99, 100, 101, 150, 200]) {
       for (const memory of core ? [0, 2, 3, 320] : [3]) {
-        const { message } = parseRequest('main', core, memory, DEFAULT_RULES);
+        const { message } = parseRequest('main', core, memory, DEFAULT_PROFILE);
         assert.equal(
           await asking(core, memory),
           message?.replace(/ \(\d+ MiB\)/, ''),

@@ -1,61 +1,70 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { plan } from '../../../device-plugin/allocations/plan.ts';
-import { DEFAULT_RULES } from '../../../shared/gpu/request.ts';
-import { tokenIssuer } from '../../../device-plugin/kubelet/token.ts';
+import { groupByPod } from '../../../device-plugin/model/allocation.ts';
+import { DEFAULT_PROFILE, GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
+import { allocation } from '../allocation.ts';
 import { UNIT } from '../gpu-pod.ts';
 
 /** What a pass would observe on a node with GPUs of these sizes. */
 function node(...units) {
-  const issue = tokenIssuer(() => 1);
+  let issued = 0;
   const seen = {
-    rules: DEFAULT_RULES,
+    profile: DEFAULT_PROFILE,
+    source: { name: 'ours', owns: (id) => id.startsWith('ours-') },
     gpus: units.map((each, index) => ({
       uuid: `GPU-0000000${index}`,
       model: 'Fake',
       minor: index,
       memoryBytes: each * UNIT,
     })),
-    placed: [],
-    forgotten: [],
-    admitted: new Map(),
+    saved: [],
+    recovered: [],
+    requested: new Map(),
     pods: new Map(),
-    running: new Set(),
-    published: new Map(),
+    active: new Set(),
+    specs: new Map(),
   };
   return {
     seen,
     admit(uid, ...requests) {
       const containers = requests.map(({ core, memory, role = 'app' }, index) => ({
-        name: `c${index}`,
+        container: `c${index}`,
         role,
-        ids: { core: Array(core).fill(''), memory: Array(memory).fill('') },
-        token: core > 0 ? issue() : undefined,
+        appIndex: index,
+        core,
+        memory,
       }));
-      // Newest first, since kubelet's checkpoint keeps no order.
-      seen.admitted = new Map([[uid, { uid, containers }], ...seen.admitted]);
+      seen.requested.set(
+        uid,
+        containers.map(({ container, core, memory }) => ({
+          id: core > 0 ? `ours-${++issued}` : undefined,
+          container,
+          core,
+          memory,
+        })),
+      );
       seen.pods.set(uid, {
         apiUid: uid,
         namespace: 'ns',
         name: uid,
         annotations: {},
-        appContainers: [],
-        containers,
+        requests: containers,
       });
     },
     /** `crash` ends the pass before the placements are saved, or before the specs are written. */
     pass(crash) {
       const decided = plan(seen);
-      if (crash !== 'before saving') seen.placed = decided.placed;
+      if (crash !== 'before saving') seen.saved = decided.allocations;
       if (crash) return undefined;
-      for (const token of decided.obsolete) seen.published.delete(token);
-      for (const { token, gpus } of decided.placed.flatMap(({ containers }) => containers)) {
-        seen.published.set(
-          token,
-          gpus.map(({ uuid }) => uuid),
+      for (const id of decided.obsoleteSpecs) seen.specs.delete(id);
+      for (const { id, grants } of decided.allocations)
+        seen.specs.set(
+          id,
+          grants.map(({ uuid }) => uuid),
         );
-      }
-      return { ...decided, uids: decided.placed.map(({ uid }) => uid) };
+      const placed = groupByPod(decided.allocations);
+      return { ...decided, placed, uids: placed.map(({ uid }) => uid) };
     },
   };
 }
@@ -69,9 +78,9 @@ describe('the GPU plan', () => {
     admit('first', share);
     admit('second', share);
     admit('small', { core: 10, memory: 3 });
-    const { uids, refused } = pass();
+    const { uids, unplaced } = pass();
     assert.deepEqual(uids, ['first', 'small']);
-    assert.deepEqual(Object.fromEntries([...refused].map(([uid, { reason }]) => [uid, reason])), {
+    assert.deepEqual(Object.fromEntries([...unplaced].map(([uid, { reason }]) => [uid, reason])), {
       invalid: 'MemoryWithoutCore',
       second: 'NoRoom',
     });
@@ -80,27 +89,23 @@ describe('the GPU plan', () => {
   it('places none of a pod while kubelet is still admitting its containers', () => {
     const { admit, pass, seen } = node(40, 40);
     admit('pod', share, share);
-    const whole = seen.admitted.get('pod');
-    seen.admitted.set('pod', { uid: 'pod', containers: whole.containers.slice(0, 1) });
-    assert.deepEqual([pass().uids, pass().refused.size], [[], 0]);
-    seen.admitted.set('pod', whole);
+    const whole = seen.requested.get('pod');
+    seen.requested.set('pod', whole.slice(0, 1));
+    assert.deepEqual([pass().uids, pass().unplaced.size], [[], 0]);
+    seen.requested.set('pod', whole);
     assert.deepEqual(pass().uids, ['pod']);
   });
 
   for (const [outcome, why, change] of [
     ['frees', 'has ended', (seen) => seen.pods.set('pod', 'ended')],
-    ['frees', 'kubelet has dropped while the pod cache lags', (seen) => seen.admitted.clear()],
+    ['frees', 'kubelet has dropped while the pod cache lags', (seen) => seen.requested.clear()],
     ['keeps', 'the API server has said nothing of', (seen) => seen.pods.clear()],
-    ['keeps', "cannot be found in kubelet's unreadable checkpoint", (seen) => (seen.admitted = undefined)],
-    [
-      'keeps',
-      'is deleted but still runs',
-      (seen) => (seen.pods.set('pod', 'ended'), seen.running.add('pod')),
-    ],
+    ['keeps', "cannot be found in kubelet's unreadable checkpoint", (seen) => (seen.requested = undefined)],
+    ['keeps', 'is deleted but still runs', (seen) => (seen.pods.set('pod', 'ended'), seen.active.add('pod'))],
     [
       'keeps',
       'is deleted while the runtime is away',
-      (seen) => (seen.pods.set('pod', 'ended'), (seen.running = undefined)),
+      (seen) => (seen.pods.set('pod', 'ended'), (seen.active = undefined)),
     ],
   ]) {
     it(`${outcome} the share and the spec of a pod that ${why}`, () => {
@@ -109,7 +114,7 @@ describe('the GPU plan', () => {
       pass();
       change(seen);
       const count = outcome === 'keeps' ? 1 : 0;
-      assert.deepEqual([pass().uids.length, seen.published.size], [count, count]);
+      assert.deepEqual([pass().uids.length, seen.specs.size], [count, count]);
     });
   }
 
@@ -125,29 +130,53 @@ describe('the GPU plan', () => {
     const { admit, pass, seen } = node(40, 40);
     admit('gone', share);
     admit('pod', share);
-    const [before] = pass().placed[1].containers;
-    seen.admitted.clear();
+    const [before] = pass().placed[1].allocations;
+    seen.requested.clear();
     admit('pod', share);
-    const [after] = pass().placed[0].containers;
-    assert.deepEqual(after.gpus, before.gpus);
-    assert.deepEqual([...seen.published.keys()], [after.token]);
-    assert.notEqual(after.token, before.token);
+    const [after] = pass().placed[0].allocations;
+    assert.deepEqual(after.grants, before.grants);
+    assert.deepEqual([...seen.specs.keys()], [after.id]);
+    assert.notEqual(after.id, before.id);
   });
 
-  it('holds up the tenants of a faulty GPU and no others, and keeps their shares', () => {
+  it('keeps the allocations of a faulty GPU, and places no other there', () => {
     const { admit, pass, seen } = node(40, 40);
-    admit('stricken', share);
-    admit('spared', share);
+    admit('on-failed', share);
+    admit('on-healthy', share);
     pass();
     seen.gpus[0].fault = 'Xid 48';
-    const { uids, refused } = pass();
-    assert.deepEqual([uids, [...refused.keys()]], [['stricken', 'spared'], ['stricken']]);
-    assert.equal(refused.get('stricken').reason, 'GpuUnhealthy');
+    admit('small', { core: 10, memory: 3 });
+    const uuids = pass().allocations.map(({ grants }) => grants[0].uuid);
+    assert.deepEqual(uuids, ['GPU-00000000', 'GPU-00000001', 'GPU-00000001']);
+  });
+
+  it("counts another source's allocation, and never frees it or its spec", () => {
+    const { admit, pass, seen } = node(40);
+    seen.saved = [
+      allocation('theirs', [{ uuid: 'GPU-00000000', core: 60, memoryBytes: UNIT }], { source: 'theirs' }),
+    ];
+    seen.pods.set('theirs', 'ended');
+    seen.specs.set('unknown-1', ['GPU-00000000']);
+    admit('pod', share);
+    const { uids, unplaced, obsoleteSpecs } = pass();
+    assert.deepEqual([uids, unplaced.get('pod').reason, obsoleteSpecs], [['theirs'], 'NoRoom', []]);
+  });
+
+  it('frees an allocation only when the pods of all its consumers have ended', () => {
+    const { admit, pass, seen } = node(40);
+    admit('owner', share);
+    const [owned] = pass().allocations;
+    admit('second', share);
+    seen.saved = [{ ...owned, consumers: [...owned.consumers, { ...owned.consumers[0], podUid: 'second' }] }];
+    seen.pods.set('owner', 'ended');
+    assert.deepEqual([pass().uids, pass().unplaced.size], [['owner'], 0]);
+    seen.pods.set('second', 'ended');
+    assert.deepEqual(pass().uids, []);
   });
 
   it("holds a share to the GPU that gpu-manager's scheduler chose, but a whole GPU only if it is free", () => {
     const { admit, pass, seen } = node(40, 40, 40);
-    seen.rules = { ...seen.rules, gpuManager: true };
+    seen.profile = GPU_MANAGER_PROFILE;
     for (const [uid, core] of [
       ['first', 100],
       ['second', 100],
@@ -155,25 +184,24 @@ describe('the GPU plan', () => {
     ]) {
       admit(uid, { core, memory: 4 });
       Object.assign(seen.pods.get(uid), {
-        appContainers: ['c0'],
         annotations: { 'tencent.com/predicate-gpu-idx-0': '2' },
       });
     }
-    const { placed, refused } = pass();
+    const { placed, unplaced } = pass();
     assert.deepEqual(
-      placed.map(({ containers }) => containers[0].gpus[0].uuid),
+      placed.map(({ allocations }) => allocations[0].grants[0].uuid),
       ['GPU-00000002', 'GPU-00000000'],
     );
-    assert.equal(refused.get('share').reason, 'NoRoom');
+    assert.equal(unplaced.get('share').reason, 'NoRoom');
   });
 
   it('learns a running pod back whatever has become of its GPU, its annotations and the rules', () => {
     const { admit, pass, seen } = node(40, 40);
     admit('pod', share);
     const before = pass().placed;
-    seen.placed = [];
+    seen.saved = [];
     seen.gpus[0].fault = 'Xid 48';
-    seen.rules = { ...seen.rules, minShareMemory: 8 };
+    seen.profile = { ...seen.profile, minShareMemory: 8 };
     seen.pods.get('pod').annotations = { 'kube-ration.io/gpu-uuid': 'nonsense' };
     assert.deepEqual(pass().placed, before);
   });
@@ -181,8 +209,8 @@ describe('the GPU plan', () => {
   it("refuses a container that another plugin's reply is on record for", () => {
     const { admit, pass, seen } = node(40);
     admit('pod', share);
-    seen.admitted.get('pod').containers[0].token = undefined;
-    assert.equal(pass().refused.get('pod').reason, 'AllocationUnknown');
+    seen.requested.get('pod')[0].id = undefined;
+    assert.equal(pass().unplaced.get('pod').reason, 'AllocationUnknown');
   });
 
   it('never overbooks a GPU, moves a pod or leaks a share, in any order of starts, stops, faults and crashes', () => {
@@ -208,7 +236,7 @@ describe('the GPU plan', () => {
       },
       { requiredKeys: [] },
     );
-    const crash = fc.constantFrom(undefined, undefined, 'before saving', 'before publishing');
+    const crash = fc.constantFrom(undefined, undefined, 'before saving', 'before writing specs');
     const step = fc.oneof(
       { arbitrary: fc.record({ admit: containers, annotations }), weight: 5 },
       { arbitrary: fc.record({ end: fc.nat(), dropped: fc.boolean(), lingers: fc.boolean() }), weight: 3 },
@@ -227,34 +255,34 @@ describe('the GPU plan', () => {
       const live = new Map();
       const ended = new Set();
       const gpuAt = (number) => seen.gpus[number % seen.gpus.length];
-      // The state file and the specs vouch for each other, so one at a time may be lost.
+      // The state file and the specs can each rebuild the other, so one at a time may be lost.
       let whole = true;
       for (const [index, [step, crash]] of steps.entries()) {
         if (step.admit) {
           admit(`pod-${index}`, ...step.admit);
           seen.pods.get(`pod-${index}`).annotations = step.annotations;
         }
-        if (step.end !== undefined && seen.admitted.size > 0) {
-          const uid = [...seen.admitted.keys()][step.end % seen.admitted.size];
+        if (step.end !== undefined && seen.requested.size > 0) {
+          const uid = [...seen.requested.keys()][step.end % seen.requested.size];
           ended.add(uid);
-          if (step.lingers && whole && live.has(uid)) seen.running.add(uid);
-          else if (!seen.running.has(uid)) live.delete(uid);
-          if (step.dropped) seen.admitted.delete(uid);
+          if (step.lingers && whole && live.has(uid)) seen.active.add(uid);
+          else if (!seen.active.has(uid)) live.delete(uid);
+          if (step.dropped) seen.requested.delete(uid);
           else seen.pods.set(uid, 'ended');
         }
         if (step.toggleFault !== undefined)
           gpuAt(step.toggleFault).fault = gpuAt(step.toggleFault).fault ? undefined : 'Xid';
         if (step.stopLingering || step.reboot || step.loseState) {
-          for (const uid of seen.running) live.delete(uid);
-          seen.running.clear();
+          for (const uid of seen.active) live.delete(uid);
+          seen.active.clear();
         }
-        if (step.loseState && whole) seen.placed = [];
-        if (step.reboot && whole) seen.published.clear();
+        if (step.loseState && whole) seen.saved = [];
+        if (step.reboot && whole) seen.specs.clear();
 
-        const saved = new Set(seen.placed.map(({ uid }) => uid));
+        const saved = new Set(groupByPod(seen.saved).map(({ uid }) => uid));
         const placed = pass(crash)?.placed;
         whole = !crash || (whole && !step.loseState && !step.reboot);
-        for (const gpu of seen.gpus) assertNotOverbooked(gpu, seen.placed);
+        for (const gpu of seen.gpus) assertNotOverbooked(gpu, groupByPod(seen.saved));
         if (!placed) continue;
         for (const [uid, before] of live)
           assert.deepEqual(
@@ -262,17 +290,17 @@ describe('the GPU plan', () => {
             before,
           );
         for (const pod of placed) {
-          assert.ok(!ended.has(pod.uid) || seen.running.has(pod.uid), `${pod.uid} has leaked its share`);
-          const uuids = pod.containers.flatMap(({ gpus }) => gpus.map(({ uuid }) => uuid));
+          assert.ok(!ended.has(pod.uid) || seen.active.has(pod.uid), `${pod.uid} has leaked its share`);
+          const uuids = pod.allocations.flatMap(({ grants }) => grants.map(({ uuid }) => uuid));
           if (!live.has(pod.uid) && !saved.has(pod.uid))
             assert.ok(seen.gpus.every(({ uuid, fault }) => !fault || !uuids.includes(uuid)));
           live.set(pod.uid, pod);
         }
       }
       everPlaced += live.size;
-      seen.running.clear();
+      seen.active.clear();
       for (const uid of seen.pods.keys()) seen.pods.set(uid, 'ended');
-      assert.deepEqual([pass().uids, seen.published.size], [[], 0]);
+      assert.deepEqual([pass().uids, seen.specs.size], [[], 0]);
     });
     fc.assert(property, { seed: 20261225, numRuns: 600 });
     assert.ok(everPlaced > 300, `only ${everPlaced} pods were placed`);
@@ -282,7 +310,8 @@ describe('the GPU plan', () => {
 /** Plays each pod's start-up, one container at a time, and assumes that all pods peak at once. */
 function assertNotOverbooked({ uuid, memoryBytes }, pods) {
   for (const [amount, limit] of Object.entries({ core: 100, memoryBytes })) {
-    const peaks = pods.map(({ containers }) => {
+    const peaks = pods.map(({ allocations }) => {
+      const containers = allocations.map(({ consumers: [{ role }], grants }) => ({ role, gpus: grants }));
       const moments = containers.map((starting, index) =>
         [...containers.slice(0, index).filter(({ role }) => role !== 'init'), starting]
           .flatMap(({ gpus }) => gpus.filter((grant) => grant.uuid === uuid))

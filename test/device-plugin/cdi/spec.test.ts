@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { DEBIAN_LIBRARIES } from '../../../device-plugin/devices/installation.ts';
 import { specFor } from '../../../device-plugin/cdi/spec.ts';
+import { GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
+import { allocation } from '../allocation.ts';
 import { DRIVER } from './linker/hooked-container.ts';
 
 const driver = {
@@ -8,7 +10,7 @@ const driver = {
   libraries: new Map([['libcuda.so.1', '/driver/libcuda.so.580.1']]),
   programs: new Map([['nvidia-smi', '/driver/nvidia-smi']]),
 };
-const container = { token: 'token', gpus: [{ uuid: 'GPU-a', core: 30, memoryBytes: 2 ** 30 }] };
+const container = allocation('pod', [{ uuid: 'GPU-a', core: 30, memoryBytes: 2 ** 30 }]);
 
 function editsWith(options) {
   const { mounts, ...edits } = specFor(container, driver, '/limits', options).devices[0].containerEdits;
@@ -28,7 +30,7 @@ describe("a container's CDI spec", () => {
   });
 
   it("adds gpu-manager's folders when asked, and no variable that would replace a pod's own", () => {
-    const { mounts, env } = editsWith({ gpuManagerPaths: true });
+    const { mounts, env } = editsWith({ driverFolders: GPU_MANAGER_PROFILE.driverFolders });
     assert.deepEqual(mounts, {
       ...editsWith().mounts,
       '/usr/local/nvidia/lib64/libcuda.so.1': '/driver/libcuda.so.580.1',

@@ -7,17 +7,17 @@ const SOUND = { defect: null };
 const failing = (cause) => ({ error: `${cause} error`, cause });
 
 function twoGpus() {
-  const verdicts = [];
+  const changes = [];
   const health = new GpuHealth({
     saved: [],
     ignoredXids: [94],
     recoveryProbes: 4,
-    onVerdict: ({ gpu, fault }) => verdicts.push(`${gpu.uuid}: ${fault ?? 'recovered'}`),
+    onFaultChange: ({ gpu, fault }) => changes.push(`${gpu.uuid}: ${fault ?? 'recovered'}`),
   });
   health.loaded(driver([A, B]));
   return {
     health,
-    verdicts,
+    changes,
     faulty: () => health.gpus.filter(({ fault }) => fault).map(({ uuid }) => uuid),
     probe(a = SOUND, b = SOUND) {
       health.probed([
@@ -30,19 +30,19 @@ function twoGpus() {
 
 describe('the health of GPUs', () => {
   it("is not touched by an application's Xids, or by those that the operator ignores", () => {
-    const { health, verdicts } = twoGpus();
+    const { health, changes } = twoGpus();
     for (const xid of [13, 31, 43, 45, 68, 109, 94]) health.xid({ uuid: 'a', xid });
-    assert.deepEqual(verdicts, []);
+    assert.deepEqual(changes, []);
   });
 
   it('fails at any other Xid, once, and for that GPU alone', () => {
-    const { health, verdicts, faulty } = twoGpus();
+    const { health, changes, faulty } = twoGpus();
     for (const xid of [48, 154, 999]) health.xid({ uuid: 'b', xid });
-    assert.deepEqual([verdicts, faulty()], [['b: the driver reported Xid 48'], ['b']]);
+    assert.deepEqual([changes, faulty()], [['b: the driver reported Xid 48'], ['b']]);
   });
 
   it('returns after an unbroken run of good probes, which an Xid or an error starts anew', () => {
-    const { health, probe, faulty, verdicts } = twoGpus();
+    const { health, probe, faulty, changes } = twoGpus();
     for (const setback of [
       () => health.xid({ uuid: 'a', xid: 48 }),
       () => probe(failing('other')),
@@ -53,14 +53,14 @@ describe('the health of GPUs', () => {
       assert.deepEqual(faulty(), ['a']);
     }
     probe();
-    assert.deepEqual([faulty(), verdicts.at(-1)], [[], 'a: recovered']);
+    assert.deepEqual([faulty(), changes.at(-1)], [[], 'a: recovered']);
   });
 
   it('does not return while the driver asks for a reset, and says that', () => {
-    const { health, probe, verdicts } = twoGpus();
+    const { health, probe, changes } = twoGpus();
     health.xid({ uuid: 'a', xid: 95 });
     for (let second = 0; second < 10; second++) probe({ defect: 'reset it' });
-    assert.deepEqual(verdicts, ['a: the driver reported Xid 95', 'a: reset it']);
+    assert.deepEqual(changes, ['a: the driver reported Xid 95', 'a: reset it']);
   });
 
   it('fails at once for a lost GPU, but for another error only if it lasts, however many have it', () => {
@@ -114,7 +114,7 @@ describe('the health of GPUs', () => {
   });
 
   it('does not count a GPU that is left out on purpose as lost', () => {
-    const { health, verdicts } = twoGpus();
+    const { health, changes } = twoGpus();
     health.loaded(
       driver(
         [B],
@@ -124,6 +124,6 @@ describe('the health of GPUs', () => {
         ],
       ),
     );
-    assert.deepEqual([health.gpus.length, verdicts], [1, []]);
+    assert.deepEqual([health.gpus.length, changes], [1, []]);
   });
 });

@@ -6,28 +6,28 @@ import { MIB } from '../gpu-pod.ts';
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
 /**
- * `tenants` has `[share, ...processes]` in MiB by pod. A negative process bypasses the stand-in. Every pod is
+ * `shares` has `[share, ...processes]` in MiB by pod. A negative process bypasses the stand-in. Every pod is
  * offered as an offender. Gives the processes to end, as `[pod, MiB]`.
  */
-function ended(roomMib, tenants, booked = {}) {
-  const offenders = Object.entries(tenants).map(([podUid, [share, ...held]]) => {
+function ended(roomMib, shares, allocated = {}) {
+  const offenders = Object.entries(shares).map(([podUid, [share, ...held]]) => {
     const processes = held.map((mib, pid) => ({ pid, memoryBytes: Math.abs(mib) * MIB }));
     const bypassing = processes.filter(({ pid }) => held[pid] < 0);
-    return { tenant: { podUid, memoryBytes: share * MIB }, use: { processes, bypassing } };
+    return { share: { podUid, memoryBytes: share * MIB }, use: { processes, bypassing } };
   });
-  const pods = offenders.map(({ tenant: { podUid: uid, memoryBytes }, use }) => ({
+  const pods = offenders.map(({ share: { podUid: uid, memoryBytes }, use }) => ({
     uid,
-    bookedBytes: uid in booked ? booked[uid] * MIB : memoryBytes,
+    allocatedBytes: uid in allocated ? allocated[uid] * MIB : memoryBytes,
     usedBytes: sum(use.processes.map((each) => each.memoryBytes)),
   }));
   return planReclaim(pods, roomMib * MIB, offenders).map(({ offender, process }) => [
-    offender.tenant.podUid,
+    offender.share.podUid,
     process.memoryBytes / MIB,
   ]);
 }
 
 describe('taking back overused GPU memory', () => {
-  it("begins with the first MiB of a neighbour's booking", () => {
+  it("begins with the first MiB of a neighbour's allocation", () => {
     assert.deepEqual(ended(10_000, { greedy: [1000, 6000], calm: [4000, 100] }), []);
     assert.deepEqual(ended(10_000, { greedy: [1000, 6001], calm: [4000, 100] }), [['greedy', 6001]]);
   });
@@ -42,14 +42,14 @@ describe('taking back overused GPU memory', () => {
     assert.deepEqual(ended(5000, { greedy: [1000, 6000], calm: [4000, 4000] }), []);
   });
 
-  it("spares a container that takes only from its own pod's booking", () => {
+  it("spares a container that takes only from its own pod's allocation", () => {
     assert.deepEqual(ended(5000, { a: [1000, 4000], b: [4000] }, { a: 4000 }), []);
   });
 
   it('takes from the container that is furthest above its share, and no more than it must', () => {
-    const tenants = { some: [1000, -3000], most: [500, -2900], calm: [5000] };
-    assert.deepEqual(ended(10_000, tenants), [['most', 2900]]);
-    assert.deepEqual(ended(7000, tenants), [
+    const shares = { some: [1000, -3000], most: [500, -2900], calm: [5000] };
+    assert.deepEqual(ended(10_000, shares), [['most', 2900]]);
+    assert.deepEqual(ended(7000, shares), [
       ['most', 2900],
       ['some', 3000],
     ]);

@@ -9,6 +9,7 @@ import { Watchdog } from '../../../device-plugin/enforcement/watchdog.ts';
 import { eventually } from '../../eventually.ts';
 import { holdCommand } from '../../fake-driver/build.ts';
 import { samples, sampleValue } from '../../samples.ts';
+import { allocation } from '../allocation.ts';
 import { gpu, MIB } from '../gpu-pod.ts';
 import { useEnforcedNode } from './enforced-node.ts';
 
@@ -66,7 +67,7 @@ describe('the watchdog in the agent', () => {
     });
   });
 
-  it('feeds back what the ledger lacks, whatever the container does to its files', async () => {
+  it('feeds back what the usage file lacks, whatever the container does to its files', async () => {
     await node.enforce();
     const pod = await node.admit('wild', gpu(30, 8));
     const mounts = await node.confined(pod);
@@ -102,10 +103,10 @@ describe('the watchdog', () => {
       told: [],
     };
     const watchdog = new Watchdog({
-      shares: {
-        all: ['u', 'v'].map((uid) => ({ uid, containers: [{ name: 'main', token: uid, gpus: [grant] }] })),
+      statuses: {
+        all: ['u', 'v'].map((uid) => ({ uid, allocations: [allocation(uid, [grant], { id: uid })] })),
         hasEnded: (uid) => uid === state.ended,
-        tell: (_, { reason }) => state.told.push(reason),
+        recordEvent: (_, { reason }) => state.told.push(reason),
       },
       memory: { roomOf: () => state.roomBytes },
       readUsage: async () => () => state.usage,
@@ -134,11 +135,11 @@ describe('the watchdog', () => {
       [62_000, { error: 'NVML hangs' }],
     ]) {
       state.usage = usage;
-      await state.watchdog.look(now);
+      await state.watchdog.poll(now);
     }
     assert.deepEqual([state.told, state.kill.callCount], [[], 0]);
     state.usage = over;
-    await state.watchdog.look(63_000);
+    await state.watchdog.poll(63_000);
     assert.deepEqual(state.told, ['GpuMemoryOveruse', 'GpuProcessKilled']);
     assert.deepEqual(state.kill.args, [[4_000_000, 'SIGKILL']]);
   });
@@ -146,23 +147,23 @@ describe('the watchdog', () => {
   it('ends overuse for a neighbour at its second sighting, once, and not for a neighbour that is deleted', async () => {
     const state = Object.assign(watching({ action: 'protect' }), { roomBytes: 5000 * MIB, ended: 'v' });
     state.usage.usedBytes = state.usage.processes[0].memoryBytes = 4096 * MIB;
-    for (const now of [0, 5000]) await state.watchdog.look(now);
+    for (const now of [0, 5000]) await state.watchdog.poll(now);
     assert.equal(state.kill.callCount, 0);
 
     const over = state.usage;
     Object.assign(state, { ended: undefined, usage: { usedBytes: 0, processes: [] } });
-    await state.watchdog.look(10_000);
+    await state.watchdog.poll(10_000);
     state.usage = over;
-    await state.watchdog.look(15_000);
+    await state.watchdog.poll(15_000);
     assert.equal(state.kill.callCount, 0);
-    for (const now of [20_000, 25_000]) await state.watchdog.look(now);
+    for (const now of [20_000, 25_000]) await state.watchdog.poll(now);
     assert.deepEqual([state.told, state.kill.callCount], [['GpuProcessKilled', 'GpuMemoryReclaimed'], 1]);
   });
 
   it("spares a container that the driver's overhead has taken above its share", async () => {
     const state = watching({ graceMs: 0 });
     state.usage.processes[0].memoryBytes = (1024 + 768) * MIB;
-    await state.watchdog.look(0);
+    await state.watchdog.poll(0);
     assert.deepEqual([state.told, state.kill.callCount], [[], 0]);
   });
 
@@ -187,14 +188,14 @@ describe('the watchdog', () => {
 
   it('spares a pid that is no longer in the container', async () => {
     const { watchdog, kill, told } = watching({ owner: 'another', graceMs: 0 });
-    await watchdog.look(0);
+    await watchdog.poll(0);
     assert.deepEqual([told, kill.callCount], [['GpuMemoryOveruse'], 0]);
   });
 
   it('says once that it may not kill', async () => {
     const { watchdog, kill, told } = watching({ graceMs: 0 });
     kill.throws(Object.assign(new Error('kill EPERM'), { code: 'EPERM' }));
-    for (const now of [0, 1]) await watchdog.look(now);
+    for (const now of [0, 1]) await watchdog.poll(now);
     assert.deepEqual(told, ['GpuMemoryOveruse', 'GpuKillFailed']);
   });
 

@@ -2,9 +2,10 @@ import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { loadDevicePluginApi } from '../../../device-plugin/kubelet/api.ts';
-import { holdersOf, KubeletCheckpoint } from '../../../device-plugin/kubelet/kubelet-checkpoint.ts';
-import { RESOURCE_NAMES } from '../../../shared/gpu/resources.ts';
-import { cdiName, tokenIssuer } from '../../../device-plugin/kubelet/token.ts';
+import { KubeletCheckpoint } from '../../../device-plugin/kubelet/kubelet-checkpoint.ts';
+import { DEFAULT_PROFILE } from '../../../shared/gpu/profile.ts';
+import { cdiName } from '../../../device-plugin/cdi/spec.ts';
+import { tokenIssuer } from '../../../device-plugin/kubelet/token.ts';
 import { useScratch } from '../../scratch.ts';
 import { CORE, MEMORY } from '../gpu-pod.ts';
 
@@ -34,7 +35,7 @@ describe("kubelet's device checkpoint", () => {
           : JSON.stringify({ Data: { PodDeviceEntries: content }, Checksum: 1 }),
       );
     }
-    return new KubeletCheckpoint(path, RESOURCE_NAMES, loadDevicePluginApi()).read();
+    return new KubeletCheckpoint(path, DEFAULT_PROFILE.resourceNames, loadDevicePluginApi()).read();
   }
 
   it("joins a container's two resources and its token, over all NUMA nodes, and skips other resources", async () => {
@@ -65,16 +66,6 @@ describe("kubelet's device checkpoint", () => {
       /unknown shape \(Data.PodDeviceEntries.0.DeviceIDs/,
     );
     await assert.rejects(read('{"Data":'), /kubelet_internal_checkpoint has an unknown shape/);
-  });
-
-  it('finds the holder of exactly a set of IDs, in any order', async () => {
-    const admissions = await read([
-      entry('pod', 'init', CORE, { '-1': ['core-1', 'core-2'] }),
-      entry('pod', 'main', CORE, { '-1': ['core-2', 'core-1'] }),
-    ]);
-    const uids = (kind, ids) => holdersOf(admissions, kind, ids).map(({ uid }) => uid);
-    assert.deepEqual(uids('core', ['core-2', 'core-1']), ['pod']);
-    assert.deepEqual([uids('core', ['core-1']), uids('memory', [])], [[], []]);
   });
 });
 

@@ -1,14 +1,14 @@
 import assert from 'node:assert/strict';
+import { StatusCache } from '../../../device-plugin/allocations/status-cache.ts';
+import { DEFAULT_PROFILE } from '../../../shared/gpu/profile.ts';
+import { allocation } from '../allocation.ts';
 import { MemoryTracker } from '../../../device-plugin/usage/memory-tracker.ts';
 import { MIB } from '../gpu-pod.ts';
 
 const GPU = { uuid: 'GPU-a', memoryBytes: 10_240 * MIB };
-const container = (name, mib, { role = 'app', core = 30 } = {}) => ({
-  name,
-  role,
-  gpus: [{ uuid: GPU.uuid, core, memoryBytes: mib * MIB }],
-});
-const pod = (uid, mib, options) => ({ uid, containers: [container('main', mib, options)] });
+const container = (uid, name, mib, { role = 'app', core = 30 } = {}) =>
+  allocation(uid, [{ uuid: GPU.uuid, core, memoryBytes: mib * MIB }], { container: name, role });
+const pod = (uid, mib, options) => ({ uid, allocations: [container(uid, 'main', mib, options)] });
 
 /** `held` has MiB by pod. `node` is in no pod, and `unlisted` belongs to no process that NVML shows. */
 function reading({ unlisted = 0, ...held }) {
@@ -21,20 +21,23 @@ function reading({ unlisted = 0, ...held }) {
 }
 
 function tracking(pods, { gpu = GPU, ...options } = {}) {
-  const state = { told: [], ended: [], changes: 0 };
+  const state = { told: [], changes: 0 };
+  const saved = pods.flatMap(({ allocations }) => allocations);
+  const statuses = new StatusCache(saved, {
+    record: ({ uid }, { reason }) => state.told.push(`${uid} ${reason}`),
+  });
+  const known = new Map(pods.map(({ uid }) => [uid, { apiUid: uid, annotations: {} }]));
+  statuses.update(saved, new Map(), { pods: known, profile: DEFAULT_PROFILE });
   const tracker = new MemoryTracker({
-    health: { gpus: [gpu] },
-    shares: {
-      all: pods,
-      tell: (uid, { reason }) => state.told.push(`${uid} ${reason}`),
-      hasEnded: (uid) => state.ended.includes(uid),
-    },
+    devices: { snapshot: { gpus: [gpu] } },
+    statuses,
     readUsage: async () => () => state.usage,
     ...{ headroomBytes: 256 * MIB, reclaims: true, ...options },
   });
-  tracker.onChange(() => state.changes++);
+  tracker.on('change', () => state.changes++);
   return Object.assign(state, {
-    tracker,
+    conditionOf: (uid) => statuses.get(uid).condition,
+    end: (uid) => known.set(uid, 'ended'),
     /** Records each reading, and gives the MiB that are then occupied. */
     after(...readings) {
       for (const each of readings) tracker.record(gpu.uuid, 'usedBytes' in each ? each : reading(each));
@@ -47,15 +50,15 @@ function tracking(pods, { gpu = GPU, ...options } = {}) {
   });
 }
 
-describe('GPU memory in use outside any booking', () => {
+describe('GPU memory in use outside any allocation', () => {
   const withInit = {
     uid: 'a',
-    containers: [container('init', 4096, { role: 'init' }), container('main', 1024)],
+    allocations: [container('a', 'init', 4096, { role: 'init' }), container('a', 'main', 1024)],
   };
   for (const [what, pods, held, mib, options] of [
-    ['a pod within its booking', [pod('a', 4096)], { a: 4096 }, 0],
+    ['a pod within its allocation', [pod('a', 4096)], { a: 4096 }, 0],
     ['a whole GPU that is full', [pod('a', 10_240, { core: 100 })], { a: 10_496 }, 0],
-    ["a pod within its init container's booking", [withInit], { a: 4096 }, 0],
+    ["a pod within its init container's allocation", [withInit], { a: 4096 }, 0],
     ['a process that fits the headroom', [], { node: 256 }, 0],
     ["an idle GPU's few MiB, with no headroom", [], { unlisted: 4 }, 0, { headroomBytes: 0 }],
     ['a process in no pod, rounded up to a unit', [pod('a', 4096)], { a: 100, node: 1281 }, 1280],
@@ -103,7 +106,7 @@ describe('GPU memory in use outside any booking', () => {
     assert.equal(state.after(unattributed(256)), 0);
   });
 
-  it('tells the pods that have yet to take their memory, once, and again when it is back', () => {
+  it('records an Event on the pods that have yet to take their memory, once, and again when it is back', () => {
     const state = tracking([pod('full', 2048), pod('growing', 6144)]);
     const fits = { full: 2048, node: 2304 };
     const short = { full: 2048, node: 3304 };
@@ -111,19 +114,19 @@ describe('GPU memory in use outside any booking', () => {
     assert.deepEqual(state.told, []);
     state.after(short, { ...short, full: 0, growing: 6144 }, short);
     assert.deepEqual(state.told, ['growing GpuMemoryUnavailable', 'full GpuMemoryUnavailable']);
-    assert.match(state.tracker.shortfallOf('growing'), /^GPU-a has 1000 MiB less than its pods have booked/);
+    assert.match(state.conditionOf('growing').message, /^GPU-a has 1000 MiB less than its pods were granted/);
     state.after(fits);
     assert.deepEqual(state.told.slice(2), ['full GpuMemoryAvailable', 'growing GpuMemoryAvailable']);
-    assert.equal(state.tracker.shortfallOf('growing'), undefined);
+    assert.equal(state.conditionOf('growing').state, 'applied');
   });
 
-  it('tells a pod with a whole GPU, and counts no booking of a deleted pod as owed', () => {
+  it('records an Event on a pod with a whole GPU, and counts no allocation of a deleted pod as owed', () => {
     const whole = tracking([pod('a', 10_240, { core: 100 })]);
     whole.after({ node: 1000 }, { node: 1000 });
     assert.deepEqual(whole.told, ['a GpuMemoryUnavailable']);
 
     const state = tracking([pod('deleted', 6144), pod('b', 2048)]);
-    state.ended.push('deleted');
+    state.end('deleted');
     state.after({ node: 5000 }, { node: 5000 });
     assert.deepEqual(state.told, []);
   });

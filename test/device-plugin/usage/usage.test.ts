@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import sinon from 'sinon';
 import { drawBar } from '../../../cli/gpu-bar.ts';
 import { renderGpuStatus } from '../../../cli/gpu-table.ts';
 import { usageReader } from '../../../device-plugin/usage/usage.ts';
@@ -90,6 +91,33 @@ describe('GPU utilisation', () => {
     assert.deepEqual(['a', 'b'].map(of), [0, 5]);
   });
 
+  it('counts a container that starts a new process in each period', async () => {
+    const { of } = await after({ 7: ['a', 100] }, { 8: ['a', 100] }, { 9: ['a', 100] });
+    assert.equal(of('a'), 100);
+  });
+
+  it('counts a process for the period in which it ends', async () => {
+    const { of } = await after({ 7: ['a', 60] }, { 7: [undefined, 60] });
+    assert.equal(of('a'), 60);
+  });
+
+  it('lists processes within a period once some have been too short to see, and counts those', async () => {
+    // Each period has one process, which is on the GPU for the middle half of it.
+    const clock = sinon.useFakeTimers({ now: 0, toFake: ['Date'] });
+    const running = () => (Math.abs((Date.now() % 100) - 50) < 25 ? [1 + Math.floor(Date.now() / 100)] : []);
+    const sample = async (sinceMs) => {
+      const busy = sinceMs === undefined ? null : [{ pid: 1 + sinceMs / 100, percent: 50 }];
+      return [{ uuid: 'GPU-a', utilizationPercent: 50, processes: running().map((pid) => ({ pid })), busy }];
+    };
+    const containersOf = async (pids) =>
+      new Map(pids.map((pid) => [pid, { id: 'a', podUid: 'pod', name: 'a' }]));
+    const abort = new AbortController();
+    const sleep = async (ms) => (clock.tick(ms) >= 2000 ? abort.abort() : undefined);
+    const meter = new UtilizationMeter({ sample }, { containersOf });
+    await meter.run(100, abort.signal, sleep).finally(() => clock.restore());
+    assert.equal(meter.ofContainer('GPU-a', 'pod', 'a'), 50);
+  });
+
   it('is unknown again once NVML fails', async () => {
     const { of, meter } = await after({ 7: ['a', 90] }, { 7: ['a', 90] }, undefined);
     assert.deepEqual([of('a'), meter.ofGpu('GPU-a')], [null, null]);
@@ -107,7 +135,7 @@ describe("the GPU agent's report of usage", () => {
   const node = useSimulatedNode();
   beforeEach(() => node.startAgent({ sampleMs: 50 }));
 
-  it('has the figures of each container and each GPU, and draws the GPU with its tenants', async () => {
+  it('has the figures of each container and each GPU, and draws the GPU with its containers', async () => {
     await node.hold(await node.admit('one', gpu(30, 8), { init: [{ limits: gpu(20, 8) }] }), 1000, 25);
     const { pid } = await node.hold(await node.admit('two', gpu(50, 16)), 3000, 45);
     const { uuid } = node.driver.gpus[0];
@@ -139,7 +167,7 @@ describe("the GPU agent's report of usage", () => {
     await node.told('node');
   });
 
-  it('names each GPU process that has no share, and tells the node of it once', async () => {
+  it('names each GPU process that has no share, and records one Event on the node', async () => {
     const { run } = await node.kubelet.start(await node.admit('tenant', gpu(10, 4)));
     const [inPod, onNode] = [await run(holdCommand(64)), await run(holdCommand(32))];
     const intruder = node.create('intruder', {});

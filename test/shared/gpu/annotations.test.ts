@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { allowedGpus, coreLimitOf, strategyOf } from '../../../shared/gpu/annotations.ts';
+import { DEFAULT_PROFILE, GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
 
 const UUID = 'kube-ration.io/gpu-uuid';
 const MODEL = 'kube-ration.io/gpu-model';
@@ -28,7 +29,7 @@ describe("a pod's GPU annotations", () => {
   ]) {
     it(`leave ${expected} with ${JSON.stringify(annotations)}`, () => {
       assert.equal(
-        allowedGpus(annotations, gpus, 1)
+        allowedGpus(annotations, gpus, PREDICATE)
           .map((uuid) => uuid[4])
           .join(''),
         expected,
@@ -45,15 +46,15 @@ describe("a pod's GPU annotations", () => {
     [{ [UUID]: 'GPU-bbbbbbbb', [MODEL]: 'A100' }, 'NoMatchingGpu', /other annotations leave NVIDIA A10\./],
   ]) {
     it(`are refused as ${reason} with ${JSON.stringify(annotations)}`, () => {
-      const refusal = allowedGpus(annotations, gpus, 1);
-      assert.equal(refusal.reason, reason);
-      assert.match(refusal.message, message);
+      const condition = allowedGpus(annotations, gpus, PREDICATE);
+      assert.equal(condition.reason, reason);
+      assert.match(condition.message, message);
     });
   }
 
   it("count gpu-manager's only where it is stood in for", () => {
     assert.equal(allowedGpus({ [PREDICATE]: '0' }, gpus).length, 3);
-    assert.equal(coreLimitOf({ [VCUDA_LIMIT]: '80' }, false).coreLimit, undefined);
+    assert.equal(coreLimitOf({ [VCUDA_LIMIT]: '80' }, DEFAULT_PROFILE).coreLimit, undefined);
   });
 
   it('pack unless they say spread', () => {
@@ -63,20 +64,20 @@ describe("a pod's GPU annotations", () => {
   });
 
   it("set a core limit, ours before gpu-manager's, which is capped at 100", () => {
-    assert.deepEqual(coreLimitOf({ [LIMIT]: '60%', [VCUDA_LIMIT]: '80' }, true), {
+    assert.deepEqual(coreLimitOf({ [LIMIT]: '60%', [VCUDA_LIMIT]: '80' }, GPU_MANAGER_PROFILE), {
       coreLimit: 60,
       ignored: [],
     });
-    assert.equal(coreLimitOf({ [VCUDA_LIMIT]: '250' }, true).coreLimit, 100);
-    assert.equal(coreLimitOf({ [LIMIT]: '80.0\u00a0%' }, false).coreLimit, 80);
-    assert.equal(coreLimitOf({}, true, 60).coreLimit, undefined);
+    assert.equal(coreLimitOf({ [VCUDA_LIMIT]: '250' }, GPU_MANAGER_PROFILE).coreLimit, 100);
+    assert.equal(coreLimitOf({ [LIMIT]: '80.0\u00a0%' }, DEFAULT_PROFILE).coreLimit, 80);
+    assert.equal(coreLimitOf({}, GPU_MANAGER_PROFILE, 60).coreLimit, undefined);
   });
 
   it('keep the last good core limit for a bad one, else yield to the next, and never lift it', () => {
     for (const bad of ['101', '0.5', '-1', 'max']) {
-      assert.equal(coreLimitOf({ [LIMIT]: bad, [VCUDA_LIMIT]: '80' }, true, 60).coreLimit, 60);
-      assert.equal(coreLimitOf({ [LIMIT]: bad, [VCUDA_LIMIT]: '80' }, true).coreLimit, 80);
-      const { coreLimit, ignored } = coreLimitOf({ [LIMIT]: bad }, false);
+      assert.equal(coreLimitOf({ [LIMIT]: bad, [VCUDA_LIMIT]: '80' }, GPU_MANAGER_PROFILE, 60).coreLimit, 60);
+      assert.equal(coreLimitOf({ [LIMIT]: bad, [VCUDA_LIMIT]: '80' }, GPU_MANAGER_PROFILE).coreLimit, 80);
+      const { coreLimit, ignored } = coreLimitOf({ [LIMIT]: bad }, DEFAULT_PROFILE);
       assert.equal(coreLimit, undefined);
       assert.match(ignored[0], /write a whole number of percent/);
     }
@@ -85,7 +86,7 @@ describe("a pod's GPU annotations", () => {
   it('are named when they are misspelt', () => {
     const { ignored } = coreLimitOf(
       { 'kube-ration.io/gpu-uuids': 'x', 'kube-ration.io/write-bps': '1Mi' },
-      false,
+      DEFAULT_PROFILE,
     );
     assert.equal(ignored.length, 1);
     assert.match(ignored[0], /^kube-ration.io\/gpu-uuids is unknown/);

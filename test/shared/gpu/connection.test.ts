@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { cheapestSets, compareCosts, connectionCost } from '../../../shared/gpu/connection.ts';
-import { placePod } from '../../../shared/gpu/placement.ts';
+import { fitContainers } from '../../../shared/gpu/placement.ts';
 
 const NAMES = 'ABCDEFGHIJKLMNOP';
 
@@ -18,15 +18,13 @@ function machine(count, { nvLinks = {}, pcie = {}, numa = '' } = {}) {
 }
 
 function choose(count, gpus, taken = '') {
-  const others = [...taken].map((uuid) => ({
-    containers: [{ role: 'app', gpus: [{ uuid, core: 1, memoryBytes: 1 }] }],
-  }));
-  const [container] = placePod(
+  const others = [...taken].map((uuid) => [{ role: 'app', grants: [{ uuid, core: 1, memoryBytes: 1 }] }]);
+  const [container] = fitContainers(
     [{ name: 'c', role: 'app', request: { kind: 'whole', count, memoryBytes: 0 } }],
     gpus,
     others,
   );
-  return container.gpus.map(({ uuid }) => uuid).join('');
+  return container.grants.map(({ uuid }) => uuid).join('');
 }
 
 describe('the choice of several whole GPUs', () => {

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { gpuLoad } from '../../../shared/gpu/load.ts';
-import { placePod } from '../../../shared/gpu/placement.ts';
-import { DEFAULT_RULES, parseRequest } from '../../../shared/gpu/request.ts';
+import { fitContainers } from '../../../shared/gpu/placement.ts';
+import { DEFAULT_PROFILE } from '../../../shared/gpu/profile.ts';
+import { parseRequest } from '../../../shared/gpu/request.ts';
 import { UNIT } from '../../device-plugin/gpu-pod.ts';
 
 const gpus = (...units) =>
@@ -9,13 +10,13 @@ const gpus = (...units) =>
 const wants = (core, memory = 0, role = 'app', rest = {}) => ({
   name: 'c',
   role,
-  request: parseRequest('c', core, memory, { ...DEFAULT_RULES, minShareMemory: 1 }),
+  request: parseRequest('c', core, memory, { ...DEFAULT_PROFILE, minShareMemory: 1 }),
   ...rest,
 });
-const holding = (uuid, core, memory) => ({
-  containers: [{ role: 'app', gpus: [{ uuid, core, memoryBytes: memory * UNIT }] }],
-});
-const where = (placed) => placed.map((container) => container.gpus.map(({ uuid }) => uuid).join(''));
+const holding = (uuid, core, memory) => [
+  { role: 'app', grants: [{ uuid, core, memoryBytes: memory * UNIT }] },
+];
+const where = (placed) => placed.map((container) => container.grants.map(({ uuid }) => uuid).join(''));
 
 describe('GPU request rules', () => {
   for (const [core, memory, reason] of [
@@ -26,15 +27,15 @@ describe('GPU request rules', () => {
     [10, 2, 'TooLittleMemory'],
   ]) {
     it(`refuse core ${core} with memory ${memory} as ${reason}, and name the container`, () => {
-      const refusal = parseRequest('trainer', core, memory, DEFAULT_RULES);
-      assert.equal(refusal.reason, reason);
-      assert.match(refusal.message, /container "trainer"/);
+      const condition = parseRequest('trainer', core, memory, DEFAULT_PROFILE);
+      assert.equal(condition.reason, reason);
+      assert.match(condition.message, /container "trainer"/);
     });
   }
 
   it('ask a context of memory of a share, but not of whole GPUs, which get all of theirs', () => {
-    assert.equal(parseRequest('c', 10, 3, DEFAULT_RULES).kind, 'share');
-    assert.equal(parseRequest('c', 100, 1, DEFAULT_RULES).kind, 'whole');
+    assert.equal(parseRequest('c', 10, 3, DEFAULT_PROFILE).kind, 'share');
+    assert.equal(parseRequest('c', 100, 1, DEFAULT_PROFILE).kind, 'whole');
   });
 
   it('take 1 to 99 as a share and multiples of 100 as whole GPUs', () => {
@@ -46,52 +47,60 @@ describe('GPU request rules', () => {
 describe('GPU placement', () => {
   it('puts a share on the GPU with the least core left that fits it', () => {
     const others = [holding('A', 20, 1), holding('B', 60, 1), holding('C', 80, 1)];
-    assert.deepEqual(where(placePod([wants(30, 1)], gpus(40, 40, 40), others)), ['B']);
+    assert.deepEqual(where(fitContainers([wants(30, 1)], gpus(40, 40, 40), others)), ['B']);
   });
 
   it('breaks a tie by the least memory left, then by the order of the GPUs', () => {
-    assert.deepEqual(where(placePod([wants(30, 1)], gpus(80, 40, 40), [])), ['B']);
+    assert.deepEqual(where(fitContainers([wants(30, 1)], gpus(80, 40, 40), [])), ['B']);
   });
 
   it('counts memory for each GPU, not for the node', () => {
-    const refusal = placePod([wants(10, 30)], gpus(40, 40), [holding('A', 10, 20), holding('B', 5, 15)]);
-    assert.equal(refusal.reason, 'NoRoom');
-    assert.match(refusal.message, /A \(core 90, memory 20\), B \(core 95, memory 25\)/);
+    const condition = fitContainers([wants(10, 30)], gpus(40, 40), [
+      holding('A', 10, 20),
+      holding('B', 5, 15),
+    ]);
+    assert.equal(condition.reason, 'NoRoom');
+    assert.match(condition.message, /A \(core 90, memory 20\), B \(core 95, memory 25\)/);
   });
 
   it('fills a GPU to its last unit', () => {
-    assert.deepEqual(where(placePod([wants(1, 1)], gpus(40), [holding('A', 99, 39)])), ['A']);
+    assert.deepEqual(where(fitContainers([wants(1, 1)], gpus(40), [holding('A', 99, 39)])), ['A']);
   });
 
   it('says so when not even an empty node would do', () => {
-    assert.equal(placePod([wants(10, 41)], gpus(40, 40), []).reason, 'TooLarge');
-    assert.equal(placePod([wants(100, 41)], gpus(40, 40), []).reason, 'TooLarge');
+    assert.equal(fitContainers([wants(10, 41)], gpus(40, 40), []).reason, 'TooLarge');
+    assert.equal(fitContainers([wants(100, 41)], gpus(40, 40), []).reason, 'TooLarge');
   });
 
-  it('gives whole GPUs only from those with no tenant, with all their memory', () => {
-    const [container] = placePod([wants(200)], gpus(40, 40, 80), [holding('A', 1, 1)]);
-    assert.deepEqual(container.gpus, [
+  it('gives whole GPUs only from those with no allocation, with all their memory', () => {
+    const [container] = fitContainers([wants(200)], gpus(40, 40, 80), [holding('A', 1, 1)]);
+    assert.deepEqual(container.grants, [
       { uuid: 'B', core: 100, memoryBytes: 40 * UNIT },
       { uuid: 'C', core: 100, memoryBytes: 80 * UNIT },
     ]);
-    assert.equal(placePod([wants(200)], gpus(40, 40), [holding('A', 1, 1)]).reason, 'NoRoom');
+    assert.equal(fitContainers([wants(200)], gpus(40, 40), [holding('A', 1, 1)]).reason, 'NoRoom');
   });
 
-  it("reuses an init container's share, and books the larger of each amount", () => {
-    const containers = placePod([wants(80, 10, 'init'), wants(70, 30)], gpus(40, 40), []);
+  it("reuses an init container's share, and counts the larger of each amount", () => {
+    const containers = fitContainers([wants(80, 10, 'init'), wants(70, 30)], gpus(40, 40), []);
     assert.deepEqual(where(containers), ['A', 'A']);
-    assert.deepEqual(gpuLoad([{ containers }], 'A'), { core: 80, memoryBytes: 30 * UNIT });
+    assert.deepEqual(gpuLoad([containers], 'A'), { core: 80, memoryBytes: 30 * UNIT });
   });
 
-  it("keeps a pod on its init container's whole GPU rather than booking a second", () => {
-    const containers = placePod([wants(100, 0, 'init'), wants(30, 1)], gpus(40, 40), [holding('A', 70, 1)]);
+  it("keeps a pod on its init container's whole GPU rather than taking a second", () => {
+    const containers = fitContainers([wants(100, 0, 'init'), wants(30, 1)], gpus(40, 40), [
+      holding('A', 70, 1),
+    ]);
     assert.deepEqual(where(containers), ['B', 'B']);
   });
 
   it("does not reuse a sidecar's share, for an app or for a later init container", () => {
-    assert.equal(placePod([wants(60, 1, 'sidecar'), wants(60, 1)], gpus(40), []).reason, 'TooLarge');
-    assert.equal(placePod([wants(60, 1, 'sidecar'), wants(60, 1, 'init')], gpus(40), []).reason, 'TooLarge');
-    assert.deepEqual(where(placePod([wants(60, 1, 'init'), wants(60, 1, 'sidecar')], gpus(40), [])), [
+    assert.equal(fitContainers([wants(60, 1, 'sidecar'), wants(60, 1)], gpus(40), []).reason, 'TooLarge');
+    assert.equal(
+      fitContainers([wants(60, 1, 'sidecar'), wants(60, 1, 'init')], gpus(40), []).reason,
+      'TooLarge',
+    );
+    assert.deepEqual(where(fitContainers([wants(60, 1, 'init'), wants(60, 1, 'sidecar')], gpus(40), [])), [
       'A',
       'A',
     ]);
@@ -99,23 +108,26 @@ describe('GPU placement', () => {
 
   it('goes back on a best fit that would leave another container of the pod without room', () => {
     const others = [holding('A', 50, 1), holding('B', 40, 35)];
-    assert.deepEqual(where(placePod([wants(50, 1), wants(40, 20)], gpus(40, 40), others)), ['B', 'A']);
+    assert.deepEqual(where(fitContainers([wants(50, 1), wants(40, 20)], gpus(40, 40), others)), ['B', 'A']);
   });
 
   it('gives up on a pod of many containers that cannot fit, without trying every arrangement', () => {
     const containers = Array.from({ length: 25 }, () => wants(30, 1));
-    assert.equal(placePod(containers, gpus(...Array(8).fill(40)), []).reason, 'TooLarge');
-    assert.equal(placePod(containers.slice(1), gpus(...Array(8).fill(40)), []).length, 24);
+    assert.equal(fitContainers(containers, gpus(...Array(8).fill(40)), []).reason, 'TooLarge');
+    assert.equal(fitContainers(containers.slice(1), gpus(...Array(8).fill(40)), []).length, 24);
   });
 
   it('spreads a share to the GPU with the most core left, then the most memory', () => {
     const others = [holding('A', 20, 1), holding('B', 10, 20), holding('C', 10, 1)];
-    assert.deepEqual(where(placePod([wants(30, 1)], gpus(40, 40, 40), others, 'spread')), ['C']);
-    assert.deepEqual(where(placePod([wants(30, 1), wants(30, 1)], gpus(40, 40), [], 'spread')), ['A', 'B']);
+    assert.deepEqual(where(fitContainers([wants(30, 1)], gpus(40, 40, 40), others, 'spread')), ['C']);
+    assert.deepEqual(where(fitContainers([wants(30, 1), wants(30, 1)], gpus(40, 40), [], 'spread')), [
+      'A',
+      'B',
+    ]);
   });
 
   it("reuses an init container's share even when it spreads", () => {
-    assert.deepEqual(where(placePod([wants(50, 5, 'init'), wants(30, 1)], gpus(40, 40), [], 'spread')), [
+    assert.deepEqual(where(fitContainers([wants(50, 5, 'init'), wants(30, 1)], gpus(40, 40), [], 'spread')), [
       'A',
       'A',
     ]);
@@ -124,20 +136,22 @@ describe('GPU placement', () => {
   it('gives nothing of an unhealthy GPU, and waits for it rather than calling the pod too large', () => {
     const [a, b] = gpus(40, 40);
     const node = [{ ...a, fault: 'Xid 48' }, b];
-    assert.deepEqual(where(placePod([wants(10, 1)], node, [holding('A', 50, 1)])), ['B']);
-    const { reason, message } = placePod([wants(200)], node, []);
+    assert.deepEqual(where(fitContainers([wants(10, 1)], node, [holding('A', 50, 1)])), ['B']);
+    const { reason, message } = fitContainers([wants(200)], node, []);
     assert.equal(reason, 'NoRoom');
     assert.match(message, /free now: A \(unhealthy\), B \(core 100, memory 40\)$/);
   });
 
   it('lists only the allowed GPUs when none of them has room', () => {
-    const { message } = placePod([wants(60, 1, 'app', { allowed: ['B'] })], gpus(40, 40), [
+    const { message } = fitContainers([wants(60, 1, 'app', { allowed: ['B'] })], gpus(40, 40), [
       holding('B', 60, 1),
     ]);
     assert.match(message, /no GPU that its annotations allow has room .*free now: B \(core 40, memory 39\)$/);
   });
 
   it('keeps to the GPUs that a container is allowed', () => {
-    assert.deepEqual(where(placePod([wants(10, 1, 'app', { allowed: ['B'] })], gpus(40, 40), [])), ['B']);
+    assert.deepEqual(where(fitContainers([wants(10, 1, 'app', { allowed: ['B'] })], gpus(40, 40), [])), [
+      'B',
+    ]);
   });
 });

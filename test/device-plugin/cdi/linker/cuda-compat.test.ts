@@ -15,7 +15,11 @@ import {
 import { dirname, join } from 'node:path';
 import { readElfExports } from '../../../../device-plugin/cdi/linker/elf-exports.ts';
 import { ContainerRoot } from '../../../../device-plugin/cdi/linker/container-root.ts';
-import { EMPTY_CACHE, formatCache, withLibrariesFirst } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
+import {
+  EMPTY_CACHE,
+  formatCache,
+  withLibrariesFirst,
+} from '../../../../device-plugin/cdi/linker/ld-cache.ts';
 import { addCompat, addLibrary, JIT_COMPILER, NOTE } from '../../../images/cuda-compat.ts';
 import { writeTree } from '../../../scratch.ts';
 import { DRIVER, useLinkerHook } from './hooked-container.ts';
@@ -39,7 +43,7 @@ describe("an image's own libcuda", () => {
   async function container({ share = false, brand, version = DRIVER.version, ...options } = {}) {
     const made = await rig.container({
       driver: { ...DRIVER, version, libraries, brands: new Map(brand ? [['GPU-a', brand]] : []) },
-      enforcer: share ? { confine: async () => ({ libraries, mounts: [] }) } : undefined,
+      confinement: share ? { libraries, mounts: [] } : undefined,
       ...options,
     });
     const at = (path) => join(made.root, path);

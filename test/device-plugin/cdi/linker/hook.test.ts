@@ -12,7 +12,11 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { EMPTY_CACHE, formatCache, withLibrariesFirst } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
+import {
+  EMPTY_CACHE,
+  formatCache,
+  withLibrariesFirst,
+} from '../../../../device-plugin/cdi/linker/ld-cache.ts';
 import { SpecFolder } from '../../../../device-plugin/cdi/spec-folder.ts';
 import { HookFolder } from '../../../../dist/device-plugin/cdi/linker/hook-folder.js';
 import { writeTree } from '../../../scratch.ts';
@@ -89,7 +93,7 @@ describe('the linker hook', () => {
   });
 
   it('needs no program or library from outside its folder', async function () {
-    const [program, ...args] = await hooks.command;
+    const [program, ...args] = await hooks.linkerCommand();
     assert.ok(program.startsWith(dir));
     if (!program.includes('/ld-linux')) this.skip();
     const loaded = execFileSync(program, ['--list', ...args.slice(0, -1)], { encoding: 'utf8' }).match(
@@ -103,30 +107,30 @@ describe('the linker hook', () => {
   });
 
   it('is copied again if its copy is damaged, and not otherwise', async () => {
-    const command = await hooks.command;
+    const command = await hooks.linkerCommand();
     const node = command.at(-2);
     const { ctimeMs } = statSync(node);
-    assert.deepEqual(await new HookFolder(dir, log).command, command);
+    assert.deepEqual(await new HookFolder(dir, log).linkerCommand(), command);
     assert.equal(statSync(node).ctimeMs, ctimeMs);
 
     writeFileSync(node, '');
-    assert.deepEqual(await new HookFolder(dir, log).command, command);
+    assert.deepEqual(await new HookFolder(dir, log).linkerCommand(), command);
     assert.equal((await container()).create(), undefined);
   });
 
   it("keeps an older release's copy for as long as a spec names it", async () => {
     const program = join(dir, 'older/node');
     writeTree(dir, { 'older/node': '' });
-    const { bundle, token } = await container({ hooks: { command: [program] } });
-    const specs = new SpecFolder(join(bundle, 'cdi'), join(bundle, 'limits'), { hooks });
+    const { bundle, token } = await container({ hooks: { linkerCommand: () => [program] } });
+    const specs = new SpecFolder(join(bundle, 'cdi'), bundle, { hooks });
     await specs.scan();
 
-    await specs.sweep([], new Set([token]));
+    await specs.sweep([], () => true);
     assert.ok(existsSync(program));
-    await specs.sweep([token], new Set());
+    await specs.sweep([token], () => false);
     assert.deepEqual(
       readdirSync(dir).map((name) => join(dir, name)),
-      [dirname((await hooks.command)[0])],
+      [dirname((await hooks.linkerCommand())[0])],
     );
   });
 

@@ -5,6 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseCache } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
 import { SpecFolder } from '../../../../device-plugin/cdi/spec-folder.ts';
+import { allocation } from '../../allocation.ts';
 import { tokenIssuer } from '../../../../device-plugin/kubelet/token.ts';
 // The folder copies the scripts beside it, which Node must be able to run as they are.
 import { HookFolder } from '../../../../dist/device-plugin/cdi/linker/hook-folder.js';
@@ -30,7 +31,7 @@ export function useLinkerHook() {
   before(async () => {
     rig.dir = mkdtempSync(join(tmpdir(), 'ration-hook-'));
     rig.hooks = new HookFolder(rig.dir, log);
-    assert.ok(await rig.hooks.command, warnings.join());
+    assert.ok(await rig.hooks.linkerCommand(), warnings.join());
   });
   after(() => rmSync(rig.dir, { recursive: true }));
 
@@ -38,15 +39,17 @@ export function useLinkerHook() {
    * Publishes a spec, and gives a container whose `create()` runs the spec's hooks as a runtime does, and gives
    * the linker hook's error. `env` and `volumes` are the pod's own; other options are SpecFolder's.
    */
-  async function container({ driver = DRIVER, env = [], volumes = [], ...options } = {}) {
+  async function container({ driver = DRIVER, env = [], volumes = [], confinement, ...options } = {}) {
     const bundle = rig.scratch.dir();
     const token = issueToken();
-    const specs = new SpecFolder(join(bundle, 'cdi'), join(bundle, 'limits'), {
+    const specs = new SpecFolder(join(bundle, 'cdi'), bundle, {
+      linkerHook: true,
       hooks: rig.hooks,
       ...options,
     });
     await specs.scan();
-    await specs.publish({}, { token, gpus: [{ uuid: 'GPU-a', core: 1, memoryBytes: 1 }] }, driver);
+    const owned = allocation('pod', [{ uuid: 'GPU-a', core: 1, memoryBytes: 1 }], { id: token });
+    await specs.write(owned, await specs.build(owned, driver, confinement), driver);
     const spec = JSON.parse(readFileSync(join(bundle, `cdi/kube-ration-${token}.json`), 'utf8'));
     const edits = spec.devices[0].containerEdits;
     const root = join(bundle, 'rootfs');

@@ -1,0 +1,153 @@
+import assert from 'node:assert/strict';
+import { existsSync, mkdirSync, readFileSync, rmdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { eventually } from '../../eventually.ts';
+import { sampleValue } from '../../samples.ts';
+import { useEnforcedNode } from '../enforcement/enforced-node.ts';
+import { gpu } from '../gpu-pod.ts';
+
+const LIMIT = 'kube-ration.io/gpu-core-limit';
+
+describe("an allocation's files", () => {
+  const node = useEnforcedNode();
+
+  /** Starts a pod with a share, and gives the paths of its files. */
+  async function started(options, annotations) {
+    await node.enforce(options);
+    const pod = await node.admit('one', gpu(30, 8), { annotations });
+    const mounts = await node.confined(pod);
+    const folder = mounts.get('/etc/kube-ration').hostPath;
+    const files = {
+      folder,
+      limits: join(folder, 'limits'),
+      spec: join(node.cdiDir, node.specs()[0]),
+      usage: mounts.get('/etc/kube-ration/ledger').hostPath,
+      page: mounts.get('/etc/kube-ration/page').hostPath,
+      standIn: mounts.get('/usr/lib64/libnvidia-ml.so.1').hostPath,
+    };
+    return { pod, files, limits: mounts.limits };
+  }
+
+  const edit = (from, to) => (path) => {
+    const text = readFileSync(path, 'utf8');
+    assert.ok(text.includes(from));
+    writeFileSync(path, text.replace(from, to));
+  };
+  const remove = (path) => rmSync(path, { recursive: true });
+  const empty = (path) => writeFileSync(path, '');
+  const DAMAGE = [
+    ['a deleted limits file', 'limits', remove],
+    ['an emptied limits file', 'limits', empty],
+    ['a limits file that was edited to the same size', 'limits', edit('core 30', 'core 99')],
+    ['a deleted folder for limits', 'folder', remove],
+    ['an emptied spec', 'spec', empty],
+    ['a deleted spec', 'spec', remove],
+    ['an edited spec', 'spec', edit('"ro"', '"rw"')],
+    ['a deleted usage file', 'usage', remove],
+    ['a deleted page', 'page', remove],
+    ['a deleted stand-in', 'standIn', remove],
+  ];
+  const contents = ({ folder, ...files }) => [
+    existsSync(folder),
+    ...Object.values(files).map((path) => readFileSync(path, 'latin1')),
+  ];
+
+  it('are repaired before its container starts again', async () => {
+    const { pod, files } = await started();
+    const before = contents(files);
+    for (const [what, file, damage] of DAMAGE) {
+      damage(files[file]);
+      await node.kubelet.start(pod);
+      assert.deepEqual(contents(files), before, what);
+    }
+    await node.told(pod, 'GpuShareGranted');
+  });
+
+  it('are repaired while its container runs', async () => {
+    const { files } = await started({ resyncMs: 20 });
+    const before = contents(files);
+    for (const [what, file, damage] of DAMAGE) {
+      damage(files[file]);
+      await eventually(() => assert.deepEqual(contents(files), before, what));
+    }
+  });
+
+  it('are repaired by the next agent', async () => {
+    const { files } = await started();
+    const before = contents(files);
+    await node.agent.stop();
+    remove(files.limits);
+    empty(files.spec);
+    await node.enforce();
+    assert.deepEqual(contents(files), before);
+  });
+
+  it('make its pod pending, in the status, the metrics and an Event, while they cannot be written', async () => {
+    const { pod, files, limits } = await started();
+    const neighbour = await node.admit('two', gpu(20, 4));
+    // Limits are written under this name first, and a folder there stops even root.
+    const obstacle = join(files.folder, '.limits');
+    mkdirSync(obstacle);
+    node.api.annotate(pod, { [LIMIT]: '70' });
+
+    const [, message] = await node.told(pod, 'GpuShareGranted', 'GpuShareRefused');
+    assert.match(message, /^WriteFailed: cannot write a container's limits: EISDIR/);
+    await node.granted('two');
+    const labels = { pod: 'one', state: 'pending', reason: 'WriteFailed' };
+    assert.equal(sampleValue(await node.metrics(), 'ration_gpu_share_state', labels), 1);
+    await assert.rejects(node.kubelet.start(pod), /WriteFailed/);
+    await node.kubelet.start(neighbour);
+
+    rmdirSync(obstacle);
+    await node.told(pod, 'GpuShareGranted', 'GpuShareRefused', 'GpuShareGranted');
+    assert.equal(limits()['core-limit'], '70');
+  });
+
+  it('have the core limit from the first write on', async () => {
+    const { limits } = await started({}, { [LIMIT]: '70' });
+    assert.equal(limits()['core-limit'], '70');
+  });
+});
+
+describe("an allocation's room", () => {
+  const node = useEnforcedNode();
+  const reasonOf = async (name) => (await node.status()).shares.find(({ pod }) => pod === name)?.reason;
+
+  /** A pod with both GPUs, whose container the runtime has in this state. */
+  async function fillNode(state, metadata) {
+    await node.enforce();
+    const pod = await node.admit('first', gpu(200), { metadata });
+    await node.kubelet.start(pod);
+    return { pod, container: node.runtime.add(pod, 'main', { state }) };
+  }
+
+  for (const [until, change] of [
+    ['it has exited', { state: 'exited' }],
+    ['its sandbox has stopped', { sandboxStopped: true }],
+  ]) {
+    it(`is held by a force-deleted pod's created container until ${until}`, async () => {
+      const { pod, container } = await fillNode('created');
+      node.api.remove(pod);
+      node.kubelet.remove(pod);
+      await node.admit('next', gpu(50, 8));
+      await eventually(async () => assert.equal(await reasonOf('next'), 'NoRoom'));
+      Object.assign(container, change);
+      await node.granted('next');
+    });
+  }
+
+  it('is held by a static pod whose mirror is deleted, between two runs of its container', async () => {
+    const { pod, container } = await fillNode('exited', {
+      annotations: { 'kubernetes.io/config.source': 'file' },
+    });
+    node.api.remove(pod);
+    // An agent is ready only after a pass, which has then seen the deletion.
+    await node.agent.stop();
+    await node.enforce();
+    await node.granted('first');
+    await node.kubelet.start(pod);
+
+    container.sandboxStopped = true;
+    await eventually(async () => assert.deepEqual((await node.status()).shares, []));
+  });
+});
