@@ -21,7 +21,7 @@ export function addCpuStateCommand(program: Command): void {
     .command('cpu-state')
     .description("show a CPU state file, kubelet's or the GPU agent's")
     .argument('<file>', 'such as /var/lib/kubelet/cpu_manager_state')
-    // It has no variable: one that lingered would turn a look into a write.
+    // It has no variable: one that lingered would turn a read into a write.
     .addOption(new Option('--import', "adopt kubelet's entries into the GPU agent's state"))
     .addOption(stateDirFlag())
     .addOption(criEndpointFlag())

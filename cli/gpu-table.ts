@@ -39,7 +39,7 @@ function renderGpu(gpu: GpuStatus): string {
   ];
   const cores = bookings.map(({ core }) => core);
   const memories = bookings.map(({ memoryBytes }) => memoryBytes);
-  const rows = tenantRows(gpu);
+  const rows = containerRows(gpu);
   const body = [
     `core   ${drawBar(cores, 100, gpu.healthy)} ${gpu.coreGranted}% granted, ${gpu.coreFree}% free, ${percent(gpu.utilizationPercent)} busy`,
     gpu.memoryBytes === 0
@@ -50,17 +50,17 @@ function renderGpu(gpu: GpuStatus): string {
   return [printable(facts.filter(Boolean).join('  ')), ...body.map((line) => `  ${line}`)].join('\n');
 }
 
-function tenantRows({ bookings, tenants, strangers }: GpuStatus): string[][] {
+function containerRows({ bookings, tenants, strangers }: GpuStatus): string[][] {
   return [
-    ...tenants.map((tenant) => [
-      letterOf(bookings.findIndex(({ podUid }) => podUid === tenant.podUid)),
-      `${tenant.namespace}/${tenant.pod}`,
-      tenant.role === 'app' ? tenant.container : `${tenant.container} (${tenant.role})`,
-      tenant.coreLimit > tenant.core ? `${tenant.core}-${tenant.coreLimit}%` : `${tenant.core}%`,
-      percent(tenant.utilizationPercent),
-      tenant.memoryGrantedBytes === 0 ? 'all' : size(tenant.memoryGrantedBytes),
-      size(tenant.memoryUsedBytes),
-      tenant.pids.join(',') || '-',
+    ...tenants.map((entry) => [
+      letterOf(bookings.findIndex(({ podUid }) => podUid === entry.podUid)),
+      `${entry.namespace}/${entry.pod}`,
+      entry.role === 'app' ? entry.container : `${entry.container} (${entry.role})`,
+      entry.coreLimit > entry.core ? `${entry.core}-${entry.coreLimit}%` : `${entry.core}%`,
+      percent(entry.utilizationPercent),
+      entry.memoryGrantedBytes === 0 ? 'all' : size(entry.memoryGrantedBytes),
+      size(entry.memoryUsedBytes),
+      entry.pids.join(',') || '-',
     ]),
     ...strangers.map(({ namespace, pod, container, memoryUsedBytes, pid }) => [
       '!',
@@ -93,7 +93,7 @@ function driverLimitNotes({ driverLimit, gpus }: GpuAgentStatus): string[] {
   if (unsupported) return [`The driver cannot cap shares: ${unsupported.detail}; ${unsupported.fix}`];
   const limited = gpus
     .flatMap(({ tenants }) => tenants)
-    .flatMap(({ driverLimit: limit, ...tenant }) => (limit ? { ...tenant, ...limit } : []));
+    .flatMap(({ driverLimit: limit, ...entry }) => (limit ? { ...entry, ...limit } : []));
   const applied = limited.filter(({ state }) => state === 'applied');
   return [
     `The driver caps ${applied.length} of ${limited.length} running containers with a share.`,

@@ -30,7 +30,7 @@ spec:
             kind: { type: string }
             metadata: { type: object }
             status:
-              description: The node's books.
+              description: What the node has, and what is allocated.
               type: object
               required: [zones]
               properties:
@@ -129,7 +129,7 @@ spec:
                             memory: *bytes
                             occupiedMemory:
                               description: >-
-                                Memory that no pod has booked and no new pod can get, because it is in use, as by a
+                                Memory that is allocated to no pod and that no new pod can get, because it is in use, as by a
                                 process with no share. Absent if there is none.
                               x-kubernetes-int-or-string: true
                               anyOf: [{ type: integer }, { type: string }]

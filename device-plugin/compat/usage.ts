@@ -32,7 +32,7 @@ export function podUse(uid: string, pod: NodePod, { gpus }: GpuAgentStatus): Pod
   const devicesOf = (container: string): DeviceUse[] =>
     gpus.flatMap((gpu) =>
       gpu.tenants
-        .filter((tenant) => tenant.podUid === uid && tenant.container === container)
+        .filter((entry) => entry.podUid === uid && entry.container === container)
         .map(({ utilizationPercent, memoryUsedBytes, pids }) => ({
           id: gpu.busId,
           card_idx: String(gpu.index),

@@ -2,7 +2,6 @@ import { lstat, readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
-import type { DriverLocation } from './installation.js';
 
 /** Below the driver's root. GKE's installer uses the last two. */
 const DATA_FOLDERS = ['etc', 'usr/local/share', 'usr/share', 'share', '.'];
@@ -40,7 +39,7 @@ export type DataFile = { readonly hostPath: string } | { readonly content: strin
  * A manifest is left out if its library is not among `libraries`.
  */
 export async function readGraphicsFiles(
-  { root, libraryFolders }: DriverLocation,
+  { root, libraryFolders }: { readonly root: string; readonly libraryFolders: readonly string[] },
   libraries: ReadonlyMap<string, string>,
 ): Promise<Map<string, DataFile>> {
   const dataFolders = DATA_FOLDERS.map((folder) => join(root, folder));

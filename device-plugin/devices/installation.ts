@@ -99,7 +99,7 @@ export async function locateDrivers(roots: readonly string[], hostRoot: string):
 
 /**
  * Finds what containers need of the driver. Call it after NVML has started, which may create the nodes.
- * `unmanaged` GPUs need have no node, but may have tenants from when they were managed.
+ * `unmanaged` GPUs need have no node, but may have allocations from when they were managed.
  */
 export async function readInstallation(
   location: DriverLocation,

@@ -69,7 +69,7 @@ export class NvmlError extends Error {
   }
 }
 
-/** For `.catch()`: NVML's refusal becomes `undefined`. Many queries work only on some GPUs and drivers. */
+/** For `.catch()`: an error of NVML becomes `undefined`. Many queries work only on some GPUs and drivers. */
 export function orUnknown(error: unknown): undefined {
   if (error instanceof NvmlError) return undefined;
   throw error;

@@ -9,7 +9,7 @@ const POLL_MS = 200;
 const CALM_POLL_MS = 2000;
 const CALM_AFTER_MS = 15_000;
 /** A socket appears when it is bound, a moment before it listens, and no event marks that. */
-const SECOND_LOOK_MS = 20;
+const SECOND_POLL_MS = 20;
 
 /**
  * Tells a file from an earlier one at its path. Inode numbers are reused at once, so they are not enough. It is
@@ -59,9 +59,9 @@ export class PluginFolder {
   watch(handlers: FolderHandlers, log: Logger): () => Promise<void> {
     let checkpoint: string | undefined;
     let watched = folderIdentity(this.path);
-    let heardAt = performance.now();
+    let lastEventAt = performance.now();
     let timer: NodeJS.Timeout | undefined;
-    const look = (): void => {
+    const poll = (): void => {
       handlers.onSocketHint();
       const current = fileIdentity(this.checkpoint);
       if (current !== checkpoint) handlers.onCheckpointChange();
@@ -70,16 +70,16 @@ export class PluginFolder {
       const isCalm =
         watched !== undefined &&
         watched === folderIdentity(this.path) &&
-        performance.now() - heardAt > CALM_AFTER_MS;
+        performance.now() - lastEventAt > CALM_AFTER_MS;
       clearTimeout(timer);
-      timer = setTimeout(look, isCalm ? CALM_POLL_MS : POLL_MS);
+      timer = setTimeout(poll, isCalm ? CALM_POLL_MS : POLL_MS);
     };
 
-    const secondLook = setTimeout(look, SECOND_LOOK_MS);
+    const secondPoll = setTimeout(poll, SECOND_POLL_MS);
     const onEvent = (): void => {
-      heardAt = performance.now();
-      look();
-      secondLook.refresh();
+      lastEventAt = performance.now();
+      poll();
+      secondPoll.refresh();
     };
 
     const watcher = watch(this.path, { depth: 0, atomic: false, ignoreInitial: true })
@@ -89,10 +89,10 @@ export class PluginFolder {
         watched = undefined;
         log.debug({ reason: messageOf(error) }, `cannot watch ${this.path}; polling goes on`);
       });
-    look();
+    poll();
     return () => {
       clearTimeout(timer);
-      clearTimeout(secondLook);
+      clearTimeout(secondPoll);
       return watcher.close();
     };
   }

@@ -41,7 +41,7 @@ export class Registration {
   #failure: string | undefined;
   #stopped = false;
 
-  /** Looks at the sockets and mends what is amiss. It is cheap, never waits for kubelet and never rejects. */
+  /** Checks the sockets, and registers again if needed. It is cheap, never waits for kubelet and never rejects. */
   readonly check = coalesce(() => this.#mend().catch((error: unknown) => this.#fail(error)));
 
   constructor(options: RegistrationOptions) {
@@ -123,8 +123,8 @@ export class Registration {
 
 function isAlive({ server: { listing }, answer }: Attempt): boolean {
   if (listing === 'open' || !answer) return true;
-  const patience = answer.accepted && listing === 'awaited' ? LISTING_TIMEOUT_MS : RETRY_MS;
-  return performance.now() - answer.at < patience;
+  const timeoutMs = answer.accepted && listing === 'awaited' ? LISTING_TIMEOUT_MS : RETRY_MS;
+  return performance.now() - answer.at < timeoutMs;
 }
 
 async function expectListener(path: string): Promise<void> {

@@ -16,14 +16,14 @@ const perGpu = (help: string, value: (gpu: GpuStatus) => number | null): Family 
   series: ({ gpus }) => gpus.map((gpu) => [{ gpu: gpu.uuid }, value(gpu)]),
 });
 
-const perContainer = (help: string, value: (tenant: ContainerStatus) => number | null): Family => ({
+const perContainer = (help: string, value: (entry: ContainerStatus) => number | null): Family => ({
   help,
   labels: ['namespace', 'pod', 'container', 'gpu'],
   series: ({ gpus }) =>
     gpus.flatMap(({ uuid, tenants }) =>
-      tenants.map((tenant): Series => {
-        const { namespace, pod, container } = tenant;
-        return [{ namespace, pod, container, gpu: uuid }, value(tenant)];
+      tenants.map((entry): Series => {
+        const { namespace, pod, container } = entry;
+        return [{ namespace, pod, container, gpu: uuid }, value(entry)];
       }),
     ),
 });
@@ -44,9 +44,7 @@ const FAMILIES: Readonly<Record<string, Family>> = {
     labels: ['index', 'reason'],
     series: ({ leftOut }) => leftOut.map(({ index, reason }) => [{ index: String(index), reason }, 1]),
   },
-  healthy: perGpu('1 while a GPU has no fault, and 0 while it is withdrawn for one.', (gpu) =>
-    Number(gpu.healthy),
-  ),
+  healthy: perGpu('1 while a GPU has no fault, and 0 while it has one.', (gpu) => Number(gpu.healthy)),
   restricted: {
     help: 'A healthy GPU that is only given whole, or not at all. Always 1.',
     labels: ['gpu', 'reason'],
@@ -55,13 +53,13 @@ const FAMILIES: Readonly<Record<string, Family>> = {
         restriction ? [[{ gpu: uuid, reason: restriction }, 1]] : [],
       ),
   },
-  core_granted_percent: perGpu("A GPU's core that pods have booked.", (gpu) => gpu.coreGranted),
+  core_granted_percent: perGpu("A GPU's core that is allocated to pods.", (gpu) => gpu.coreGranted),
   core_free_percent: perGpu("A GPU's core that a new pod can get.", (gpu) => gpu.coreFree),
   memory_capacity_bytes: perGpu(
     "A GPU's memory, less the driver's reserve and the headroom.",
     (gpu) => gpu.memoryBytes || null,
   ),
-  memory_granted_bytes: perGpu("A GPU's memory that pods have booked.", (gpu) => gpu.memoryGrantedBytes),
+  memory_granted_bytes: perGpu("A GPU's memory that is allocated to pods.", (gpu) => gpu.memoryGrantedBytes),
   memory_free_bytes: perGpu("A GPU's memory that a new pod can get.", (gpu) => gpu.memoryFreeBytes),
   memory_used_bytes: perGpu("A GPU's memory in use.", (gpu) => gpu.memoryUsedBytes),
   utilization_percent: perGpu(
@@ -121,7 +119,7 @@ const FAMILIES: Readonly<Record<string, Family>> = {
       ),
   },
   share_state: {
-    help: "Where a pod's request for GPUs stands.",
+    help: "The condition of a pod's request for GPUs.",
     labels: ['namespace', 'pod', 'state', 'reason'],
     series: ({ shares }) =>
       shares.map(({ namespace, pod, state, reason }) => [{ namespace, pod, state, reason }, 1]),

@@ -1,4 +1,4 @@
-# Notebooks idle most of the time, so each books a tenth of a GPU and 8 GiB, and bursts to all of it.
+# Notebooks idle most of the time, so each requests a tenth of a GPU and 8 GiB, and bursts to all of it.
 # `kubectl logs notebook-0` shows the token, and `kubectl port-forward notebook-0 8888` reaches it.
 apiVersion: apps/v1
 kind: StatefulSet

@@ -1,4 +1,4 @@
-/** A GPU's UUID in lower case, whole or cut short after its first group, as refusals print it. */
+/** A GPU's UUID in lower case, whole or cut short after its first group, as messages print it. */
 export function parseUuidPrefix(text: string): string | undefined {
   return /^GPU-[\da-f]{8}[\da-f-]{0,28}$/i.test(text) ? text.toLowerCase() : undefined;
 }

@@ -14,7 +14,7 @@ import { useFakeDriver } from './driver-copy.ts';
 import { CORE, MEMORY, VCUDA_CORE, VCUDA_MEMORY } from './gpu-pod.ts';
 
 /**
- * Call inside `describe`. Gives each test the stand-ins of a node with these GPUs, and no agent yet.
+ * Call inside `describe`. Gives each test the fakes of a node with these GPUs, and no agent yet.
  * `start` may be that of the built agent, which alone has the scripts for hooks.
  */
 export function useSimulatedNode(gpus = '2x16Gi', { driverVersion, start = startGpuAgent } = {}) {

@@ -136,7 +136,7 @@ describe('GPU shares inside real pods', () => {
     const stranger = spawn(driver.holder, ['--hold', '60000'], { stdio: ['ignore', 'pipe', 'inherit'] });
     probes.push(stranger);
     await once(stranger.stdout, 'data');
-    await node.eventOf(calm, 'GpuMemoryUnavailable', /MiB less than its pods have booked/);
+    await node.eventOf(calm, 'GpuMemoryUnavailable', /MiB less than its pods were granted/);
     const stateOf = async ({ metadata }) =>
       samples(await agent.metrics(), 'ration_gpu_share_state', { pod: metadata.name })[0].labels.reason;
     await eventually(async () => assert.equal(await stateOf(calm), 'MemoryUnavailable'));

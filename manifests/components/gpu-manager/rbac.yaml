@@ -1,4 +1,4 @@
-# For the annotations from which gpu-manager's scheduler extender keeps its books.
+# For the annotations from which gpu-manager's scheduler extender counts each GPU's use.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -20,7 +20,7 @@ spec:
           for: 2m
           labels: { severity: critical }
           annotations:
-            summary: '{{ $labels.gpu }} on {{ $labels.node }} is withdrawn'
+            summary: '{{ $labels.gpu }} on {{ $labels.node }} is marked unhealthy'
             description: "The node's Events and `ration status` name the fault."
         - alert: KubeRationGpuNotRegistered
           expr: ration_gpu_registered == 0
@@ -83,7 +83,7 @@ spec:
           for: 5m
           labels: { severity: warning }
           annotations:
-            summary: 'the books of {{ $labels.node }} are wrong: {{ $labels.reason }}'
+            summary: 'the allocations of {{ $labels.node }} are wrong: {{ $labels.reason }}'
             description: "The node's Events and `ration status --cluster` have the details."
         - alert: KubeRationPodsUnreported
           expr: increase(ration_monitor_report_timeouts_total[15m]) > 0

@@ -69,7 +69,7 @@ describe('the GPU agent', () => {
     assert.equal(await node.gpuOf(slow), node.driver.gpus[1].uuid);
   });
 
-  it("books a sidecar's share beside the app's", async () => {
+  it("counts a sidecar's share beside the app's", async () => {
     const pod = await node.admit('pod', gpu(60, 4), {
       init: [{ limits: gpu(60, 4), restartPolicy: 'Always' }],
     });

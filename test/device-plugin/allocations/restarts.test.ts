@@ -129,18 +129,18 @@ describe('the GPU agent across restarts', () => {
   });
 
   for (const listed of [true, false]) {
-    it(`books a deleted pod that still runs when its state is lost, and kubelet ${listed ? 'lists' : 'has dropped'} it`, async () => {
+    it(`keeps the room of a deleted pod that still runs when its state is lost, and kubelet ${listed ? 'lists' : 'has dropped'} it`, async () => {
       node.tree.container(node.runtime, pod, 'main', [4242]);
       await node.agent.stop();
       rmSync(stateFile());
       node.api.remove(pod);
       if (!listed) rmSync(join(node.kubelet.folder, 'kubelet_internal_checkpoint'));
       await node.startAgent();
-      const booked = async () => (await node.status()).gpus.map(({ coreGranted }) => coreGranted);
-      assert.deepEqual(await booked(), [0, 60]);
+      const allocated = async () => (await node.status()).gpus.map(({ coreGranted }) => coreGranted);
+      assert.deepEqual(await allocated(), [0, 60]);
 
       node.runtime.containers.clear();
-      await eventually(async () => assert.deepEqual([await booked(), node.specs()], [[0, 0], []]));
+      await eventually(async () => assert.deepEqual([await allocated(), node.specs()], [[0, 0], []]));
     });
   }
 
@@ -157,7 +157,7 @@ describe('the GPU agent across restarts', () => {
     await node.offering(200, 124);
   });
 
-  it('registers before NVML answers, withdraws nothing, and places a pod that comes meanwhile', async () => {
+  it('registers before NVML answers, marks nothing unhealthy, and places a pod that comes meanwhile', async () => {
     await node.agent.stop();
     await node.kubelet.restart();
     node.driver.setFault('hang');

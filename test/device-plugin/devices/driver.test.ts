@@ -117,7 +117,7 @@ describe('the GPU agent and its driver', () => {
     assert.ok(mounts.some(({ hostPath }) => hostPath.endsWith('libnvidia-ml.so.590.10')));
   });
 
-  it('follows an upgrade of the driver, and tells a pod whose GPU did not come back', async () => {
+  it('follows an upgrade of the driver, and warns a pod whose GPU did not come back', async () => {
     await node.startAgent();
     const [kept, stranded] = [await node.admit('kept', gpu(100)), await node.admit('stranded', gpu(100))];
     await node.granted('kept', 'stranded');

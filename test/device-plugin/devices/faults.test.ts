@@ -12,35 +12,41 @@ const QUICK = { sampleMs: 50, recoveryMs: 200 };
 
 describe('the GPU agent when a GPU fails', () => {
   const node = useSimulatedNode();
-  let stricken, spared;
+  let affected, unaffected;
 
   async function start(options) {
     await node.startAgent(options);
-    [stricken, spared] = [await node.admit('stricken', gpu(60, 8)), await node.admit('spared', gpu(60, 8))];
-    await node.granted('stricken', 'spared');
+    [affected, unaffected] = [
+      await node.admit('affected', gpu(60, 8)),
+      await node.admit('unaffected', gpu(60, 8)),
+    ];
+    await node.granted('affected', 'unaffected');
   }
 
   async function expectFirstWithdrawn() {
     await node.offering(100, 62);
     for (const resource of [CORE, MEMORY]) {
       const [healthy, withdrawn] = [node.kubelet.devices(resource), node.kubelet.withdrawn(resource)];
-      assert.ok(node.kubelet.heldBy(stricken, resource).every((id) => withdrawn.includes(id)));
-      assert.ok(node.kubelet.heldBy(spared, resource).every((id) => healthy.includes(id)));
+      assert.ok(node.kubelet.heldBy(affected, resource).every((id) => withdrawn.includes(id)));
+      assert.ok(node.kubelet.heldBy(unaffected, resource).every((id) => healthy.includes(id)));
     }
   }
 
-  it('withdraws it at a real Xid, tells the node and its pods, and places new pods elsewhere', async () => {
+  it('marks it unhealthy at a real Xid, warns the node and its pods, and places new pods elsewhere', async () => {
     await start();
     const [first, second] = node.driver.gpus;
     node.driver.raiseXid(1, 31);
     node.driver.raiseXid(0, 48);
     await expectFirstWithdrawn();
 
-    assert.match((await node.told('node', 'GpuUnhealthy'))[0], /^GPU 0 \(GPU-.*\) is withdrawn: .*Xid 48/);
-    assert.match((await node.told(stricken, 'GpuShareGranted', 'GpuUnhealthy'))[1], /unhealthy: .*Xid 48/);
-    await node.told(spared, 'GpuShareGranted');
-    await assert.rejects(node.kubelet.start(stricken), /GpuUnhealthy/);
-    assert.equal(await node.gpuOf(spared), second.uuid);
+    assert.match(
+      (await node.told('node', 'GpuUnhealthy'))[0],
+      /^GPU 0 \(GPU-.*\) is marked unhealthy: .*Xid 48/,
+    );
+    assert.match((await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy'))[1], /unhealthy: .*Xid 48/);
+    await node.told(unaffected, 'GpuShareGranted');
+    await assert.rejects(node.kubelet.start(affected), /GpuUnhealthy/);
+    assert.equal(await node.gpuOf(unaffected), second.uuid);
     assert.equal(await node.gpuOf(await node.admit('new', gpu(40, 4))), second.uuid);
 
     const metrics = await node.metrics();
@@ -54,8 +60,8 @@ describe('the GPU agent when a GPU fails', () => {
     );
     await node.readiness(/^ok/);
 
-    node.api.remove(stricken);
-    await node.granted('spared', 'new');
+    node.api.remove(affected);
+    await node.granted('unaffected', 'new');
     await node.offering(100, 62);
   });
 
@@ -64,41 +70,41 @@ describe('the GPU agent when a GPU fails', () => {
     ['reset', /asks for it to be reset/],
     ['hang 0', /does not answer NVML/],
   ]) {
-    it(`withdraws it for as long as it is "${fault}", meters the other, and returns it by itself`, async () => {
+    it(`marks it unhealthy for as long as it is "${fault}", meters the other, and returns it by itself`, async () => {
       await start({ ...QUICK, nvmlTimeoutMs: 3000 });
-      await node.hold(spared, 100);
+      await node.hold(unaffected, 100);
       node.driver.setFault(fault);
       // Both pods keep their IDs while a GPU is only silent.
       await (fault === 'hang 0' ? node.offering(120, 62) : expectFirstWithdrawn());
       await eventually(async () => {
         const used = sampleValue(await node.metrics(), 'ration_gpu_container_memory_used_bytes', {
-          pod: 'spared',
+          pod: 'unaffected',
         });
         assert.equal(used, 100 * MIB);
       });
-      await node.told(stricken, 'GpuShareGranted', 'GpuUnhealthy');
+      await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy');
 
       node.driver.setFault();
       await node.offering(200, 124);
       assert.match((await node.told('node', 'GpuUnhealthy', 'GpuRecovered'))[0], reason);
-      await node.told(stricken, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
-      assert.equal(await node.gpuOf(stricken), node.driver.gpus[0].uuid);
+      await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+      assert.equal(await node.gpuOf(affected), node.driver.gpus[0].uuid);
     });
   }
 
   for (const faults of [['hang'], ['crash'], ['unknown 0', 'unknown 1']]) {
-    it(`withdraws all GPUs while they are "${faults}", spares their pods' IDs, and returns them as they answer`, async () => {
+    it(`marks all GPUs unhealthy while they are "${faults}", spares their pods' IDs, and returns them as they answer`, async () => {
       await start({ sampleMs: 50, nvmlTimeoutMs: 2000 });
       node.driver.setFault(...faults);
       await node.told('node', 'GpuUnhealthy', 'GpuUnhealthy');
       await node.offering(120, 16);
-      const held = [stricken, spared].flatMap((pod) => node.kubelet.heldBy(pod, CORE));
+      const held = [affected, unaffected].flatMap((pod) => node.kubelet.heldBy(pod, CORE));
       assert.deepEqual(node.kubelet.devices(CORE).toSorted(), held.sort());
-      await assert.rejects(node.kubelet.start(spared), /GpuUnhealthy.*does not answer NVML/);
+      await assert.rejects(node.kubelet.start(unaffected), /GpuUnhealthy.*does not answer NVML/);
 
       node.driver.setFault();
       await node.offering(200, 124);
-      await node.told(spared, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+      await node.told(unaffected, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
     });
   }
 
@@ -138,10 +144,10 @@ describe('the GPU agent when a GPU fails', () => {
     assert.deepEqual([gpus.map(({ healthy }) => healthy), leftOut], [[false, true], []]);
     node.driver.setFault();
     await node.offering(200, 124);
-    assert.equal(await node.gpuOf(stricken), node.driver.gpus[0].uuid);
+    assert.equal(await node.gpuOf(affected), node.driver.gpus[0].uuid);
   });
 
-  it('withdraws the only GPU of a node', async () => {
+  it('marks the only GPU of a node unhealthy', async () => {
     await node.startAgent({ ...QUICK, gpus: [0] });
     node.driver.setFault('lost');
     await eventually(() => assert.equal(node.kubelet.withdrawn(CORE).length, 100));
@@ -149,7 +155,7 @@ describe('the GPU agent when a GPU fails', () => {
     await node.offering(100, 62);
   });
 
-  it('tells the pod on an only GPU that was lost while it was down', async () => {
+  it('warns the pod on an only GPU that was lost while it was down', async () => {
     await node.startAgent({ gpus: [0] });
     const pod = await node.admit('pod', gpu(30, 4));
     await node.told(pod, 'GpuShareGranted');
@@ -168,7 +174,7 @@ describe('the GPU agent when a GPU fails', () => {
       await node.agent.stop();
       node.driver.setFault(...faults);
       node.agent = await node.launch({ sampleMs: 50, nvmlTimeoutMs: 1000 });
-      await node.told(spared, 'GpuShareGranted', 'GpuUnhealthy');
+      await node.told(unaffected, 'GpuShareGranted', 'GpuUnhealthy');
       assert.deepEqual(
         (await node.status()).gpus.map(({ healthy }) => healthy),
         [false, false],
@@ -176,7 +182,7 @@ describe('the GPU agent when a GPU fails', () => {
       await node.offering(120, 16);
       node.driver.setFault();
       await node.offering(200, 124);
-      assert.equal(await node.gpuOf(spared), node.driver.gpus[1].uuid);
+      assert.equal(await node.gpuOf(unaffected), node.driver.gpus[1].uuid);
     });
   }
 

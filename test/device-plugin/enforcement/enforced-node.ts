@@ -5,7 +5,7 @@ import { useSimulatedNode } from '../simulated-node.ts';
 
 const BUILT = fileURLToPath(new URL('../../../dist/native', import.meta.url));
 
-/** As `useSimulatedNode`, with an agent that gives out the built stand-ins and looks at its GPUs often. */
+/** As `useSimulatedNode`, with an agent that gives out the built stand-ins and polls its GPUs often. */
 export function useEnforcedNode() {
   const node = useSimulatedNode();
   beforeEach(() => symlinkSync('/proc/locks', join(node.tree.procRoot, 'locks')));

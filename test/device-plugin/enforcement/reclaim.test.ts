@@ -62,7 +62,7 @@ describe('taking back overused GPU memory', () => {
     ]);
   });
 
-  it('never ends a tenant within its share and the overhead, and otherwise stops only when all fit', () => {
+  it('never ends a container within its share and the overhead, and otherwise stops only when all fit', () => {
     const size = fc.integer({ min: 1, max: 4000 });
     const process = fc.tuple(size, fc.constantFrom(1, -1)).map(([mib, sign]) => mib * sign);
     const tenant = fc

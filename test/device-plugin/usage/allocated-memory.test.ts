@@ -42,7 +42,7 @@ describe('the GPU agent beside memory that it has not given out', () => {
     await node.hold(second, 40 * 256);
   });
 
-  it('with `report`, ends nothing, places no pod on overused memory, and tells the neighbour', async () => {
+  it('with `report`, ends nothing, places no pod on overused memory, and warns the neighbour', async () => {
     await node.startAgent({ sampleMs: 50, onOveruse: 'report' });
     const [greedy, calm] = [await node.admit('greedy', gpu(10, 4)), await node.admit('calm', gpu(10, 20))];
     await node.hold(greedy, 14_000);

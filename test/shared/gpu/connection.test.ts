@@ -40,7 +40,7 @@ describe('the choice of several whole GPUs', () => {
     assert.equal(choose(3, machine(6, { nvLinks: { AB: 6, BC: 6, DE: 1, EF: 1, DF: 1 } })), 'DEF');
   });
 
-  it('takes whole bridged pairs, and passes over one that has a tenant', () => {
+  it('takes whole bridged pairs, and passes over one that has an allocation', () => {
     const bridged = machine(8, { nvLinks: { AE: 12, BF: 12, CG: 12, DH: 12 } });
     assert.equal(choose(4, bridged, 'AC'), 'BDFH');
   });
