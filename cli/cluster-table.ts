@@ -1,4 +1,4 @@
-import type { ClusterStatus, GpuSummary, NodeSummary } from '../monitor/cluster-status.js';
+import type { ClusterStatus, GpuSummary, NodeSummary } from '../monitor/index.js';
 import { shortUuid } from '../shared/gpu/gpu-uuid.js';
 import { memoryUnits } from '../shared/gpu/resources.js';
 import { renderTable } from './table.js';

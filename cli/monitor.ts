@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import type { Command, Option } from 'commander';
-import type { MonitorOptions } from '../monitor/monitor.js';
+import { type MonitorOptions, startMonitor } from '../monitor/index.js';
 import { type ListenAddress, parseListenAddress } from '../shared/service/listen-address.js';
 import { addAgentFlags, type AgentFlags, flag, parseBoolean, parseFolder, parseSeconds } from './flags.js';
 
@@ -98,7 +98,6 @@ export function addMonitorCommand(program: Command): void {
       if (!flags.extenderListen && (flags.extenderBind || flags.extenderTlsDir))
         command.error('error: --extender-bind and --extender-tls-dir need --extender-listen');
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');
-      const { startMonitor } = await import('../monitor/monitor.js');
       await runAgentProcess(
         { ...flags, agent: 'monitor', log: createLogger('monitor', flags.logLevel) },
         (service) => startMonitor(service, optionsOf(flags)),

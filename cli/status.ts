@@ -66,7 +66,7 @@ function usualKubeconfig(): string | undefined {
 }
 
 async function printClusterStatus(kubeconfig: string | undefined, output: string): Promise<void> {
-  const { readClusterStatus } = await import('../monitor/cluster-status.js');
+  const { readClusterStatus } = await import('../monitor/index.js');
   const { renderClusterStatus } = await import('./cluster-table.js');
   const status = await readClusterStatus(kubeconfig);
   console.log(output === 'json' ? JSON.stringify(status, undefined, 2) : renderClusterStatus(status));

@@ -5,10 +5,10 @@ import { gpusOf } from '../shared/report/node-report.js';
 import { createLogger, pause, RationError } from '../shared/service/index.js';
 import { type Anomaly, findAnomalies, keyOf } from './audit/checks.js';
 import { Cluster } from './cluster/cluster.js';
-import type { NodeBook } from './cluster/node-book.js';
+import type { NodeInfo } from './cluster/node-info.js';
 
 /** Long enough for a plugin to report a pod that has just come or gone. */
-const SECOND_LOOK_MS = 2000;
+const RECHECK_MS = 2000;
 
 export interface GpuSummary {
   index: number;
@@ -34,7 +34,7 @@ export interface NodeSummary {
   anomalies: { reason: string; message: string }[];
 }
 
-/** What `ration status --cluster -o json` prints: the nodes that have a report, offer GPUs or have an anomaly. */
+/** What `ration status --cluster -o json` prints: the nodes that have a report, advertise GPUs or have an anomaly. */
 export interface ClusterStatus {
   nodes: NodeSummary[];
 }
@@ -45,19 +45,18 @@ export async function readClusterStatus(kubeconfig: string | undefined): Promise
   const cluster = new Cluster(client, createLogger('status', 'silent'));
   const abort = new AbortController();
   const { signal } = abort;
-  const failed = (problem: string): void => abort.abort(new RationError('unavailable', problem));
-  cluster.observe({ failed }, signal);
+  cluster.on('failed', (problem) => abort.abort(new RationError('unavailable', problem)));
   const watching = cluster.run(signal);
   try {
-    await cluster.filled(signal);
-    const keysOf = (book: NodeBook): Set<string> => new Set(findAnomalies(book).map(keyOf));
-    const first = new Map(cluster.books().map((book) => [book.name, keysOf(book)]));
-    if ([...first.values()].some(({ size }) => size > 0)) await pause(SECOND_LOOK_MS, signal);
+    await cluster.waitForSync(signal);
+    const keysOf = (info: NodeInfo): Set<string> => new Set(findAnomalies(info).map(keyOf));
+    const first = new Map(cluster.nodeInfos().map((info) => [info.name, keysOf(info)]));
+    if ([...first.values()].some(({ size }) => size > 0)) await pause(RECHECK_MS, signal);
     signal.throwIfAborted();
-    const nodes = cluster.books().flatMap((book) => {
-      const anomalies = findAnomalies(book).filter((anomaly) => first.get(book.name)?.has(keyOf(anomaly)));
-      return book.report || book.flaw || book.node?.offers.length || anomalies.length > 0
-        ? summarize(book, anomalies)
+    const nodes = cluster.nodeInfos().flatMap((info) => {
+      const anomalies = findAnomalies(info).filter((anomaly) => first.get(info.name)?.has(keyOf(anomaly)));
+      return info.report || info.reportError || info.node?.coreResources.length || anomalies.length > 0
+        ? summarize(info, anomalies)
         : [];
     });
     return { nodes: nodes.sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true })) };
@@ -68,7 +67,7 @@ export async function readClusterStatus(kubeconfig: string | undefined): Promise
   }
 }
 
-function summarize({ name, report, flaw }: NodeBook, anomalies: readonly Anomaly[]): NodeSummary {
+function summarize({ name, report, reportError }: NodeInfo, anomalies: readonly Anomaly[]): NodeSummary {
   const gpus = (report ? gpusOf(report) : []).map((gpu): GpuSummary => {
     const { index, uuid, model, healthy, restriction, memory: memoryBytes } = gpu;
     const allocations = gpu.allocations.map(({ consumer, core, memory }) => ({
@@ -94,7 +93,7 @@ function summarize({ name, report, flaw }: NodeBook, anomalies: readonly Anomaly
   });
   return {
     name,
-    report: report ? 'present' : flaw ? 'malformed' : 'missing',
+    report: report ? 'present' : reportError ? 'malformed' : 'missing',
     gpus,
     waiting: report?.waiting ?? [],
     anomalies: anomalies.map(({ reason, message }) => ({ reason, message })),

@@ -3,11 +3,11 @@ import { uidOf } from '../shared/report/node-report.js';
 import { type Logger, messageOf, pause } from '../shared/service/index.js';
 import type { Cluster } from './cluster/cluster.js';
 import { type ClusterPod, labelOf } from './cluster/cluster-pod.js';
-import type { NodeBook } from './cluster/node-book.js';
+import type { NodeInfo } from './cluster/node-info.js';
 
-/** Another node may do better. A request that is wrong in itself would fail there too. */
+/** The reasons that another node may not have. An invalid request would fail on every node. */
 const UNFIT = ['NoRoom', 'TooLarge', 'NoMatchingGpu', 'GpuRestricted'];
-/** These would put the pod back on the same node. */
+/** The controllers that would put the pod back on the same node. */
 const NODE_BOUND = ['DaemonSet', 'Node'];
 
 export interface EvictionOptions {
@@ -17,7 +17,7 @@ export interface EvictionOptions {
   intervalMs: number;
 }
 
-export interface EvictorParts {
+interface EvictorDependencies {
   client: KubeClient;
   cluster: Cluster;
   events: Pick<EventRecorder, 'record'>;
@@ -25,13 +25,13 @@ export interface EvictorParts {
   log: Logger;
 }
 
-interface Stuck {
+interface StuckPod {
   readonly pod: ClusterPod;
   readonly reason: string;
 }
 
 /** The pods that the node's plugin has no GPU for, and that a controller would replace. */
-export function stuckPods({ report, pods }: NodeBook): Stuck[] {
+export function stuckPods({ report, pods }: NodeInfo): StuckPod[] {
   return (report?.waiting ?? []).flatMap((waiting) => {
     const pod = pods.get(uidOf(waiting));
     const { reason } = waiting;
@@ -43,21 +43,22 @@ export function stuckPods({ report, pods }: NodeBook): Stuck[] {
 /** Evicts stuck pods one at a time, the longest waiting first, until `signal` aborts. */
 export async function evictUnfit(
   { afterMs, intervalMs }: EvictionOptions,
-  parts: EvictorParts,
+  dependencies: EvictorDependencies,
   signal: AbortSignal,
 ): Promise<void> {
-  const { cluster } = parts;
+  const { cluster } = dependencies;
   /** By node and UID. */
-  const waits = new Map<string, Map<string, Stuck & { since: number }>>();
-  function review(name: string): void {
-    const book = cluster.book(name);
-    const stuck = book ? stuckPods(book) : [];
+  const waits = new Map<string, Map<string, StuckPod & { since: number }>>();
+  function update(name: string): void {
+    const info = cluster.nodeInfo(name);
+    const stuck = info ? stuckPods(info) : [];
     const since = ({ uid }: ClusterPod): number => waits.get(name)?.get(uid)?.since ?? performance.now();
     if (stuck.length === 0) waits.delete(name);
     else waits.set(name, new Map(stuck.map((each) => [each.pod.uid, { ...each, since: since(each.pod) }])));
   }
-  cluster.observe({ node: review }, signal);
-  for (const { name } of cluster.books()) review(name);
+  cluster.on('node', update);
+  signal.addEventListener('abort', () => cluster.off('node', update));
+  for (const { name } of cluster.nodeInfos()) update(name);
 
   const stopped = (): boolean => signal.aborted;
   while (!stopped()) {
@@ -66,18 +67,18 @@ export async function evictUnfit(
       .sort((a, b) => a.since - b.since);
     const dueInMs = first ? first.since + afterMs - performance.now() : afterMs;
     if (first && dueInMs <= 0 && cluster.current) {
-      // One that cannot be evicted goes to the back.
+      // If the eviction fails, the other pods are tried before this one again.
       first.since = performance.now();
-      await evict(first, afterMs, parts, signal);
+      await evict(first, afterMs, dependencies, signal);
     }
     await pause(dueInMs > 0 ? Math.ceil(dueInMs) : intervalMs, signal);
   }
 }
 
 async function evict(
-  { pod, reason }: Stuck,
+  { pod, reason }: StuckPod,
   afterMs: number,
-  { client, events, onOutcome, log }: EvictorParts,
+  { client, events, onOutcome, log }: EvictorDependencies,
   signal: AbortSignal,
 ): Promise<void> {
   const { namespace, name, uid } = pod;

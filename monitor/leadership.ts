@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events';
 import * as z from 'zod';
+import { EXTENDER_URL_KEY } from '../shared/annotation-keys.js';
 import { KubeApiError, type KubeClient } from '../shared/kube/index.js';
 import { ignoring, type Logger, messageOf, pause } from '../shared/service/index.js';
 
-export const LEASE_NAME = 'kube-ration-monitor';
-const URL_KEY = 'kube-ration.io/extender-url';
+const LEASE_NAME = 'kube-ration-monitor';
 
 const leaseSchema = z.object({
   metadata: z.looseObject({
@@ -22,32 +22,34 @@ const leaseSchema = z.object({
 });
 type Lease = z.infer<typeof leaseSchema>;
 
-export interface Election {
+interface Election {
   client: KubeClient;
   namespace: string;
   /** Unique to this process. */
   identity: string;
   leaseSeconds: number;
-  /** Of this replica's extender. */
+  /** The URL of this replica's extender. */
   url: string | undefined;
 }
 
 /**
- * Which replica acts. No clocks are compared: a standby takes a Lease that it has seen unchanged for its whole
+ * Leader election by a Lease. No clocks are compared: a standby takes a Lease that it has seen unchanged for its whole
  * duration, and a leader that cannot renew it stops after two thirds of that.
  */
 export class Leadership {
   readonly #log: Logger;
-  readonly #listeners: ((term: AbortSignal) => void)[] = [];
+  readonly #onStartedLeading: (term: AbortSignal) => void;
   #term: AbortController | undefined;
   #deadline = Infinity;
   #timer: NodeJS.Timeout | undefined;
   /** The Lease as last read or written, and since when it has had that holder and renewal. */
-  #seen: { lease: Lease; since: number } | undefined;
+  #observed: { lease: Lease; since: number } | undefined;
   #problem: string | undefined;
 
-  constructor(log: Logger) {
+  /** `onStartedLeading` is called each time that this replica begins to lead. Its signal aborts when that ends. */
+  constructor(log: Logger, onStartedLeading: (term: AbortSignal) => void) {
     this.#log = log;
+    this.#onStartedLeading = onStartedLeading;
   }
 
   get leading(): boolean {
@@ -57,9 +59,9 @@ export class Leadership {
 
   /** The extender of the replica that holds the Lease, unless that is this one. */
   get leaderUrl(): string | undefined {
-    const lease = this.#seen?.lease;
+    const lease = this.#observed?.lease;
     return !this.#term && lease?.spec.holderIdentity
-      ? lease.metadata.annotations[URL_KEY] || undefined
+      ? lease.metadata.annotations[EXTENDER_URL_KEY] || undefined
       : undefined;
   }
 
@@ -68,26 +70,21 @@ export class Leadership {
     return this.#problem;
   }
 
-  /** Calls `listener` each time that this replica begins to lead. Its signal aborts when that ends. */
-  onTerm(listener: (term: AbortSignal) => void): void {
-    this.#listeners.push(listener);
-  }
-
   /** Leads without a Lease until `signal` aborts. */
-  assume(signal: AbortSignal): void {
+  leadWithoutLease(signal: AbortSignal): void {
     this.#begin();
     signal.addEventListener('abort', () => this.#end());
   }
 
-  /** Runs until `signal` aborts, and then frees the Lease. It never rejects. */
-  async campaign(election: Election, signal: AbortSignal): Promise<void> {
+  /** Runs until `signal` aborts, and then releases the Lease. It never rejects. */
+  async runElection(election: Election, signal: AbortSignal): Promise<void> {
     const leaseMs = election.leaseSeconds * 1000;
     const stopped = (): boolean => signal.aborted;
     while (!stopped()) {
       const began = performance.now();
       try {
-        // Not cut short by a stop, so that a Lease that was written is known, and can be freed.
-        if (await this.#claim(election, AbortSignal.timeout(Math.min(5000, Math.ceil(leaseMs / 2)))))
+        // Not cut short by a stop, so that a Lease that was written is known, and can be released.
+        if (await this.#acquireOrRenew(election, AbortSignal.timeout(Math.min(5000, Math.ceil(leaseMs / 2)))))
           this.#extend(began + (leaseMs * 2) / 3);
         else this.#end();
         this.#problem = undefined;
@@ -100,13 +97,13 @@ export class Leadership {
       await pause((leaseMs * 2) / 15, signal);
     }
     this.#end();
-    await this.#resign(election).catch((error: unknown) =>
+    await this.#release(election).catch((error: unknown) =>
       this.#log.warn({ reason: messageOf(error) }, 'cannot free the Lease'),
     );
   }
 
   /** Takes or renews the Lease, unless another holds it. */
-  async #claim(
+  async #acquireOrRenew(
     { client, namespace, identity, leaseSeconds, url }: Election,
     signal: AbortSignal,
   ): Promise<boolean> {
@@ -114,10 +111,11 @@ export class Leadership {
     const found = await client
       .request('GET', `${path}/${LEASE_NAME}`, { signal })
       .catch(ignoring('not-found'));
-    // A Lease that was deleted binds us for as long as it would have, since its holder may not know yet.
-    const lease = found === undefined ? undefined : this.#note(found);
-    const { holderIdentity: holder = '', leaseDurationSeconds = leaseSeconds } = this.#seen?.lease.spec ?? {};
-    const unchangedMs = performance.now() - (this.#seen?.since ?? 0);
+    // A deleted Lease is respected until it would have expired, since its holder may not have noticed yet.
+    const lease = found === undefined ? undefined : this.#observe(found);
+    const { holderIdentity: holder = '', leaseDurationSeconds = leaseSeconds } =
+      this.#observed?.lease.spec ?? {};
+    const unchangedMs = performance.now() - (this.#observed?.since ?? 0);
     if (holder !== '' && holder !== identity && unchangedMs < leaseDurationSeconds * 1000) return false;
 
     // The API server wants microseconds.
@@ -130,7 +128,7 @@ export class Leadership {
       metadata: {
         ...lease?.metadata,
         name: LEASE_NAME,
-        annotations: { ...lease?.metadata.annotations, [URL_KEY]: url },
+        annotations: { ...lease?.metadata.annotations, [EXTENDER_URL_KEY]: url },
       },
       spec: {
         ...lease?.spec,
@@ -140,7 +138,7 @@ export class Leadership {
         renewTime: now,
       },
     };
-    this.#note(
+    this.#observe(
       await (lease
         ? client.request('PUT', `${path}/${LEASE_NAME}`, { body, signal })
         : client.request('POST', path, { body, signal })),
@@ -148,8 +146,8 @@ export class Leadership {
     return true;
   }
 
-  async #resign({ client, namespace, identity }: Election): Promise<void> {
-    const lease = this.#seen?.lease;
+  async #release({ client, namespace, identity }: Election): Promise<void> {
+    const lease = this.#observed?.lease;
     if (lease?.spec.holderIdentity !== identity) return;
     const body = { ...lease, spec: { ...lease.spec, holderIdentity: '' } };
     await client.request('PUT', `${leasesPath(namespace)}/${LEASE_NAME}`, {
@@ -158,13 +156,13 @@ export class Leadership {
     });
   }
 
-  #note(reply: unknown): Lease {
+  #observe(reply: unknown): Lease {
     const lease = leaseSchema.parse(reply);
     const { holderIdentity, renewTime } = lease.spec;
-    const before = this.#seen;
+    const before = this.#observed;
     const same =
       before?.lease.spec.holderIdentity === holderIdentity && before.lease.spec.renewTime === renewTime;
-    this.#seen = { lease, since: same ? before.since : performance.now() };
+    this.#observed = { lease, since: same ? before.since : performance.now() };
     return lease;
   }
 
@@ -180,7 +178,7 @@ export class Leadership {
     setMaxListeners(0, term.signal);
     this.#term = term;
     this.#log.info('leading');
-    for (const listener of this.#listeners) listener(term.signal);
+    this.#onStartedLeading(term.signal);
   }
 
   #end(): void {

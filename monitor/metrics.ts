@@ -3,7 +3,7 @@ import type { Auditor } from './audit/auditor.js';
 import type { Cluster } from './cluster/cluster.js';
 import type { Leadership } from './leadership.js';
 
-/** Gauges are read afresh at each scrape, so that what is deleted leaves no series behind. */
+/** The monitor's metrics. Gauges are computed at each scrape, so that a deleted node leaves no series behind. */
 export class MonitorMetrics {
   readonly reportLag: Histogram;
   readonly reportTimeouts: Counter;
@@ -61,7 +61,7 @@ export class MonitorMetrics {
     });
   }
 
-  followReservations(count: () => number): void {
+  registerReservations(count: () => number): void {
     this.#gauge(
       'ration_monitor_reservations',
       'Pods that are being bound, and hold room meanwhile.',

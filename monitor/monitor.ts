@@ -7,7 +7,7 @@ import { ReportLag } from './audit/report-lag.js';
 import { Cluster } from './cluster/cluster.js';
 import { type ClusterPod, labelOf } from './cluster/cluster-pod.js';
 import { type EvictionOptions, evictUnfit } from './evictor.js';
-import { type ExtenderOptions, serveExtender } from './fit/serve-extender.js';
+import { type ExtenderOptions, serveExtender } from './extender/server.js';
 import { Leadership } from './leadership.js';
 import { MonitorMetrics } from './metrics.js';
 
@@ -15,7 +15,7 @@ export interface MonitorOptions {
   kubeconfig?: string | undefined;
   /** If absent, this replica leads without an election. */
   lease?: { namespace: string; seconds: number } | undefined;
-  /** How long an anomaly must last. */
+  /** How long an anomaly must last before it is raised. */
   recheckMs: number;
   reportTimeoutMs: number;
   /** Each is off if absent. */
@@ -37,27 +37,30 @@ export async function startMonitor(
 
   const cluster = new Cluster(client, log);
   readiness.follow('cluster', () => cluster.problem);
-  const leadership = new Leadership(log);
+  const leadership = new Leadership(log, lead);
   readiness.follow('lease', () => leadership.problem);
   let auditor: Auditor | undefined;
   const metrics = new MonitorMetrics(service.registry, cluster, leadership, () => auditor);
 
-  const onReported = (seconds: number): void => metrics.reportLag.observe(seconds);
-  const onTimeout = (pod: ClusterPod): void => {
-    metrics.reportTimeouts.inc();
-    log.warn({ pod: labelOf(pod), node: pod.nodeName }, 'no report has named a GPU pod in time');
-  };
-  const onOutcome = (outcome: string): void => metrics.evictions.inc({ outcome });
-  leadership.onTerm((term) => {
+  const extender =
+    options.extender &&
+    (await serveExtender(service, options.extender, { client, cluster, leadership, metrics }));
+
+  /** Starts the leader's work, which ends with `term`. */
+  function lead(term: AbortSignal): void {
+    const onReported = (seconds: number): void => metrics.reportLag.observe(seconds);
+    const onTimeout = (pod: ClusterPod): void => {
+      metrics.reportTimeouts.inc();
+      log.warn({ pod: labelOf(pod), node: pod.nodeName }, 'no report has named a GPU pod in time');
+    };
+    const onOutcome = (outcome: string): void => metrics.evictions.inc({ outcome });
     auditor = new Auditor({ cluster, events, recheckMs, log }, term);
     new ReportLag({ cluster, timeoutMs: reportTimeoutMs, onReported, onTimeout }, term);
     if (options.eviction)
       void evictUnfit(options.eviction, { client, cluster, events, onOutcome, log }, term);
-  });
+    extender?.startBinding(term);
+  }
 
-  const extender =
-    options.extender &&
-    (await serveExtender(service, options.extender, { client, cluster, leadership, metrics }));
   signal.throwIfAborted();
   const watching = cluster.run(signal);
   service.onStop(() => watching);
@@ -71,11 +74,11 @@ export async function startMonitor(
       leaseSeconds: lease.seconds,
       url: extender?.url,
     };
-    // A replica that is still listing would hold the Lease against one that is ready.
-    const campaigning = cluster.filled(signal).then(() => leadership.campaign(election, signal));
-    service.onStop(() => campaigning);
+    // A replica that is still listing must not keep the Lease from one that is ready.
+    const electing = cluster.waitForSync(signal).then(() => leadership.runElection(election, signal));
+    service.onStop(() => electing);
   } else {
-    leadership.assume(signal);
+    leadership.leadWithoutLease(signal);
   }
   return { extenderPort: extender?.port };
 }

@@ -3,9 +3,9 @@ import type { Node } from '../../shared/report/node.js';
 import { gpusOf, type Report, uidOf } from '../../shared/report/node-report.js';
 import { formatBytes, formatQuantity, quantityOf, total } from '../../shared/kube/quantity.js';
 import { labelOf } from '../cluster/cluster-pod.js';
-import { gpuPodsOf, holdersIn, type NodeBook } from '../cluster/node-book.js';
+import { gpuPodsOf, allocatedPodUids, type NodeInfo } from '../cluster/node-info.js';
 
-/** They are the reasons of Events, and appear in metrics. */
+/** These are Event reasons and metric labels. */
 export type AnomalyReason =
   | 'NumaExclusiveShared'
   | 'ZoneCpuMismatch'
@@ -22,7 +22,7 @@ export interface Anomaly {
   /** The zone, GPU or pod that it is about, so that a run of short races does not look like one lasting fault. */
   readonly subject: string;
   readonly message: string;
-  /** In place of a `message` that names pods. A node's Events lie in the namespace `default`, whose tenants can read them. */
+  /** `message` without the names of pods: a Node's Events are in the namespace `default`, whose users can read them. */
   readonly eventMessage?: string;
 }
 
@@ -32,23 +32,25 @@ export function keyOf({ reason, subject }: Anomaly): string {
   return `${reason} ${subject}`;
 }
 
-/** All that is wrong with one node's books at this moment. */
-export function findAnomalies(book: NodeBook): Anomaly[] {
-  const { node, report, flaw } = book;
-  if (flaw !== undefined)
-    return [{ reason: 'ReportMalformed', subject: '', message: `cannot read the NodeReport: ${flaw}` }];
+/** One node's anomalies at this moment. */
+export function findAnomalies(info: NodeInfo): Anomaly[] {
+  const { node, report, reportError } = info;
+  if (reportError !== undefined)
+    return [
+      { reason: 'ReportMalformed', subject: '', message: `cannot read the NodeReport: ${reportError}` },
+    ];
   if (!node) {
-    const message = `there is a NodeReport but no Node "${book.name}"; delete the report`;
+    const message = `there is a NodeReport but no Node "${info.name}"; delete the report`;
     return report ? [{ reason: 'ReportWithoutNode', subject: '', message }] : [];
   }
-  if (!report) return unreportedPods(book);
+  if (!report) return unreportedPods(info);
   return [
     ...sharedExclusiveZones(report),
     ...wrongTotals(report, node),
     ...overallocatedZones(report),
     ...overallocatedGpus(report),
-    ...allocationsWithoutPods(report, book),
-    ...unreportedPods(book),
+    ...allocationsWithoutPods(report, info),
+    ...unreportedPods(info),
   ];
 }
 
@@ -105,7 +107,7 @@ function overallocatedGpus(report: Report): Anomaly[] {
   });
 }
 
-function allocationsWithoutPods({ zones }: Report, { pods }: NodeBook): Anomaly[] {
+function allocationsWithoutPods({ zones }: Report, { pods }: NodeInfo): Anomaly[] {
   const all = zones.flatMap(({ allocations, gpus }) => [
     ...allocations,
     ...gpus.flatMap((gpu) => gpu.allocations),
@@ -121,12 +123,12 @@ function allocationsWithoutPods({ zones }: Report, { pods }: NodeBook): Anomaly[
   }));
 }
 
-/** The plugin frees a share only when its pod has ended or is gone, so one that is being deleted counts too. */
-function unreportedPods(book: NodeBook): Anomaly[] {
-  const holders = holdersIn(book.report);
-  const where = book.report ? 'the NodeReport gives it no GPU' : 'the node has no NodeReport';
-  return gpuPodsOf(book)
-    .filter(({ uid, stage }) => stage === 'running' && !holders.has(uid))
+/** The plugin frees an allocation only when its pod has ended or is gone, so a terminating pod counts too. */
+function unreportedPods(info: NodeInfo): Anomaly[] {
+  const allocated = allocatedPodUids(info.report);
+  const where = info.report ? 'the NodeReport gives it no GPU' : 'the node has no NodeReport';
+  return gpuPodsOf(info)
+    .filter(({ uid, stage }) => stage === 'running' && !allocated.has(uid))
     .map((pod) => ({
       reason: 'PodNotReported',
       subject: pod.uid,

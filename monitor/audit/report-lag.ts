@@ -1,9 +1,9 @@
 import { uidOf } from '../../shared/report/node-report.js';
 import type { Cluster } from '../cluster/cluster.js';
 import type { ClusterPod } from '../cluster/cluster-pod.js';
-import { gpuPodsOf, holdersIn } from '../cluster/node-book.js';
+import { gpuPodsOf, allocatedPodUids } from '../cluster/node-info.js';
 
-export interface ReportLagOptions {
+interface ReportLagOptions {
   cluster: Cluster;
   timeoutMs: number;
   onReported: (seconds: number) => void;
@@ -18,53 +18,59 @@ interface Stopwatch {
   timer: NodeJS.Timeout;
 }
 
-/** Times each GPU pod from its binding until its node's report names it, with a share or as waiting for one. */
+/** Times each GPU pod from its binding until its node's report names it, with an allocation or as waiting for one. */
 export class ReportLag {
   readonly #options: ReportLagOptions;
   /** By node and UID. A pod that has been counted stays, as `done`, for as long as it is on its node. */
   readonly #pods = new Map<string, Map<string, Stopwatch | 'done'>>();
-  /** Whether the caches have been whole. What was reported before then cannot be timed. */
-  #following = false;
+  /** Whether the cache has been current once. A pod that was reported before then cannot be timed. */
+  #started = false;
 
   /** Runs until `signal` aborts. */
   constructor(options: ReportLagOptions, signal: AbortSignal) {
     this.#options = options;
     const { cluster } = options;
     const begin = (): void => {
-      if (this.#following || !cluster.current) return;
-      for (const { name } of cluster.books()) this.#review(name);
-      this.#following = true;
+      if (this.#started || !cluster.current) return;
+      for (const { name } of cluster.nodeInfos()) this.#update(name);
+      this.#started = true;
     };
-    cluster.observe({ node: (name) => this.#following && this.#review(name), synced: begin }, signal);
+    const update = (name: string): void => {
+      if (this.#started) this.#update(name);
+    };
+    cluster.on('node', update).on('synced', begin);
     signal.addEventListener('abort', () => {
+      cluster.off('node', update).off('synced', begin);
       for (const pods of this.#pods.values()) pods.forEach(stop);
       this.#pods.clear();
     });
     begin();
   }
 
-  #review(name: string): void {
+  #update(name: string): void {
     const { cluster, onReported } = this.#options;
-    const book = cluster.book(name);
+    const info = cluster.nodeInfo(name);
     const pods = this.#pods.get(name) ?? new Map<string, Stopwatch | 'done'>();
     for (const [uid, state] of pods) {
-      if (book?.pods.has(uid)) continue;
+      if (info?.pods.has(uid)) continue;
       stop(state);
       pods.delete(uid);
     }
-    const open = book ? gpuPodsOf(book).filter(({ uid }) => pods.get(uid) !== 'done') : [];
+    const untimed = info ? gpuPodsOf(info).filter(({ uid }) => pods.get(uid) !== 'done') : [];
     const reported = new Set(
-      open.length > 0 ? [...holdersIn(book?.report), ...(book?.report?.waiting.map(uidOf) ?? [])] : [],
+      untimed.length > 0
+        ? [...allocatedPodUids(info?.report), ...(info?.report?.waiting.map(uidOf) ?? [])]
+        : [],
     );
-    for (const pod of open) {
+    for (const pod of untimed) {
       const state = pods.get(pod.uid);
       if (!reported.has(pod.uid)) {
-        if (!state) pods.set(pod.uid, this.#start(pod, pods));
+        if (!state) pods.set(pod.uid, this.#startStopwatch(pod, pods));
         continue;
       }
       if (typeof state === 'object') onReported((performance.now() - state.start) / 1000);
       // The report's watch was ahead of the pod's.
-      else if (this.#following && ageOf(pod) === 0) onReported(0);
+      else if (this.#started && ageOf(pod) === 0) onReported(0);
       stop(state);
       pods.set(pod.uid, 'done');
     }
@@ -72,10 +78,10 @@ export class ReportLag {
     else this.#pods.delete(name);
   }
 
-  #start(pod: ClusterPod, pods: Map<string, Stopwatch | 'done'>): Stopwatch {
+  #startStopwatch(pod: ClusterPod, pods: Map<string, Stopwatch | 'done'>): Stopwatch {
     const { cluster, timeoutMs, onTimeout } = this.#options;
     const expire = (): void => {
-      // The report may have come while we could not see it.
+      // The report may have changed while its watch was down.
       if (!cluster.current) return void (stopwatch.timer = setTimeout(expire, timeoutMs));
       pods.set(pod.uid, 'done');
       onTimeout(pod);

@@ -1,35 +1,17 @@
 import * as z from 'zod';
-import type { Annotations } from '../../shared/gpu/annotations.js';
-import type { Role } from '../../shared/gpu/grant.js';
-import { withRoles } from '../../shared/gpu/pod-containers.js';
-import {
-  GPU_MANAGER_RESOURCE_NAMES,
-  RESOURCE_NAMES,
-  type ResourceNames,
-} from '../../shared/gpu/resources.js';
+import { type Annotations, isPlacementKey } from '../../shared/gpu/annotations.js';
+import { type ContainerRequest, gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
+import { type Profile, PROFILES } from '../../shared/gpu/profile.js';
 import { kubeletUid, metadataSchema, podHasEnded } from '../../shared/kube/index.js';
-import { countOf, parseQuantity } from '../../shared/kube/quantity.js';
 
-const NAMINGS = [RESOURCE_NAMES, GPU_MANAGER_RESOURCE_NAMES];
-const PLACING_KEY = /^(kube-ration\.io\/gpu-(uuid|model|placement)|tencent\.com\/predicate-gpu-idx-\d+)$/;
-const NONE: readonly never[] = [];
-const NO_ANNOTATIONS: Annotations = {};
+/** Until a pod has a node, any of them may come to apply. */
+const ALL_PROFILES = Object.values(PROFILES);
+// One empty value for all pods, since tens of thousands are kept.
+const NO_ENTRIES: Readonly<Record<string, never>> = {};
 
-/** What one container asks for under one pair of resource names. */
-export interface Ask {
-  readonly names: ResourceNames;
-  readonly container: string;
-  readonly role: Role;
-  /** Its place in `spec.containers`, or -1. */
-  readonly appIndex: number;
-  readonly core: number;
-  /** In units. */
-  readonly memory: number;
-}
-
-/** The little that is kept of each of the cluster's pods. */
+/** The fields that the monitor keeps of each of the cluster's pods. */
 export interface ClusterPod {
-  /** kubelet's, by which reports name it. It is the API server's too, unless the pod is static. */
+  /** kubelet's UID, which reports use. It differs from the API server's only for a static pod. */
   readonly uid: string;
   readonly namespace: string;
   readonly name: string;
@@ -41,10 +23,12 @@ export interface ClusterPod {
   readonly terminating: boolean;
   /** The kind of its controller. */
   readonly controller: string | undefined;
-  /** Only those that bear on placement. */
+  /** Only those that placement reads. */
   readonly annotations: Annotations;
-  /** In the order in which the containers start. Empty unless it is a GPU pod. */
-  readonly asks: readonly Ask[];
+  /** By profile, what its containers request under that profile's resource names. */
+  readonly requests: Readonly<Partial<Record<Profile['name'], readonly ContainerRequest[]>>>;
+  /** The number of those requests under all profiles. Zero unless it is a GPU pod. */
+  readonly requestCount: number;
 }
 
 const containers = z
@@ -78,8 +62,13 @@ const pod = z.object({
 });
 
 export const clusterPodSchema = pod.transform(({ metadata, spec, status }): ClusterPod => {
-  const asks = asksIn(spec);
-  const placing = Object.entries(metadata.annotations).filter(([key]) => PLACING_KEY.test(key));
+  const requests = ALL_PROFILES.map(
+    // The copy has no spare capacity, which would take more memory than the requests do.
+    ({ name, resourceNames }) => [name, gpuRequestsOf(spec, resourceNames).slice()] as const,
+  ).filter(([, containers]) => containers.length > 0);
+  const annotations = Object.entries(metadata.annotations).filter(([key]) =>
+    ALL_PROFILES.some((profile) => isPlacementKey(key, profile)),
+  );
   const since =
     status.conditions.find(({ type }) => type === 'PodScheduled')?.lastTransitionTime ??
     metadata.creationTimestamp;
@@ -92,34 +81,12 @@ export const clusterPodSchema = pod.transform(({ metadata, spec, status }): Clus
     stage: podHasEnded({ status }) ? 'ended' : status.phase === 'Pending' ? 'pending' : 'running',
     terminating: Boolean(metadata.deletionTimestamp),
     controller: metadata.ownerReferences.find(({ controller }) => controller)?.kind,
-    annotations: placing.length > 0 ? Object.fromEntries(placing) : NO_ANNOTATIONS,
-    asks: asks.length > 0 ? asks : NONE,
+    annotations: annotations.length > 0 ? Object.fromEntries(annotations) : NO_ENTRIES,
+    requests: requests.length > 0 ? Object.fromEntries(requests) : NO_ENTRIES,
+    requestCount: requests.reduce((count, [, containers]) => count + containers.length, 0),
   };
 });
 
-/** What a pod asks of a plugin that serves `names`. */
-export function asksOf({ asks }: ClusterPod, { core }: ResourceNames): Ask[] {
-  return asks.filter(({ names }) => names.core === core);
-}
-
 export function labelOf({ namespace, name }: ClusterPod): string {
   return `${namespace}/${name}`;
-}
-
-function asksIn(spec: z.infer<typeof pod>['spec']): Ask[] {
-  return withRoles(spec).flatMap(({ container, role }, position) => {
-    const amount = (name: string): number => {
-      const limit = container.resources?.limits?.[name];
-      return limit === undefined ? 0 : countOf(parseQuantity(String(limit)) ?? 0n);
-    };
-    const appIndex = role === 'app' ? position - spec.initContainers.length : -1;
-    return NAMINGS.map((names) => ({
-      names,
-      container: container.name,
-      role,
-      appIndex,
-      core: amount(names.core),
-      memory: amount(names.memory),
-    })).filter(({ core, memory }) => core > 0 || memory > 0);
-  });
 }

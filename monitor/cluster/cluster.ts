@@ -1,3 +1,4 @@
+import { EventEmitter, once } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import type { z } from 'zod';
 import { type KubeClient, Watch } from '../../shared/kube/index.js';
@@ -5,59 +6,61 @@ import { type Node, nodeSchema } from '../../shared/report/node.js';
 import { NO_CRD, REPORTS_PATH } from '../../shared/report/node-report.js';
 import { codeOf, type Logger, messageOf } from '../../shared/service/index.js';
 import { type ClusterPod, clusterPodSchema } from './cluster-pod.js';
-import { filedReportSchema, type NodeBook } from './node-book.js';
+import { reportObjectSchema, type NodeInfo } from './node-info.js';
 
 const PAGE_SIZE = 500;
-/** Less than an anomaly must last by default, so that a watch that has gone silent raises none. */
+/** Shorter than the default of --recheck-seconds, so that a stalled watch raises no anomaly. */
 const STALL_MS = 25_000;
 
-type FiledReport = z.infer<typeof filedReportSchema>;
-type OpenBook = { -readonly [Key in keyof NodeBook]: NodeBook[Key] } & { pods: Map<string, ClusterPod> };
+type ReportObject = z.infer<typeof reportObjectSchema>;
+type MutableNodeInfo = { -readonly [Key in keyof NodeInfo]: NodeInfo[Key] } & {
+  pods: Map<string, ClusterPod>;
+};
 
-export interface ClusterObserver {
-  /** Something under this name has changed. Its book may be gone. */
-  node?(name: string): void;
-  /** Called before `node`. `current` is undefined once the pod is deleted. */
-  pod?(current: ClusterPod | undefined, previous: ClusterPod | undefined): void;
-  /** A list has arrived, so the books may be current again. */
-  synced?(): void;
-  failed?(problem: string): void;
+interface ClusterEvents {
+  /** This node's NodeInfo has changed, or is gone. */
+  node: [name: string];
+  /** Emitted before `node`. `current` is undefined once the pod is deleted. */
+  pod: [current: ClusterPod | undefined, previous: ClusterPod | undefined];
+  /** A list has arrived, so the cache may be current again. */
+  synced: [];
+  failed: [problem: string];
 }
 
-/** The cluster's nodes, reports and pods, kept current and filed by node. */
-export class Cluster {
-  readonly #books = new Map<string, OpenBook>();
-  readonly #observers = new Set<ClusterObserver>();
-  readonly #watches: { nodes: Watch<Node>; reports: Watch<FiledReport>; pods: Watch<ClusterPod> };
+/** A cache of the cluster's nodes, reports and pods, kept by watches and indexed by node. */
+export class Cluster extends EventEmitter<ClusterEvents> {
+  readonly #nodeInfos = new Map<string, MutableNodeInfo>();
+  readonly #watches: { nodes: Watch<Node>; reports: Watch<ReportObject>; pods: Watch<ClusterPod> };
   #reportsProblem: string | undefined;
 
   constructor(client: KubeClient, log: Logger) {
+    super();
     const watch = <T>(
       path: string,
       schema: z.ZodType<T>,
-      file: (current: T | undefined, previous: T | undefined) => void,
+      index: (current: T | undefined, previous: T | undefined) => void,
     ): Watch<T> =>
       new Watch({
         ...{ client, log, path, schema, pageSize: PAGE_SIZE, stallMs: STALL_MS },
-        onChange: (_, current, previous) => file(current, previous),
-        onSync: () => this.#observers.forEach((each) => each.synced?.()),
+        onChange: (_, current, previous) => index(current, previous),
+        onSync: () => this.emit('synced'),
         onProblem: (error) => {
           const problem = path === REPORTS_PATH && codeOf(error) === 'not-found' ? NO_CRD : messageOf(error);
           if (path === REPORTS_PATH) this.#reportsProblem = problem;
           log.warn({ path, reason: problem }, 'watch failed');
-          this.#observers.forEach((each) => each.failed?.(problem));
+          this.emit('failed', problem);
         },
       });
     this.#watches = {
-      nodes: watch('/api/v1/nodes', nodeSchema, (current, previous) => this.#fileNode(current, previous)),
-      reports: watch(REPORTS_PATH, filedReportSchema, (current, previous) =>
-        this.#fileReport(current, previous),
+      nodes: watch('/api/v1/nodes', nodeSchema, (current, previous) => this.#indexNode(current, previous)),
+      reports: watch(REPORTS_PATH, reportObjectSchema, (current, previous) =>
+        this.#indexReport(current, previous),
       ),
-      pods: watch('/api/v1/pods', clusterPodSchema, (current, previous) => this.#filePod(current, previous)),
+      pods: watch('/api/v1/pods', clusterPodSchema, (current, previous) => this.#indexPod(current, previous)),
     };
   }
 
-  /** Whether the books are evidence. While one of the three is listed, which may take long, the others run ahead. */
+  /** Whether all three watches are up to date. While one lists, which may take long, the others run ahead of it. */
   get current(): boolean {
     return Object.values(this.#watches).every(({ current }) => current);
   }
@@ -68,17 +71,18 @@ export class Cluster {
     return (reports.problem && (this.#reportsProblem ?? reports.problem)) ?? nodes.problem ?? pods.problem;
   }
 
+  /** The keys are a metric's label values, in which `books` counts NodeInfos. */
   get sizes(): Record<'nodes' | 'reports' | 'pods' | 'books', number> {
     const { nodes, reports, pods } = this.#watches;
-    return { nodes: nodes.size, reports: reports.size, pods: pods.size, books: this.#books.size };
+    return { nodes: nodes.size, reports: reports.size, pods: pods.size, books: this.#nodeInfos.size };
   }
 
-  book(name: string): NodeBook | undefined {
-    return this.#books.get(name);
+  nodeInfo(name: string): NodeInfo | undefined {
+    return this.#nodeInfos.get(name);
   }
 
-  books(): NodeBook[] {
-    return [...this.#books.values()];
+  nodeInfos(): NodeInfo[] {
+    return [...this.#nodeInfos.values()];
   }
 
   /** By the API server's UID. */
@@ -86,23 +90,11 @@ export class Cluster {
     return this.#watches.pods.get(uid);
   }
 
-  /** Tells `observer` of changes until `signal` aborts. */
-  observe(observer: ClusterObserver, signal: AbortSignal): void {
-    if (signal.aborted) return;
-    this.#observers.add(observer);
-    signal.addEventListener('abort', () => this.#observers.delete(observer), { once: true });
-  }
-
   /** Resolves when `problem` has cleared, or `signal` aborts. */
-  filled(signal: AbortSignal): Promise<void> {
-    return new Promise((resolve) => {
-      const synced = (): void => {
-        if (this.problem === undefined || signal.aborted) resolve();
-      };
-      this.observe({ synced }, signal);
-      signal.addEventListener('abort', synced, { once: true });
-      synced();
-    });
+  async waitForSync(signal: AbortSignal): Promise<void> {
+    // `once` rejects only when the signal aborts.
+    while (this.problem !== undefined && !signal.aborted)
+      await once(this, 'synced', { signal }).catch(() => undefined);
   }
 
   /** Runs until `signal` aborts, and never rejects. */
@@ -110,39 +102,41 @@ export class Cluster {
     await Promise.all(Object.values(this.#watches).map((watch) => watch.run(signal)));
   }
 
-  #fileNode(current: Node | undefined, previous: Node | undefined): void {
+  #indexNode(current: Node | undefined, previous: Node | undefined): void {
     const name = (current ?? previous)?.name;
     if (name === undefined || isDeepStrictEqual(current, previous)) return;
-    this.#edit(name, (book) => (book.node = current));
+    this.#edit(name, (info) => (info.node = current));
   }
 
-  #fileReport(current: FiledReport | undefined, previous: FiledReport | undefined): void {
+  #indexReport(current: ReportObject | undefined, previous: ReportObject | undefined): void {
     const name = (current ?? previous)?.name;
     if (name === undefined) return;
-    this.#edit(name, (book) => Object.assign(book, { report: current?.report, flaw: current?.flaw }));
+    this.#edit(name, (info) =>
+      Object.assign(info, { report: current?.report, reportError: current?.reportError }),
+    );
   }
 
-  #filePod(current: ClusterPod | undefined, previous: ClusterPod | undefined): void {
+  #indexPod(current: ClusterPod | undefined, previous: ClusterPod | undefined): void {
     const pod = current ?? previous;
     if (!pod || isDeepStrictEqual(current, previous)) return;
-    this.#observers.forEach((each) => each.pod?.(current, previous));
+    this.emit('pod', current, previous);
     if (pod.nodeName === undefined) return;
     this.#edit(pod.nodeName, ({ pods }) =>
       current && current.stage !== 'ended' ? pods.set(pod.uid, pod) : pods.delete(pod.uid),
     );
   }
 
-  #edit(name: string, change: (book: OpenBook) => unknown): void {
-    const book = this.#books.get(name) ?? {
+  #edit(name: string, change: (info: MutableNodeInfo) => unknown): void {
+    const info = this.#nodeInfos.get(name) ?? {
       name,
       node: undefined,
       report: undefined,
-      flaw: undefined,
+      reportError: undefined,
       pods: new Map<string, ClusterPod>(),
     };
-    change(book);
-    if (book.node ?? book.report ?? book.flaw ?? book.pods.size > 0) this.#books.set(name, book);
-    else this.#books.delete(name);
-    this.#observers.forEach((each) => each.node?.(name));
+    change(info);
+    if (info.node ?? info.report ?? info.reportError ?? info.pods.size > 0) this.#nodeInfos.set(name, info);
+    else this.#nodeInfos.delete(name);
+    this.emit('node', name);
   }
 }

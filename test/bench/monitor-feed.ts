@@ -35,7 +35,7 @@ export function bulkyPod(index, limits, nodeName) {
 }
 
 /** Nodes differ: their pods lie on five to eight GPUs. */
-function tenantOf(index) {
+function allocationOf(index) {
   const node = Math.floor(index / PODS_PER_NODE);
   const core = 25 + ((index * 7) % 25);
   return { node, core, gpu: (index % PODS_PER_NODE) % (5 + (node % 4)) };
@@ -49,13 +49,13 @@ const MAKERS = {
     return node;
   },
   pods(index) {
-    const { node, core } = tenantOf(index);
+    const { node, core } = allocationOf(index);
     return bulkyPod(index, gpu(core, 16), nodeName(node));
   },
   nodereports(index) {
     const gpus = Array.from({ length: GPUS_PER_NODE }, () => []);
     for (let pod = index * PODS_PER_NODE; pod < (index + 1) * PODS_PER_NODE; pod++) {
-      const { gpu, core } = tenantOf(pod);
+      const { gpu, core } = allocationOf(pod);
       gpus[gpu].push(
         share(
           { metadata: { namespace: 'shop', name: `inference-7d9f8c6b5-${pod}`, uid: uid('b', pod) } },

@@ -1,4 +1,4 @@
-// `ration monitor` on a cluster of 500 nodes and one of 5,000, fed by a stand-in API server.
+// `ration monitor` on a cluster of 500 nodes and one of 5,000, fed by a fake API server.
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
@@ -19,7 +19,7 @@ import { cpuSeconds } from './process-usage.ts';
 
 const NODES = 500;
 const ROUNDS = 500;
-const patience = { timeoutMs: 300_000, intervalMs: 100 };
+const timeout = { timeoutMs: 300_000, intervalMs: 100 };
 
 /** Each gives a pod that differs from round to round. */
 const REQUESTS = {
@@ -94,15 +94,15 @@ async function measure(nodes) {
   async function cpuFor(work) {
     const before = cpuSeconds(monitor.pid);
     await work();
-    await eventually(() => assert.ok(feed.watching()), patience);
+    await eventually(() => assert.ok(feed.watching()), timeout);
     const count = async () =>
       samples(await monitor.metrics(), 'ration_monitor_anomalies').reduce((sum, { value }) => sum + value, 0);
     await feed.modify('pods', feed.sizes.pods - 1, ({ status }) => (status.phase = 'Succeeded'));
     await feed.modify('nodereports', nodes - 1, ({ status }) => (status.zones[0].allocatable.cpu = '1'));
-    await eventually(async () => assert.equal(await count(), 2), patience);
+    await eventually(async () => assert.equal(await count(), 2), timeout);
     await feed.modify('pods', feed.sizes.pods - 1);
     await feed.modify('nodereports', nodes - 1);
-    await eventually(async () => assert.equal(await count(), 0), patience);
+    await eventually(async () => assert.equal(await count(), 0), timeout);
     return cpuSeconds(monitor.pid) - before;
   }
 

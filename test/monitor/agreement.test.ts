@@ -4,8 +4,8 @@ import { buildReport } from '../../device-plugin/report/node-report.ts';
 import { plan } from '../../device-plugin/allocations/plan.ts';
 import { findAnomalies } from '../../monitor/audit/checks.ts';
 import { clusterPodSchema } from '../../monitor/cluster/cluster-pod.ts';
-import { nodeRoomOf } from '../../monitor/fit/node-room.ts';
-import { judge } from '../../monitor/fit/verdict.ts';
+import { forecastNode } from '../../monitor/extender/node-forecast.ts';
+import { judge } from '../../monitor/extender/node-fit.ts';
 import { CpuSet } from '../../shared/cgroup/cpuset.ts';
 import { withRoles } from '../../shared/gpu/pod-containers.ts';
 import { DEFAULT_RULES } from '../../shared/gpu/request.ts';
@@ -13,7 +13,7 @@ import { GPU_MANAGER_RESOURCE_NAMES } from '../../shared/gpu/resources.ts';
 import { podSchema } from '../../shared/kube/index.ts';
 import { parseQuantity } from '../../shared/kube/quantity.ts';
 import { gpu, UNIT, vcuda } from '../device-plugin/gpu-pod.ts';
-import { bookOf } from './books.ts';
+import { nodeInfoOf } from './cluster/node-infos.ts';
 import { nodeObject, podObject, uuidOf } from './objects.ts';
 
 const COMPAT = { names: GPU_MANAGER_RESOURCE_NAMES, minShareMemory: 1, sharing: true, gpuManager: true };
@@ -123,8 +123,8 @@ describe('the plugin and the monitor', () => {
         const pods = wishes.map((each, index) => podOf(each, index, rules));
         const [earlier, last] = [pods.slice(0, -1), pods.at(-1)];
         const shares = pluginPlan(earlier.slice(0, lag % pods.length), gpus, rules).placed;
-        const book = bookOf({ report: reportOf({ rules, gpus, shares }), pods: earlier });
-        const { fits } = judge(clusterPodSchema.parse(last), nodeRoomOf(book.report, book.pods.values()));
+        const info = nodeInfoOf({ report: reportOf({ rules, gpus, shares }), pods: earlier });
+        const { fits } = judge(clusterPodSchema.parse(last), forecastNode(info.report, info.pods.values()));
         assert.equal(fits, !pluginPlan(pods, gpus, rules).refused.has(last.metadata.uid));
         outcomes.add(fits);
       }),
@@ -149,7 +149,7 @@ describe('the plugin and the monitor', () => {
             cpus: CpuSet.of(cpus.filter((_, place) => place % shares.length === index)),
           }));
           const report = reportOf({ rules, gpus, shares, pins });
-          assert.deepEqual(findAnomalies(bookOf({ node: nodeObject('a'), report, pods })), []);
+          assert.deepEqual(findAnomalies(nodeInfoOf({ node: nodeObject('a'), report, pods })), []);
           assert.deepEqual(
             reportOf({ rules, gpus, shares: shares.toReversed(), pins: pins.toReversed() }),
             report,

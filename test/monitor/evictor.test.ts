@@ -1,14 +1,16 @@
 import assert from 'node:assert/strict';
+import { stuckPods } from '../../monitor/evictor.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { sampleValue } from '../samples.ts';
-import { consumer, podObject } from './objects.ts';
+import { nodeInfoOf } from './cluster/node-infos.ts';
+import { consumer, podObject, reportObject } from './objects.ts';
 import { useSimulatedCluster } from './simulated-cluster.ts';
 
 describe('the evictor', () => {
   const cluster = useSimulatedCluster();
 
-  it('counts a refusal, tells the pod nothing, and gives the next pod its turn', async () => {
+  it('counts a failed eviction, records no Event, and tries the next pod', async () => {
     const { api } = cluster;
     const metadata = { ownerReferences: [{ kind: 'ReplicaSet', uid: 'o', controller: true }] };
     const pods = ['one', 'two'].map((name) =>
@@ -19,7 +21,7 @@ describe('the evictor', () => {
     });
     const isEviction = ({ path }) => path.endsWith('/eviction');
     api.failWith = (request) => isEviction(request) && 429;
-    await cluster.start({ eviction: { afterMs: 50, intervalMs: 50 } });
+    await cluster.start({ eviction: { afterMs: 10, intervalMs: 10 } });
     await eventually(() =>
       assert.deepEqual(
         api.requests
@@ -33,5 +35,34 @@ describe('the evictor', () => {
     const count = (outcome) => sampleValue(page, 'ration_monitor_evictions_total', { outcome }) ?? 0;
     assert.ok(count('failed') >= 3);
     assert.deepEqual([count('evicted'), api.events()], [0, []]);
+  });
+});
+
+describe('the pods that may be evicted', () => {
+  it('fit no GPU, have not started, and have a controller that could put them elsewhere', () => {
+    const owned = (name, kind, { phase, ...metadata } = {}) =>
+      podObject(name, gpu(60, 4), {
+        phase,
+        metadata: { ownerReferences: [{ kind, uid: 'o', controller: true }], ...metadata },
+      });
+    const waiting = [
+      [owned('stuck', 'ReplicaSet'), 'NoRoom'],
+      [owned('large', 'Job'), 'TooLarge'],
+      [owned('wrong', 'ReplicaSet'), 'InvalidCore'],
+      [owned('daemon', 'DaemonSet'), 'NoRoom'],
+      [owned('started', 'ReplicaSet', { phase: 'Running' }), 'NoRoom'],
+      [owned('going', 'ReplicaSet', { deletionTimestamp: '2026-01-01T00:00:00Z' }), 'NoRoom'],
+      [podObject('bare', gpu(60, 4)), 'NoRoom'],
+    ];
+    const report = reportObject(
+      'a',
+      [[]],
+      (status) => (status.waiting = waiting.map(([pod, reason]) => ({ consumer: consumer(pod), reason }))),
+    );
+    const stuck = stuckPods(nodeInfoOf({ report, pods: waiting.map(([pod]) => pod) }));
+    assert.deepEqual(
+      stuck.map(({ pod }) => pod.name),
+      ['stuck', 'large'],
+    );
   });
 });

@@ -8,7 +8,7 @@ import { ApiServer } from '../fakes/api-server.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { nodeObject, podObject, reportObject, share } from './objects.ts';
 
-/** Call inside `describe`. Gives each test a stand-in API server, and no monitor yet. */
+/** Call inside `describe`. Gives each test a fake API server, and no monitor yet. */
 export function useSimulatedCluster() {
   const scratch = useScratch();
   const cluster = {
@@ -28,9 +28,9 @@ export function useSimulatedCluster() {
 
     /** A node with a report, and on each GPU a running pod that holds this much core. Gives those pods. */
     addNode(name, cores, edit) {
-      const tenant = (core, index) =>
+      const running = (core, index) =>
         cluster.api.put(podObject(`${name}-${index}`, gpu(core, 4), { nodeName: name, phase: 'Running' }));
-      const pods = cores.map((core, index) => core > 0 && tenant(core, index));
+      const pods = cores.map((core, index) => core > 0 && running(core, index));
       cluster.api.put(nodeObject(name, { gpus: cores.length }));
       cluster.api.put(
         reportObject(

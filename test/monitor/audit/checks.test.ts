@@ -1,26 +1,25 @@
 import assert from 'node:assert/strict';
-import { findAnomalies } from '../../monitor/audit/checks.ts';
-import { stuckPods } from '../../monitor/evictor.ts';
-import { gpu, vcuda } from '../device-plugin/gpu-pod.ts';
-import { bookOf } from './books.ts';
-import { consumer, nodeObject, pin, podObject, reportObject, share } from './objects.ts';
+import { findAnomalies } from '../../../monitor/audit/checks.ts';
+import { gpu, vcuda } from '../../device-plugin/gpu-pod.ts';
+import { nodeInfoOf } from '../cluster/node-infos.ts';
+import { nodeObject, pin, podObject, reportObject, share } from '../objects.ts';
 
 const [one, two] = ['one', 'two'].map((name) => podObject(name, gpu(50, 4), { phase: 'Running' }));
 const full = [[share(one, 50, 160), share(two, 50, 160)], []];
 
 function found({ gpus = full, edit, ...rest } = {}) {
-  const book = bookOf({
+  const info = nodeInfoOf({
     node: nodeObject('a'),
     report: reportObject('a', gpus, edit),
     pods: [one, two],
     ...rest,
   });
-  return findAnomalies(book)
+  return findAnomalies(info)
     .map(({ reason, message }) => `${reason}: ${message}`)
     .join('\n');
 }
 
-describe("the checks of a node's books", () => {
+describe("the checks of a node's report", () => {
   it('pass a node that is exactly full', () => {
     const edit = ({ zones }) => {
       zones[0].allocations = [
@@ -43,7 +42,7 @@ describe("the checks of a node's books", () => {
     assert.equal(pinned([alone, alone], [pin(two, 1)]), '');
   });
 
-  it('hold the zones to the node, to the last millicore and byte', () => {
+  it('compare the zones with the node, to the last millicore and byte', () => {
     const withFirst = (amounts) =>
       found({ edit: ({ zones }) => Object.assign(zones[0].allocatable, amounts) });
     assert.equal(
@@ -54,7 +53,7 @@ describe("the checks of a node's books", () => {
     assert.match(withFirst({ memory: 33 * 2 ** 30 + 1 }), /^ZoneMemoryExceedsNode: .*68719476737 .* 64Gi$/);
   });
 
-  it('find a zone or a GPU that has given more than it has', () => {
+  it('find a zone or a GPU that is overallocated', () => {
     const pinned = (...pins) => found({ edit: ({ zones }) => (zones[1].allocations = pins) });
     assert.equal(
       pinned(pin(one, '7'), pin(two, '501m')),
@@ -92,7 +91,7 @@ describe("the checks of a node's books", () => {
     );
   });
 
-  it("expect only running pods that ask for the node's own resources", () => {
+  it("expect only running pods that request the node's own resources", () => {
     const theirs = podObject('theirs', vcuda(50, 4), { phase: 'Running' });
     const pods = [theirs, podObject('pending', gpu(50, 4)), podObject('plain', {}, { phase: 'Running' })];
     assert.equal(found({ gpus: [[]], pods }), '');
@@ -115,34 +114,5 @@ describe("the checks of a node's books", () => {
       /^ReportMalformed: .*a GPU is listed twice$/,
     );
     assert.match(found({ report: {} }), /^ReportMalformed/);
-  });
-});
-
-describe('the pods that may be evicted', () => {
-  it('fit no GPU, have not started, and have a controller that could put them elsewhere', () => {
-    const owned = (name, kind, { phase, ...metadata } = {}) =>
-      podObject(name, gpu(60, 4), {
-        phase,
-        metadata: { ownerReferences: [{ kind, uid: 'o', controller: true }], ...metadata },
-      });
-    const waiting = [
-      [owned('stuck', 'ReplicaSet'), 'NoRoom'],
-      [owned('large', 'Job'), 'TooLarge'],
-      [owned('wrong', 'ReplicaSet'), 'InvalidCore'],
-      [owned('daemon', 'DaemonSet'), 'NoRoom'],
-      [owned('started', 'ReplicaSet', { phase: 'Running' }), 'NoRoom'],
-      [owned('going', 'ReplicaSet', { deletionTimestamp: '2026-01-01T00:00:00Z' }), 'NoRoom'],
-      [podObject('bare', gpu(60, 4)), 'NoRoom'],
-    ];
-    const report = reportObject(
-      'a',
-      [[]],
-      (status) => (status.waiting = waiting.map(([pod, reason]) => ({ consumer: consumer(pod), reason }))),
-    );
-    const stuck = stuckPods(bookOf({ report, pods: waiting.map(([pod]) => pod) }));
-    assert.deepEqual(
-      stuck.map(({ pod }) => pod.name),
-      ['stuck', 'large'],
-    );
   });
 });

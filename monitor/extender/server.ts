@@ -1,48 +1,58 @@
 import { isIPv6 } from 'node:net';
+import type { Counter, Histogram } from 'prom-client';
 import * as z from 'zod';
 import type { KubeClient } from '../../shared/kube/index.js';
 import { codeOf, type ListenAddress, messageOf, type Service } from '../../shared/service/index.js';
 import type { Cluster } from '../cluster/cluster.js';
-import type { Leadership } from '../leadership.js';
-import type { MonitorMetrics } from '../metrics.js';
 import { Extender } from './extender.js';
-import { Flights } from './flights.js';
+import { AssumedPods } from './assumed-pods.js';
 import { failure, type JsonRoute, listenForJson } from './json-endpoint.js';
-import { Ledger } from './ledger.js';
+import { SchedulerCache } from './scheduler-cache.js';
 import { PodBinder } from './pod-binder.js';
-import { type Binding, type BindingResult, bindingSchema, candidatesSchema } from './protocol.js';
+import { type Binding, type BindingResult, bindingSchema, extenderArgsSchema } from './protocol.js';
 
 export interface ExtenderOptions {
   listen: ListenAddress;
   bind: boolean;
   tlsDir?: string | undefined;
-  /** How long a filter waits to learn where the pod before went. */
+  /** How long a filter waits to learn the previous pod's node. */
   waitMs: number;
   /** The host under which schedulers can reach this replica. */
   advertiseAddress?: string | undefined;
 }
 
-export interface ExtenderParts {
+interface ExtenderDependencies {
   client: KubeClient;
   cluster: Cluster;
-  leadership: Leadership;
-  metrics: MonitorMetrics;
+  leadership: { readonly leading: boolean; readonly leaderUrl: string | undefined };
+  metrics: {
+    readonly extenderSeconds: Histogram<'verb'>;
+    readonly bindings: Counter<'outcome'>;
+    registerReservations(count: () => number): void;
+  };
 }
 
-/** Serves kube-scheduler until `service` stops. Gives its port, and its URL if other replicas can refer to it. */
+interface ExtenderServer {
+  readonly port: number;
+  /** Undefined unless other replicas can redirect to this one. */
+  readonly url: string | undefined;
+  /** Call when this replica begins to lead. It binds pods until `term` aborts. */
+  startBinding(term: AbortSignal): void;
+}
+
+/** Serves kube-scheduler until `service` stops. */
 export async function serveExtender(
   service: Service,
   options: ExtenderOptions,
-  parts: ExtenderParts,
-): Promise<{ port: number; url: string | undefined }> {
-  const { signal, log } = service;
-  const { client, cluster, leadership, metrics } = parts;
-  const ledger = new Ledger(cluster, signal);
-  const flights = new Flights(options.waitMs);
-  const extender = new Extender(cluster, ledger, flights, signal);
-  metrics.followReservations(() => ledger.reservations);
+  dependencies: ExtenderDependencies,
+): Promise<ExtenderServer> {
+  const { log } = service;
+  const { client, cluster, leadership, metrics } = dependencies;
+  const cache = new SchedulerCache(cluster);
+  const assumedPods = new AssumedPods(options.waitMs);
+  const extender = new Extender(cluster, cache, assumedPods);
+  metrics.registerReservations(() => cache.reservations);
   let binder: PodBinder | undefined;
-  leadership.onTerm((term) => (binder = new PodBinder({ client, cluster, ledger, flights }, term)));
   let url: string | undefined = undefined;
 
   async function bind(binding: Binding): Promise<BindingResult> {
@@ -61,7 +71,7 @@ export async function serveExtender(
 
   function route<T>(verb: string, schema: z.ZodType<T>, serve: (args: T) => unknown): [string, JsonRoute] {
     const handle: JsonRoute = async (body) => {
-      // One replica must see every pod go by. Go repeats a POST at the address that a 307 gives.
+      // The assumed pods are in one replica's memory, so all calls go to the leader. Go repeats a POST at the address that a 307 gives.
       const { leaderUrl } = leadership;
       if (leaderUrl !== undefined && leaderUrl !== url)
         return { ...failure(307, 'another replica leads'), location: `${leaderUrl}/${verb}` };
@@ -77,8 +87,8 @@ export async function serveExtender(
   }
 
   const routes = new Map([
-    route('filter', candidatesSchema, (args) => extender.filter(args)),
-    route('prioritize', candidatesSchema, (args) => extender.prioritize(args)),
+    route('filter', extenderArgsSchema, (args) => extender.filter(args)),
+    route('prioritize', extenderArgsSchema, (args) => extender.prioritize(args)),
     route('bind', bindingSchema, bind),
   ]);
   if (!options.bind)
@@ -96,5 +106,11 @@ export async function serveExtender(
       : (options.advertiseAddress ?? listen.host);
   if (host !== undefined)
     url = `${tlsDir === undefined ? 'http' : 'https'}://${isIPv6(host) ? `[${host}]` : host}:${endpoint.port}`;
-  return { port: endpoint.port, url };
+  return {
+    port: endpoint.port,
+    url,
+    startBinding(term) {
+      binder = new PodBinder({ client, cluster, cache, assumedPods }, term);
+    },
+  };
 }

@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { clusterPodSchema } from '../cluster/cluster-pod.js';
 
 /** The most nodes that Kubernetes supports, with room to spare. */
-export const MAX_NODES = 20_000;
+const MAX_NODES = 20_000;
 
 /** These go into the API server's paths. */
 const name = z.string().regex(/^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/, 'not the name of a Kubernetes object');
@@ -16,14 +16,14 @@ function anyCase<T extends z.ZodType>(schema: T): z.ZodPreprocess<T> {
   return z.preprocess(lower, schema);
 }
 
-/** A pod that the API server does not hold is a what-if, and will never be bound. */
+/** A pod that the API server does not hold comes from a simulation, and will never be bound. */
 const stored = z
   .object({ metadata: z.object({ resourceVersion: z.string().optional() }) })
   .transform(({ metadata }) => ({ stored: Boolean(metadata.resourceVersion) }));
 const node = z.looseObject({ metadata: z.looseObject({ name: z.string() }) });
 
-/** `ExtenderArgs`, for filter and prioritize. A scheduler with `nodeCacheCapable` sends names, others whole Nodes. */
-export const candidatesSchema = anyCase(
+/** The request of filter and prioritize. A scheduler with `nodeCacheCapable` sends names, others whole Nodes. */
+export const extenderArgsSchema = anyCase(
   z.object({
     pod: z.intersection(clusterPodSchema, stored),
     nodenames: z.array(z.string()).max(MAX_NODES).nullish(),
@@ -35,7 +35,7 @@ export const candidatesSchema = anyCase(
     const objects = nodenames ? undefined : (nodes?.items ?? []);
     return { pod, names: nodenames ?? objects?.map(({ metadata }) => metadata.name) ?? [], objects };
   });
-export type Candidates = z.infer<typeof candidatesSchema>;
+export type ExtenderArgs = z.infer<typeof extenderArgsSchema>;
 
 /** `ExtenderBindingArgs`. */
 export const bindingSchema = anyCase(
@@ -56,7 +56,7 @@ export interface FilterResult {
   FailedAndUnresolvableNodes: Record<string, string>;
 }
 
-export type Priorities = { Host: string; Score: number }[];
+export type HostPriorityList = { Host: string; Score: number }[];
 
 export interface BindingResult {
   /** Empty if the pod is bound. */

@@ -1,41 +1,42 @@
 import * as z from 'zod';
+import { PROFILES } from '../../shared/gpu/profile.js';
 import { KubeApiError, type KubeClient } from '../../shared/kube/index.js';
 import { RationError } from '../../shared/service/index.js';
 import type { Cluster } from '../cluster/cluster.js';
-import { asksOf, type ClusterPod, clusterPodSchema, labelOf } from '../cluster/cluster-pod.js';
-import type { Flights } from './flights.js';
-import type { Ledger } from './ledger.js';
+import { type ClusterPod, clusterPodSchema, labelOf } from '../cluster/cluster-pod.js';
+import type { AssumedPods } from './assumed-pods.js';
+import type { SchedulerCache } from './scheduler-cache.js';
 import type { Binding } from './protocol.js';
-import { judge } from './verdict.js';
+import { filterNode } from './node-fit.js';
 
-/** Longer than a watch can be silent unnoticed. After it, the cache holds all that an earlier leader bound. */
+/** Longer than it takes to detect a stalled watch. After it, the cache holds all that an earlier leader bound. */
 const HANDOVER_MS = 60_000;
 const podList = z.object({ items: z.array(clusterPodSchema).nullish() });
 
-export interface PodBinderOptions {
+interface PodBinderDependencies {
   client: KubeClient;
   cluster: Cluster;
-  ledger: Ledger;
-  flights: Flights;
+  cache: SchedulerCache;
+  assumedPods: AssumedPods;
 }
 
-/** Binds pods for one term of leadership. It writes for whoever calls, so it binds only what a scheduler could. */
+/** The verb bind, for one term of leadership. Callers use the monitor's rights, so each binding is checked first. */
 export class PodBinder {
-  readonly #options: PodBinderOptions;
+  readonly #dependencies: PodBinderDependencies;
   readonly #term: AbortSignal;
   readonly #binding = new Set<string>();
-  /** By node, early in the term. */
+  /** By node, the read of its pods. Undefined after `HANDOVER_MS`. */
   #handovers: Map<string, Promise<void>> | undefined = new Map();
 
-  constructor(options: PodBinderOptions, term: AbortSignal) {
-    this.#options = options;
+  constructor(dependencies: PodBinderDependencies, term: AbortSignal) {
+    this.#dependencies = dependencies;
     this.#term = term;
     setTimeout(() => (this.#handovers = undefined), HANDOVER_MS).unref();
   }
 
-  /** A refusal of ours throws an error with the code `invalid`. */
+  /** Throws `invalid` if the monitor's own checks reject the binding. */
   async bind(binding: Binding): Promise<void> {
-    if (this.#binding.has(binding.uid)) throw refusal(binding, 'it is being bound already');
+    if (this.#binding.has(binding.uid)) throw cannotBind(binding, 'it is being bound already');
     this.#binding.add(binding.uid);
     try {
       await this.#bind(binding);
@@ -45,20 +46,20 @@ export class PodBinder {
   }
 
   async #bind(binding: Binding): Promise<void> {
-    const { client, cluster, ledger, flights } = this.#options;
+    const { client, cluster, cache, assumedPods } = this.#dependencies;
     const { namespace, name, uid, node } = binding;
     const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const signal = this.#term;
-    if (!cluster.book(node)?.node) throw refusal(binding, 'there is no such node');
+    if (!cluster.nodeInfo(node)?.node) throw cannotBind(binding, 'there is no such node');
     await this.#takeOver(node);
     // The scheduler's watch may be ahead of ours.
     const pod = cluster.pod(uid) ?? clusterPodSchema.parse(await client.request('GET', path, { signal }));
 
     // Nothing is awaited between the check and the reservation.
-    const obstacle = this.#obstacle(pod, binding);
-    if (obstacle !== undefined) throw refusal(binding, obstacle);
-    ledger.reserve(node, pod);
-    flights.land(uid);
+    const problem = this.#validate(pod, binding);
+    if (problem !== undefined) throw cannotBind(binding, problem);
+    cache.reserve(node, pod);
+    assumedPods.forget(uid);
     try {
       // With the UID, the API server refuses a later pod of the same name, as it does one that is bound.
       const body = {
@@ -70,30 +71,31 @@ export class PodBinder {
       await client.request('POST', `${path}/binding`, { body, signal });
     } catch (error) {
       // After any other failure the pod may be bound all the same.
-      if (error instanceof KubeApiError && error.status < 500) ledger.release(node, uid);
+      if (error instanceof KubeApiError && error.status < 500) cache.release(node, uid);
       throw error;
     }
   }
 
-  #obstacle(pod: ClusterPod, { namespace, name, uid, node }: Binding): string | undefined {
-    const { cluster, ledger } = this.#options;
+  /** Why the pod may not be bound to the node, or undefined. */
+  #validate(pod: ClusterPod, { namespace, name, uid, node }: Binding): string | undefined {
+    const { cluster, cache } = this.#dependencies;
     if (pod.uid !== uid || labelOf(pod) !== `${namespace}/${name}`) return `it does not have the UID ${uid}`;
     if (pod.nodeName !== undefined) return `it is bound to ${pod.nodeName} already`;
     if (pod.terminating) return 'it is being deleted';
-    if (pod.asks.length === 0) return 'it asks for no GPU';
-    const room = ledger.roomOf(node, uid);
-    const offers = cluster.book(node)?.node?.offers ?? [];
-    const served = room
-      ? asksOf(pod, room.rules.names).length > 0
-      : pod.asks.some(({ names }) => offers.includes(names.core));
-    if (!served) return 'the node does not offer the resources that it asks for';
-    const verdict = judge(pod, room);
-    return verdict.fits ? undefined : verdict.message;
+    if (pod.requestCount === 0) return 'it asks for no GPU';
+    const forecast = cache.forecastOf(node, uid);
+    const coreResources = cluster.nodeInfo(node)?.node?.coreResources ?? [];
+    const profiles = forecast
+      ? [forecast.profile]
+      : Object.values(PROFILES).filter(({ resourceNames }) => coreResources.includes(resourceNames.core));
+    if (!profiles.some((profile) => pod.requests[profile.name]))
+      return 'the node does not offer the resources that it asks for';
+    return filterNode(pod, forecast)?.message;
   }
 
-  /** The last leader's reservations died with it. Those that became bindings are read from the API server. */
+  /** The previous leader's reservations were only in its memory. Those that became bindings are read from the API server. */
   async #takeOver(node: string): Promise<void> {
-    const { client, ledger } = this.#options;
+    const { client, cache } = this.#dependencies;
     const handovers = this.#handovers;
     if (!handovers) return;
     const read = async (): Promise<void> => {
@@ -102,7 +104,7 @@ export class PodBinder {
         await client.request('GET', '/api/v1/pods', { query, signal: this.#term }),
       );
       for (const pod of items ?? [])
-        if (pod.asks.length > 0 && pod.stage !== 'ended') ledger.reserve(node, pod);
+        if (pod.requestCount > 0 && pod.stage !== 'ended') cache.reserve(node, pod);
     };
     const handover = handovers.get(node) ?? read();
     handovers.set(node, handover);
@@ -113,6 +115,6 @@ export class PodBinder {
   }
 }
 
-function refusal({ namespace, name, node }: Binding, why: string): RationError {
+function cannotBind({ namespace, name, node }: Binding, why: string): RationError {
   return new RationError('invalid', `cannot bind ${namespace}/${name} to ${node}: ${why}`);
 }

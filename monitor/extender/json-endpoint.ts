@@ -3,19 +3,26 @@ import { readFile } from 'node:fs/promises';
 import http, { type IncomingMessage, type RequestListener } from 'node:http';
 import https from 'node:https';
 import { join } from 'node:path';
-import { type ListenAddress, type Logger, messageOf, RationError } from '../../shared/service/index.js';
+import { textBounded } from '../../shared/service/bounded-read.js';
+import {
+  ignoring,
+  type ListenAddress,
+  type Logger,
+  messageOf,
+  RationError,
+} from '../../shared/service/index.js';
 
-export const MAX_BODY_BYTES = 16 * 2 ** 20;
+const MAX_BODY_BYTES = 16 * 2 ** 20;
 const TLS_REFRESH_MS = 60_000;
 
-export interface JsonReply {
+interface JsonReply {
   status?: number;
   location?: string;
   body: unknown;
 }
 export type JsonRoute = (body: unknown) => Promise<JsonReply>;
 
-export interface JsonEndpointOptions {
+interface JsonEndpointOptions {
   listen: ListenAddress;
   /** Holds tls.crt, tls.key and ca.crt. With it, only callers with a certificate from that CA get in. */
   tlsDir: string | undefined;
@@ -23,7 +30,7 @@ export interface JsonEndpointOptions {
   log: Logger;
 }
 
-export interface JsonEndpoint {
+interface JsonEndpoint {
   readonly port: number;
   close(): Promise<void>;
 }
@@ -126,18 +133,11 @@ async function answer(routes: ReadonlyMap<string, JsonRoute>, request: IncomingM
   return route(body);
 }
 
-/** Undefined as soon as it is known to be too large. The rest is then thrown away as it comes. */
-function readBody(request: IncomingMessage): Promise<string | undefined> {
-  return new Promise((resolve, reject) => {
-    if (Number(request.headers['content-length']) > MAX_BODY_BYTES) return resolve(undefined);
-    const chunks: Buffer[] = [];
-    let size = 0;
-    request.on('data', (chunk: Buffer) => {
-      size += chunk.length;
-      if (size <= MAX_BODY_BYTES) return void chunks.push(chunk);
-      chunks.length = 0;
-      resolve(undefined);
-    });
-    request.on('end', () => resolve(Buffer.concat(chunks).toString())).on('error', reject);
-  });
+/** Undefined as soon as the body is known to be too large. The rest is then discarded, so that the caller gets the reply. */
+async function readBody(request: IncomingMessage): Promise<string | undefined> {
+  if (Number(request.headers['content-length']) > MAX_BODY_BYTES) return undefined;
+  const chunks = request.iterator({ destroyOnReturn: false });
+  const text = await textBounded(chunks, 'the request', MAX_BODY_BYTES).catch(ignoring('invalid'));
+  request.resume();
+  return text;
 }

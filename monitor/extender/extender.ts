@@ -1,0 +1,62 @@
+import { condition } from '../../shared/gpu/condition.js';
+import type { Cluster } from '../cluster/cluster.js';
+import type { ClusterPod } from '../cluster/cluster-pod.js';
+import type { AssumedPods } from './assumed-pods.js';
+import { filterNode, scoreNode } from './node-fit.js';
+import type { NodeForecast } from './node-forecast.js';
+import type { ExtenderArgs, FilterResult, HostPriorityList } from './protocol.js';
+import type { SchedulerCache } from './scheduler-cache.js';
+
+/** The scheduler gives up after 5 s, and it schedules no other pod meanwhile. */
+const TIMEOUT_MS = 2000;
+const TIMED_OUT = condition('TooLarge', 'the extender ran out of time to place this pod');
+
+/** The verbs filter and prioritize: on which nodes a pod fits, and how well. */
+export class Extender {
+  readonly #cache: SchedulerCache;
+  readonly #assumedPods: AssumedPods;
+
+  constructor(cluster: Cluster, cache: SchedulerCache, assumedPods: AssumedPods) {
+    this.#cache = cache;
+    this.#assumedPods = assumedPods;
+    cluster.on('pod', (current, previous) => {
+      if (current?.nodeName !== undefined) assumedPods.forget(current.uid);
+      else if (previous && !current) assumedPods.forget(previous.uid);
+    });
+  }
+
+  async filter(args: ExtenderArgs): Promise<FilterResult> {
+    const { pod, names, objects } = args;
+    const mayTakeRoom = pod.stored && pod.requestCount > 0;
+    if (mayTakeRoom) await this.#assumedPods.waitForOthers(pod.uid, names);
+    const results = this.#mapNodes(args, filterNode, TIMED_OUT);
+    const fits = (_: unknown, index: number): boolean => results[index]?.result === undefined;
+    const failed: Record<string, string> = {};
+    const unresolvable: Record<string, string> = {};
+    for (const { name, result } of results)
+      if (result) (result.state === 'pending' ? failed : unresolvable)[name] = result.message;
+    const passed = names.filter(fits);
+    if (mayTakeRoom) this.#assumedPods.assume(pod.uid, passed);
+    return {
+      ...(objects ? { Nodes: { items: objects.filter(fits) } } : { NodeNames: passed }),
+      FailedNodes: failed,
+      FailedAndUnresolvableNodes: unresolvable,
+    };
+  }
+
+  prioritize(args: ExtenderArgs): HostPriorityList {
+    return this.#mapNodes(args, scoreNode, 0).map(({ name, result }) => ({ Host: name, Score: result }));
+  }
+
+  #mapNodes<T>(
+    { pod, names }: ExtenderArgs,
+    evaluate: (pod: ClusterPod, node: NodeForecast | undefined) => T,
+    timedOut: T,
+  ): { name: string; result: T }[] {
+    const deadline = performance.now() + TIMEOUT_MS;
+    return names.map((name) => ({
+      name,
+      result: performance.now() > deadline ? timedOut : evaluate(pod, this.#cache.forecastOf(name, pod.uid)),
+    }));
+  }
+}

@@ -1,0 +1,108 @@
+import { condition, type Condition } from '../../shared/gpu/condition.js';
+import { podLoad } from '../../shared/gpu/load.js';
+import {
+  describeRequests,
+  fitContainersQuickly,
+  type PlacementRequest,
+  type Room,
+} from '../../shared/gpu/placement.js';
+import { resolvePod } from '../../shared/gpu/pod-placement.js';
+import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
+import { admits } from '../../shared/gpu/restriction.js';
+import type { ClusterPod } from '../cluster/cluster-pod.js';
+import { isOversized, MAX_GPU_CONTAINERS, type NodeForecast, podToPlace } from './node-forecast.js';
+
+/** kube-scheduler's range for an extender's scores. */
+const MAX_SCORE = 10;
+const NO_MATCHING_GPU = condition('NoMatchingGpu', "no GPU matches the pod's annotations");
+
+/**
+ * Why a pod does not fit a node, or undefined if it does. The state is `pending` if freeing room would help. A node
+ * without a usable report passes, since the scheduler has checked its totals. A message names nothing of the node:
+ * the scheduler's Event counts the nodes that gave the same one.
+ */
+export function filterNode(pod: ClusterPod, node: NodeForecast | undefined): Condition | undefined {
+  if (isOversized(pod)) {
+    const message = `the pod has ${pod.requestCount} GPU containers, and the extender places at most ${MAX_GPU_CONTAINERS}`;
+    return condition('TooLarge', message);
+  }
+  if (!node) return undefined;
+  const resolved = resolvePod(podToPlace(pod, node.profile), node);
+  if ('reason' in resolved) return resolved.reason === 'NoMatchingGpu' ? NO_MATCHING_GPU : resolved;
+  const { containers } = resolved;
+  if (fitsIn(containers, node.rooms)) return undefined;
+  const requested = describeRequests(containers);
+  if (fitsIn(containers, node.empty)) return condition('NoRoom', `no GPU has room for ${requested}`);
+  const restrictions = [...new Set(node.gpus.flatMap(({ restriction }) => restriction ?? []))].sort();
+  const lack =
+    restrictions.length > 0
+      ? `too few, too small or restricted (${restrictions.join(', ')})`
+      : 'too few or too small';
+  return condition('TooLarge', `the GPUs are ${lack} for ${requested}`);
+}
+
+/**
+ * A share is scored by how full it leaves its GPU, and whole GPUs by how full they leave their node. It is zero
+ * where the pod does not fit, or nothing is known.
+ */
+export function scoreNode(pod: ClusterPod, node: NodeForecast | undefined): number {
+  if (!node || isOversized(pod)) return 0;
+  const resolved = resolvePod(podToPlace(pod, node.profile), node);
+  if ('reason' in resolved || resolved.containers.length === 0) return 0;
+  const { containers, strategy } = resolved;
+  const placed = fitContainersQuickly(containers, usable(containers, node.rooms), strategy);
+  if (!placed) return 0;
+
+  const whole = containers.some(({ request }) => request.kind === 'whole');
+  let counted = 0;
+  let used = 0;
+  for (const { gpu, free } of node.rooms) {
+    const { core } = podLoad(placed, gpu.uuid);
+    if (core === 0 && !whole) continue;
+    counted += CORE_PER_GPU;
+    used += CORE_PER_GPU - Math.max(0, free.core - core);
+  }
+  const fullness = Math.round((MAX_SCORE * used) / counted);
+  return strategy === 'pack' ? fullness : MAX_SCORE - fullness;
+}
+
+/**
+ * Placement's search is too slow to run on each of hundreds of nodes. It is not needed where a container fits
+ * nowhere even alone, nor where each can have GPUs to itself.
+ */
+function fitsIn(containers: readonly PlacementRequest[], rooms: readonly Room[]): boolean {
+  const taken: Room[] = [];
+  let disjoint = true;
+  for (const container of containers) {
+    const count = container.request.kind === 'whole' ? container.request.count : 1;
+    let open = 0;
+    let own = 0;
+    for (const room of rooms) {
+      if (!fitsAlone(room, container)) continue;
+      open++;
+      if (taken.includes(room)) continue;
+      taken.push(room);
+      if (++own === count) break;
+    }
+    if (open < count) return false;
+    disjoint &&= own === count;
+  }
+  return disjoint || fitContainersQuickly(containers, usable(containers, rooms)) !== undefined;
+}
+
+function usable(containers: readonly PlacementRequest[], rooms: readonly Room[]): Room[] {
+  return rooms.filter((room) => containers.some((container) => fitsAlone(room, container)));
+}
+
+/** Whether placement could give a container this GPU if it were alone in its pod. */
+function fitsAlone({ gpu, free }: Room, { request, allowed }: PlacementRequest): boolean {
+  const hasRoom =
+    request.kind === 'whole'
+      ? free.core >= CORE_PER_GPU &&
+        free.memoryBytes >= gpu.memoryBytes &&
+        gpu.memoryBytes * request.count >= request.memoryBytes
+      : free.core >= request.core && free.memoryBytes >= request.memoryBytes;
+  return (
+    hasRoom && gpu.fault === undefined && admits(gpu, request.kind) && (allowed?.includes(gpu.uuid) ?? true)
+  );
+}

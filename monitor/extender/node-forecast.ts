@@ -1,0 +1,69 @@
+import { type PodGrants, sum } from '../../shared/gpu/load.js';
+import { type Room, roomsLeft } from '../../shared/gpu/placement.js';
+import { type NodeToPlaceOn, placePod, type PodToPlace } from '../../shared/gpu/pod-placement.js';
+import type { Profile } from '../../shared/gpu/profile.js';
+import { gpusOf, type Report, uidOf } from '../../shared/report/node-report.js';
+import type { ClusterPod } from '../cluster/cluster-pod.js';
+import { allocatedPodUids } from '../cluster/node-info.js';
+
+/** Fitting a pod is bin packing, and the scheduler asks about hundreds of nodes at once. */
+export const MAX_GPU_CONTAINERS = 16;
+
+/** A node's GPUs as its plugin will see them once it has caught up. */
+export interface NodeForecast extends NodeToPlaceOn {
+  readonly rooms: readonly Room[];
+  /** The rooms that it would have with no pod, no other process and no fault. */
+  readonly empty: readonly Room[];
+}
+
+/**
+ * `pods` are those that are bound to the node or have a reservation on it, in order of arrival. Any that the report
+ * gives no GPU are placed as the plugin would place them. The allocations of a pod that `hasLeft` count as free.
+ */
+export function forecastNode(
+  report: Report,
+  pods: Iterable<ClusterPod>,
+  hasLeft: (uid: string) => boolean = () => false,
+): NodeForecast {
+  const reported = gpusOf(report);
+  const gpus = reported.map(
+    ({ uuid, model, minor, memory, occupiedMemory, healthy, fault, restriction }) => ({
+      uuid,
+      model,
+      minor,
+      memoryBytes: memory,
+      occupiedBytes: occupiedMemory,
+      fault: healthy ? undefined : (fault ?? 'unhealthy'),
+      restriction,
+    }),
+  );
+  const totals = reported.map(({ uuid, allocations }) => ({
+    uuid,
+    ...allocations
+      .filter((allocation) => !hasLeft(uidOf(allocation)))
+      .reduce((load, { core, memory }) => sum(load, { core, memoryBytes: memory }), {
+        core: 0,
+        memoryBytes: 0,
+      }),
+  }));
+  // Placement needs only the totals, so all the reported pods count as one.
+  const placed: PodGrants[] = [[{ role: 'app', grants: totals }]];
+  const profile = report.rules;
+  const allocated = allocatedPodUids(report);
+  for (const pod of pods) {
+    if (allocated.has(pod.uid) || pod.requestCount === 0 || isOversized(pod)) continue;
+    const containers = placePod(podToPlace(pod, profile), { profile, gpus }, placed);
+    if (!('reason' in containers)) placed.push(containers);
+  }
+  const idle = gpus.map(({ uuid, memoryBytes, restriction }) => ({ uuid, memoryBytes, restriction }));
+  return { profile, gpus, rooms: roomsLeft(gpus, placed), empty: roomsLeft(idle, []) };
+}
+
+export function isOversized({ requestCount }: ClusterPod): boolean {
+  return requestCount > MAX_GPU_CONTAINERS;
+}
+
+/** The pod as the plugin of a node with this profile reads it. */
+export function podToPlace({ requests, annotations }: ClusterPod, { name }: Profile): PodToPlace {
+  return { requests: requests[name] ?? [], annotations };
+}

@@ -1,0 +1,66 @@
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { connect } from 'node:net';
+import { gpu } from '../../device-plugin/gpu-pod.ts';
+import { eventually } from '../../eventually.ts';
+import { useSimulatedCluster } from '../simulated-cluster.ts';
+import { schedulerCalls, wanting } from './scheduler-calls.ts';
+
+describe("the extender's server", () => {
+  const cluster = useSimulatedCluster();
+  const { start, send } = schedulerCalls(cluster);
+
+  it('says what is wrong with a bad request, binds nothing unless asked to, and gives no answer from a stale cache', async () => {
+    await start();
+    const good = JSON.stringify({ Pod: wanting(gpu(1, 3)), NodeNames: [] });
+    for (const [args, status, message] of [
+      [['filter', '{"secret'], 400, /^the request is not JSON$/],
+      [['filter', 'null'], 400, /expected object/],
+      [['filter', '{"NodeNames":[]}'], 400, /at pod/],
+      [['prioritize', JSON.stringify({ Pod: wanting({}) })], 400, /neither NodeNames nor Nodes/],
+      [['filter', undefined, 'GET'], 405, /only POST/],
+      [['preempt', good], 404, /\/filter/],
+      [['bind', '{}'], 403, /--extender-bind/],
+    ]) {
+      const response = await send(...args);
+      assert.match((await response.json()).Error, message);
+      assert.equal(response.status, status);
+    }
+    cluster.api.failWith = 500;
+    cluster.api.endWatches();
+    await eventually(async () => assert.equal((await send('filter', good)).status, 503));
+  });
+
+  it('answers 413 to an oversized request before it has ended', async () => {
+    await start();
+    const size = 16 * 2 ** 20 + 1;
+    for (const [headers, sent] of [
+      [{ 'content-length': size }, 1],
+      [{}, size],
+    ]) {
+      const unfinished = request({
+        host: '127.0.0.1',
+        port: cluster.port,
+        path: '/filter',
+        method: 'POST',
+        headers,
+      });
+      unfinished.on('error', () => {}).write(Buffer.alloc(sent, ' '));
+      assert.equal((await once(unfinished, 'response'))[0].statusCode, 413);
+      unfinished.destroy();
+    }
+  });
+
+  it('discards the rest of an oversized request, so that a caller that writes all of it first is not blocked', async () => {
+    await start();
+    const size = 48 * 2 ** 20;
+    const socket = connect(cluster.port, '127.0.0.1');
+    cluster.scratch.defer(() => socket.destroy());
+    socket.write(
+      `POST /filter HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n${size.toString(16)}\r\n`,
+    );
+    await new Promise((resolve) => socket.write(Buffer.alloc(size, ' '), resolve));
+    assert.match(String(await once(socket, 'data')), /^HTTP\/1.1 413/);
+  });
+});
