@@ -1,6 +1,6 @@
 import { DEFAULT_PROFILE, GPU_MANAGER_PROFILE, type Profile } from '../shared/gpu/profile.js';
 import type { GpuManagerOptions } from './compat/gpu-manager.js';
-import type { CpuOptions } from './cpus/cpu-parts.js';
+import type { CpuOptions } from './cpus/policy.js';
 import type { GpuSelection } from './devices/gpu-selection.js';
 import type { EnforcementOptions } from './enforcement/options.js';
 

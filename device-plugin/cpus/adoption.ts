@@ -2,12 +2,11 @@ import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { bareContainerId, type CriClient } from '../../shared/cri/index.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import { codeOf, RationError } from '../../shared/service/ration-error.js';
-import { CpuState, WHOLE_POD } from './cpu-state.js';
-import type { Pin } from './cpu-view.js';
+import { CpuState, type Pin, WHOLE_POD } from './cpu-state.js';
 import type { KubeletEntry, KubeletState } from './kubelet-state.js';
 import { openCpuState } from './state-file.js';
 
-const refusal = (why: string): RationError => new RationError('invalid', `nothing was imported: ${why}`);
+const cannotImport = (why: string): RationError => new RationError('invalid', `nothing was imported: ${why}`);
 
 /**
  * Adds kubelet's entries to the CPU state in `stateDir`, all with one write or none. Gives the new state. The
@@ -20,18 +19,18 @@ export async function adoptKubeletState(
 ): Promise<CpuState> {
   const pins = await pinsOf(theirs.entries, cri);
   const { conflict } = new CpuState(theirs.policy, theirs.defaultCpus, pins);
-  if (conflict) throw refusal(conflict);
+  if (conflict) throw cannotImport(conflict);
 
   const store = await openCpuState(stateDir, 'exclusive').catch((error: unknown) => {
     throw codeOf(error) === 'locked'
-      ? refusal('the GPU agent is running on this state; stop it first')
+      ? cannotImport('the GPU agent is running on this state; stop it first')
       : error;
   });
   try {
     return await store.update((ours) => {
       const others = ours.pins.filter(({ podUid }) => !pins.some((pin) => pin.podUid === podUid));
       const merged = ours.withPins([...others, ...pins]);
-      if (merged.conflict) throw refusal(`with what ${store.path} holds, ${merged.conflict}`);
+      if (merged.conflict) throw cannotImport(`with what ${store.path} holds, ${merged.conflict}`);
       return merged.withDefault(merged.defaultCpus.with(theirs.defaultCpus));
     });
   } finally {
@@ -72,7 +71,7 @@ async function migrate(
       : [];
   });
   if (unknown.length > 0)
-    throw refusal(`the runtime knows no pod's container with the ID ${unknown.join(' or ')}`);
+    throw cannotImport(`the runtime knows no pod's container with the ID ${unknown.join(' or ')}`);
   const oldestFirst = found.sort((a, b) => a.attempt - b.attempt);
   return [...new Map(oldestFirst.map((each) => [`${each.podUid}/${each.container}`, each])).values()];
 }

@@ -1,5 +1,15 @@
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
-import type { Pin } from './cpu-view.js';
+
+/** One container's exclusive CPUs. An init container may have the same ones as a later container of its pod. */
+export interface Pin {
+  /** kubelet's UID for the pod. */
+  readonly podUid: string;
+  readonly container: string;
+  readonly cpus: CpuSet;
+  /** The NUMA nodes that its CPUs and memory come from. Empty if it was adopted from kubelet. */
+  readonly numaNodes: CpuSet;
+  readonly numaExclusive: boolean;
+}
 
 /** The container name of an adopted pin that is for all of a pod's containers that have none of their own. */
 export const WHOLE_POD = '*';
@@ -58,16 +68,16 @@ export class CpuState {
     return new CpuState(this.policy, cpus.without(this.pinnedCpus), this.pins);
   }
 
-  /** How a CPU is booked twice, if one is. */
+  /** Describes a CPU that is allocated twice, if there is one. */
   get conflict(): string | undefined {
     const byPod = new Map<string, CpuSet>();
     for (const { podUid, cpus } of this.pins) byPod.set(podUid, cpus.with(byPod.get(podUid) ?? cpus));
     let taken = this.defaultCpus;
     for (const [podUid, cpus] of byPod) {
       if (cpus.overlaps(taken)) {
-        const [rival] = [...byPod].find(([uid, other]) => uid !== podUid && other.overlaps(cpus)) ?? [];
-        const holder = rival === undefined ? 'the default set' : `pod ${rival}`;
-        return `pod ${podUid} and ${holder} both have CPU ${String(cpus.within(byPod.get(rival ?? '') ?? taken))}`;
+        const [otherUid] = [...byPod].find(([uid, other]) => uid !== podUid && other.overlaps(cpus)) ?? [];
+        const owner = otherUid === undefined ? 'the default set' : `pod ${otherUid}`;
+        return `pod ${podUid} and ${owner} both have CPU ${String(cpus.within(byPod.get(otherUid ?? '') ?? taken))}`;
       }
       taken = taken.with(cpus);
     }

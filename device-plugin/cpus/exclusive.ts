@@ -1,32 +1,34 @@
+import { EventEmitter } from 'node:events';
 import { Counter } from 'prom-client';
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { Hooks } from '../../shared/hooks/index.js';
 import { kubeletUid } from '../../shared/kube/index.js';
 import { RationError, type Service } from '../../shared/service/index.js';
 import type { CpuStatus } from '../model/cpu-status.js';
-import { Confiner } from './confiner.js';
-import { CpuBook, type PolicyFacts } from './cpu-book.js';
-import type { CpuOptions, CpuParts } from './cpu-parts.js';
+import { CpuAllocator, KUBELET_STATIC } from './allocator.js';
+import { hasCpuAnnotation } from './annotations.js';
+import type { CpuAgent } from './cpu-agent.js';
+import { CpusetReconciler } from './cpuset-reconciler.js';
+import type { CpuDependencies } from './dependencies.js';
 import { CpuGate } from './gate.js';
 import { kubeletCpuStatePath, readKubeletCpuPolicy } from './kubelet-policy.js';
 import { type Machine, machineReader } from './machine.js';
-import { KUBELET_STATIC, Pinner } from './pinner.js';
-import type { CpuAgent } from './start.js';
+import type { CpuOptions } from './policy.js';
 import { openCpuState } from './state-file.js';
-import { hasCpuAnnotation } from './wish.js';
+import { CpuStatusCache, type PolicyObservation } from './status-cache.js';
 
-/** Nothing tells of a write to cgroupfs that passed the runtime by. */
-const AUDIT_MS = 60_000;
+/** A write straight to cgroupfs triggers no hook, so all cpusets are read back this often. */
+const RESYNC_MS = 60_000;
 
-/** Wires `--cpu-policy exclusive`. Passes follow the GPU shares' own, which come at least every 30 s. */
+/** Wires `--cpu-policy exclusive`. The allocator runs after each pass of the GPU reconciler, so at least every 30 s. */
 export async function startExclusiveCpus(
   service: Service,
   options: CpuOptions,
-  parts: CpuParts,
+  dependencies: CpuDependencies,
 ): Promise<CpuAgent> {
   const { log, signal, readiness } = service;
   const { kubeletRoot, nriSocket, hostRoot = '/', reservedCpus: reserved = CpuSet.of([0]) } = options;
-  const { pods, statuses, cri, cgroups } = parts;
+  const { pods, statuses, cri, cgroups } = dependencies;
   const readMachine = machineReader(cgroups, hostRoot);
   const machine = await readMachine();
   await checkNode(service, kubeletRoot, machine, reserved);
@@ -35,37 +37,37 @@ export async function startExclusiveCpus(
 
   const hooks = new Hooks({ name: 'kube-ration-gpu', nriSocket, cri, log });
   let isListed = false;
-  const listeners: (() => void)[] = [];
+  const emitter = new EventEmitter<{ change: [] }>();
   let notified = store.value;
-  const pinner: Pinner = new Pinner({
-    ...{ ...parts, store, kubeletRoot, reserved, machine, readMachine, signal },
+  const allocator: CpuAllocator = new CpuAllocator({
+    ...{ ...dependencies, store, kubeletRoot, reserved, machine, readMachine, signal },
     runningPods: () => {
       const running = hooks.containers().filter(({ state }) => state === 'running');
       return isListed ? new Set(running.map(({ pod }) => pod.uid)) : undefined;
     },
     onPass: (revoked) => {
-      book.noteRevoked(revoked);
-      confiner.follow();
+      statusCache.addRevoked(revoked);
+      cpusets.updateAll();
       if (notified === store.value) return;
       notified = store.value;
-      for (const listener of listeners) listener();
+      emitter.emit('change');
     },
   });
-  const reconcile = (): void => void pinner.reconcile();
+  const reconcile = (): void => void allocator.reconcile();
 
   const changes = hooks.register({
     name: 'cpus',
     lostWithoutNri: 'a new container runs on all CPUs and memory nodes until it is noticed, within about 2 s',
     preCreate: async (container) => {
       await gate.beforeCreating(container);
-      confiner.place(container);
+      cpusets.beforeCreating(container);
     },
-    postStart: (container) => confiner.suspect([container]),
-    postUpdate: (container) => confiner.suspect([container]),
-    postStop: ({ pod }) => (store.value.ofPod(pod.uid).length > 0 ? reconcile() : void confiner.check()),
+    postStart: (container) => cpusets.recheck([container]),
+    postUpdate: (container) => cpusets.recheck([container]),
+    postStop: ({ pod }) => (store.value.ofPod(pod.uid).length > 0 ? reconcile() : void cpusets.check()),
     synchronize: (containers) => {
       isListed = true;
-      confiner.suspect(containers);
+      cpusets.recheck(containers);
       reconcile();
     },
   });
@@ -74,10 +76,10 @@ export async function startExclusiveCpus(
     help: 'Times that a container was found off its CPUs, where something else had put it.',
     registers: [service.registry],
   });
-  const confiner: Confiner = new Confiner({
+  const cpusets: CpusetReconciler = new CpusetReconciler({
     ...{ hooks, changes, cgroups, signal },
-    confinementOf: ({ pod, name }) => pinner.confinementOf(pod.uid, name),
-    onChecked: () => book.announce(),
+    desiredCpusetOf: ({ pod, name }) => allocator.desiredCpusetOf(pod.uid, name),
+    onChecked: () => statusCache.recordEvents(),
     onDrift: ({ pod, name }) => {
       repairs.inc();
       log.warn(
@@ -86,20 +88,24 @@ export async function startExclusiveCpus(
       );
     },
   });
-  const gate: CpuGate = new CpuGate({ pods, cri, pinner, confiner, hooks, signal });
-  const book: CpuBook = new CpuBook(parts, () => factsOf(pinner, confiner, hooks), store.value.pins);
+  const gate: CpuGate = new CpuGate({ pods, cri, allocator, cpusets, hooks, signal });
+  const statusCache: CpuStatusCache = new CpuStatusCache(
+    dependencies,
+    () => observePolicy(allocator, cpusets, hooks),
+    store.value.pins,
+  );
 
-  // No container is confined before there is a file that says so.
-  await pinner.reconcile();
-  if (store.value.defaultCpus.isEmpty) throw new RationError('unavailable', pinner.problem ?? 'stopping');
-  service.onStop(() => pinner.reconcile());
+  // The state file must exist before any cpuset is changed, since `ration lift` goes by it.
+  await allocator.reconcile();
+  if (store.value.defaultCpus.isEmpty) throw new RationError('unavailable', allocator.problem ?? 'stopping');
+  service.onStop(() => allocator.reconcile());
   const running = hooks.run(signal);
-  const audits = setInterval(() => confiner.suspect(hooks.containers()), AUDIT_MS);
+  const resync = setInterval(() => cpusets.recheck(hooks.containers()), RESYNC_MS);
   service.onStop(() => {
-    clearInterval(audits);
+    clearInterval(resync);
     return running;
   });
-  readiness.follow('cpus', () => pinner.problem ?? hooks.problem);
+  readiness.follow('cpus', () => allocator.problem ?? hooks.problem);
   statuses.on('update', reconcile);
   pods.on('podChange', (versions) => {
     if (hooks.status().transport === 'cri') void hooks.refresh();
@@ -113,17 +119,14 @@ export async function startExclusiveCpus(
     get pins() {
       return store.value.pins;
     },
-    get defaultCpus() {
-      return store.value.defaultCpus;
-    },
-    onChange: (listener) => void listeners.push(listener),
+    on: (event, listener) => void emitter.on(event, listener),
     admit: async (podUids) => {
       for (const uid of podUids) await gate.admit(uid);
     },
     status: () => ({
       policy: 'exclusive',
-      pods: book.pods,
-      exclusive: { ...poolStatus(pinner, confiner, reserved), hooks: hooks.status() },
+      pods: statusCache.pods,
+      exclusive: { ...poolStatus(allocator, cpusets, reserved), hooks: hooks.status() },
     }),
   };
 }
@@ -148,21 +151,25 @@ async function checkNode(
   if (!cpus.contains(reserved)) log.warn(mismatch);
 }
 
-function factsOf(pinner: Pinner, { strays }: Confiner, { problem: blindness }: Hooks): PolicyFacts {
-  const outOfService = pinner.isKubeletStatic ? KUBELET_STATIC : undefined;
+function observePolicy(
+  allocator: CpuAllocator,
+  { drifted }: CpusetReconciler,
+  { problem: runtimeProblem }: Hooks,
+): PolicyObservation {
+  const disabled = allocator.isKubeletStatic ? KUBELET_STATIC : undefined;
   return {
-    pins: pinner.state.pins,
+    pins: allocator.state.pins,
     of: (uid) => ({
-      ...{ outOfService, strays, blindness },
-      claim: pinner.claims.get(uid),
-      refusal: pinner.refused.get(uid),
+      ...{ disabled, drifted, runtimeProblem },
+      request: allocator.requests.get(uid),
+      unmet: allocator.unmet.get(uid),
     }),
   };
 }
 
 function poolStatus(
-  { machine, state }: Pinner,
-  { strays }: Confiner,
+  { machine, state }: CpuAllocator,
+  { drifted }: CpusetReconciler,
   reserved: CpuSet,
 ): Omit<NonNullable<CpuStatus['exclusive']>, 'hooks'> {
   const free = state.defaultCpus.without(reserved);
@@ -175,7 +182,7 @@ function poolStatus(
       cpus: String(cpus),
       freeCount: cpus.within(free).size,
     })),
-    strays: strays.flatMap(({ container: { pod, name }, problem }) =>
+    strays: drifted.flatMap(({ container: { pod, name }, problem }) =>
       problem === undefined ? [] : { namespace: pod.namespace, pod: pod.name, container: name, problem },
     ),
   };

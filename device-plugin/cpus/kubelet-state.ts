@@ -58,7 +58,7 @@ function parse(text: string): KubeletState {
   if (text.trim() === '') throw new Error('it is empty');
   const outer: unknown = JSON.parse(text);
   const { data, dataChecksum = 0 } = envelope.parse(outer);
-  // Beside `data` stands an older form of the state, which only a kubelet that is rolled back reads.
+  // Beside `data` is an older form of the state, which only a kubelet that is rolled back reads.
   if (data !== undefined) verify(dataChecksum, [checksumOfData(data)]);
   const { checksum, ...rest } = content.parse(data === undefined ? outer : JSON.parse(data));
   const fields = fieldsOf(rest);

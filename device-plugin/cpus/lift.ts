@@ -19,7 +19,7 @@ export interface LiftCpusOptions {
 
 /**
  * Gives every container all CPUs and memory nodes again, then deletes the CPU state, even a corrupt one. Says how
- * many containers it changed. Without a state file, the policy has confined none, and none is touched.
+ * many containers it changed. Without a state file, the policy has changed no cpuset, and none is touched.
  * Throws `locked` while the agent runs. After any failure the state is still there, and it can be run again.
  */
 export async function liftCpus(options: LiftCpusOptions): Promise<number> {

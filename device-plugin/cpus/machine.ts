@@ -11,9 +11,9 @@ export interface Machine {
   readonly cpus: CpuSet;
   /** The NUMA nodes that pods may take memory from. */
   readonly mems: CpuSet;
-  /** Those of them that have no CPU. */
+  /** The `mems` that have no CPU. */
   readonly cpulessMems: CpuSet;
-  /** Each with all its threads, even those that pods may not use. */
+  /** The physical cores, each with all its threads, even those that pods may not use. */
   readonly cores: readonly CpuSet[];
   /** The NUMA nodes that have some of `cpus`. */
   readonly nodes: readonly { readonly id: number; readonly cpus: CpuSet }[];
@@ -44,7 +44,7 @@ export function machineReader(cgroups: Cgroups, hostRoot: string): () => Promise
   };
 }
 
-/** On v2 a cgroup may lack the controller, and on v1 a new one is empty. The nearest above it then counts. */
+/** On v2 a cgroup may lack the controller, and on v1 a new one is empty. Its nearest ancestor then counts. */
 async function narrowed(
   cgroups: Cgroups,
   cgroup: Cgroup,
@@ -57,7 +57,7 @@ async function narrowed(
   return narrowed(cgroups, { ...cgroup, dir: dirname(cgroup.dir) }, what, all);
 }
 
-/** kubelet makes it under its --cgroup-root. */
+/** kubelet makes the kubepods cgroup under its --cgroup-root. */
 async function findKubepods({ fs }: Cgroups, mountPoint: string): Promise<string | undefined> {
   let level = [mountPoint];
   for (let depth = 0; depth < MAX_DEPTH; depth++) {

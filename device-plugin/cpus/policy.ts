@@ -1,7 +1,20 @@
 import { resolve } from 'node:path';
+import type { CpuSet } from '../../shared/cgroup/cpuset.js';
 
 export const CPU_POLICIES = ['off', 'exclusive'] as const;
 export type CpuPolicy = (typeof CPU_POLICIES)[number];
+
+export interface CpuOptions {
+  /** Default `off`. */
+  cpuPolicy?: CpuPolicy;
+  /** These stay in the default set. Default CPU 0. */
+  reservedCpus?: CpuSet;
+  /** If absent, NRI is not used. */
+  nriSocket?: string | undefined;
+  kubeletRoot: string;
+  /** Default `/`. */
+  hostRoot?: string;
+}
 
 /** The file exists from the first start of the exclusive policy until it is lifted. */
 export function cpuStatePath(stateDir: string): string {

@@ -2,8 +2,8 @@ import * as z from 'zod';
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { type CheckpointFormat, CheckpointStore, type LockWait } from '../../shared/checkpoint/index.js';
 import { codeOf, messageOf, RationError } from '../../shared/service/ration-error.js';
-import { type CpuPolicy, cpuStatePath } from './policy.js';
 import { CpuState } from './cpu-state.js';
+import { type CpuPolicy, cpuStatePath } from './policy.js';
 
 const REMEDY =
   'Drain the node and delete the file; `ration lift` deletes it too, and gives containers all CPUs again';
@@ -25,7 +25,7 @@ const pin = z.object({
   numaExclusive: z.boolean(),
 });
 
-/** The store checks each write against this, so a state that books a CPU twice is never saved. */
+/** The store checks each write against this, so a state that allocates a CPU twice is never saved. */
 const schema = z
   .object({ policy: z.string(), defaultCpus: cpuList, pins: z.array(pin) })
   .transform(({ policy, defaultCpus, pins }, context) => {

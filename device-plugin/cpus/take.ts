@@ -2,7 +2,7 @@ import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import type { Machine } from './machine.js';
 
 /**
- * Adds to `held` from `free` until it has `count`, or `free` runs out. It completes the cores that it has begun,
+ * Adds to `current` from `free` until it has `count`, or `free` runs out. It completes the cores that `current` has part of,
  * then takes whole ones, evenly from the NUMA nodes. The rest comes from the cores with the fewest free threads,
  * so that whole ones stay whole.
  */
@@ -10,10 +10,10 @@ export function takeCpus(
   { cores, nodes }: Machine,
   free: CpuSet,
   count: number,
-  held = CpuSet.EMPTY,
+  current = CpuSet.EMPTY,
 ): CpuSet {
-  const siblings = CpuSet.union(cores.filter((core) => core.overlaps(held))).without(held);
-  let taken = held.with(siblings.within(free).first(Math.max(0, count - held.size)));
+  const siblings = CpuSet.union(cores.filter((core) => core.overlaps(current))).without(current);
+  let taken = current.with(siblings.within(free).first(Math.max(0, count - current.size)));
   const fromLeastUsedNode = (candidates: readonly CpuSet[]): CpuSet | undefined =>
     nodes
       .toSorted((a, b) => taken.within(a.cpus).size - taken.within(b.cpus).size)

@@ -5,7 +5,7 @@ import type { Service } from '../../shared/service/index.js';
 import type { Reconciler } from '../allocations/reconciler.js';
 import type { StatusCache } from '../allocations/status-cache.js';
 import type { CdiSupport } from '../cdi/cdi-support.js';
-import type { CpuAgent } from '../cpus/start.js';
+import type { CpuAgent } from '../cpus/cpu-agent.js';
 import type { Devices } from '../devices/devices.js';
 import type { GpuAgentStatus } from '../model/status.js';
 import { loadDevicePluginApi } from './api.js';

@@ -5,7 +5,7 @@ import { KubeApiError, type KubeClient, Watch, WorkQueue } from '../../shared/ku
 import { type Node, nodeSchema } from '../../shared/report/node.js';
 import { type Amounts, NO_CRD, REPORTS_PATH } from '../../shared/report/node-report.js';
 import { codeOf, messageOf, pause, type Service } from '../../shared/service/index.js';
-import type { CpuView } from '../cpus/cpu-view.js';
+import type { CpuAgent } from '../cpus/cpu-agent.js';
 import { readNumaTopology } from '../cpus/topology.js';
 import type { DeviceSnapshot, Devices } from '../devices/devices.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
@@ -27,7 +27,7 @@ export interface PublisherDependencies {
   memory: MemoryTracker;
   statuses: StatusCache;
   pods: PodCache;
-  cpus: CpuView;
+  cpus: Pick<CpuAgent, 'pins' | 'on'>;
 }
 
 /** Keeps this node's NodeReport true until `service` stops. Nothing else waits for it, or fails with it. */
@@ -124,7 +124,7 @@ export function publishNodeReport(service: Service, dependencies: PublisherDepen
   statuses.on('update', refresh);
   devices.on('change', refresh);
   memory.on('change', refresh);
-  cpus.onChange(refresh);
+  cpus.on('change', refresh);
 }
 
 /** Undefined while the driver is first tried, so that a restart does not empty the report. */

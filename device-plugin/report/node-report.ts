@@ -13,7 +13,7 @@ import {
   quantityOf,
   total,
 } from '../../shared/kube/quantity.js';
-import type { Pin } from '../cpus/cpu-view.js';
+import type { Pin } from '../cpus/cpu-state.js';
 import type { NumaNode } from '../cpus/topology.js';
 import type { Device } from '../model/device.js';
 import { podGrantsOf } from '../model/allocation.js';

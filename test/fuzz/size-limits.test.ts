@@ -8,7 +8,7 @@ import { LEDGER_FORMAT } from '../../blkio-sidecar/ledger.ts';
 import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { readKubeletCpuPolicy } from '../../device-plugin/cpus/kubelet-policy.ts';
-import { wishOf } from '../../device-plugin/cpus/wish.ts';
+import { parseCpuAnnotations } from '../../device-plugin/cpus/annotations.ts';
 import { readElfExports } from '../../device-plugin/cdi/linker/elf-exports.ts';
 import { linkLibrary } from '../../device-plugin/cdi/linker/link-library.ts';
 import { LIBCUDA } from '../../device-plugin/native/stand-ins.ts';
@@ -85,7 +85,10 @@ describe('the size limits in the manual', () => {
       (size) => strategyOf({ 'kube-ration.io/gpu-placement': 'pack'.padEnd(size) }),
       /at most/,
     ],
-    'A CPU annotation': [(size) => wishOf({ 'kube-ration.io/cpus': '1'.padEnd(size) }), /cannot read/],
+    'A CPU annotation': [
+      (size) => parseCpuAnnotations({ 'kube-ration.io/cpus': '1'.padEnd(size) }),
+      /cannot read/,
+    ],
     'A list of CPUs': [(size) => CpuSet.parse('1'.padEnd(size)).size, /it has over \d+ characters/],
     "kubelet's `cpu_manager_state`": [onFile('cpu_manager_state', readKubeletCpuPolicy), OVER],
     'Our state files': [
@@ -167,7 +170,7 @@ describe('the size limits in the manual', () => {
       coreLimitOf(keys('kube-ration.io/gpu-'), DEFAULT_PROFILE).ignored.length,
       stated('Unknown keys'),
     );
-    assert.equal(wishOf(keys('kube-ration.io/cpu')).ignored.length, stated('Unknown keys'));
+    assert.equal(parseCpuAnnotations(keys('kube-ration.io/cpu')).ignored.length, stated('Unknown keys'));
   });
 
   it('hold for a file that states no size, and nothing waits on a FIFO or reads a device', async () => {

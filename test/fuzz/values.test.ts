@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
-import { wishOf } from '../../device-plugin/cpus/wish.ts';
+import { parseCpuAnnotations } from '../../device-plugin/cpus/annotations.ts';
 import { parseGpuSelection } from '../../device-plugin/devices/gpu-selection.ts';
 import { allowedGpus, coreLimitOf, strategyOf } from '../../shared/gpu/annotations.ts';
 import { GPU_MANAGER_PROFILE } from '../../shared/gpu/profile.ts';
@@ -89,7 +89,7 @@ describe('fuzzing GPU annotations', () => {
 describe('fuzzing CPU annotations', () => {
   it('gives the number that is written, or a short reason', () =>
     forAll(orHuge(amount), (text) => {
-      const { count, ignored } = wishOf({ 'kube-ration.io/cpus': text });
+      const { count, ignored } = parseCpuAnnotations({ 'kube-ration.io/cpus': text });
       if (count === undefined) assert.ok(ignored[0].length <= EVENT_LENGTH);
       else assert.ok(count <= 8192 && new RegExp(`^\\s*0*${count}\\s*$`).test(text));
     }));

@@ -12,8 +12,8 @@ import { NodeTree } from '../../fakes/node-tree.ts';
 import { writeMachine } from './machine-tree.ts';
 
 const set = CpuSet.parse;
-const container = (due, nodes = '0', role = 'app') => ({ due, role, gpuNodes: set(nodes) });
-const claim = (uid, containers, numaExclusive = false) => ({
+const container = (cpuCount, nodes = '0', role = 'app') => ({ cpuCount, role, gpuNodes: set(nodes) });
+const request = (uid, containers, numaExclusive = false) => ({
   ...{ uid, numaExclusive },
   containers: containers.map((each, index) => ({ name: `c${index}`, ...each })),
 });
@@ -27,74 +27,74 @@ describe('choosing CPUs', () => {
     prepare?.(tree);
     return machineReader(await Cgroups.discover({ procRoot: tree.procRoot }), tree.root)();
   }
-  const plan = (machine, claims, saved = new CpuState('exclusive'), more = {}) =>
-    planCpus({ machine, claims, reserved: set('0'), gone: new Set(), ...more }, saved);
-  /** Each pod's refusal, or its containers' CPUs. */
-  const outcomes = ({ state, refused }, claims) =>
-    claims.map(
+  const plan = (machine, requests, saved = new CpuState('exclusive'), more = {}) =>
+    planCpus({ machine, requests, reserved: set('0'), gone: new Set(), ...more }, saved);
+  /** For each pod, why its request is unmet, or its containers' CPUs. */
+  const outcomes = ({ state, unmet }, requests) =>
+    requests.map(
       ({ uid }) =>
-        refused.get(uid)?.reason ??
+        unmet.get(uid)?.reason ??
         state
           .ofPod(uid)
           .map(({ cpus }) => cpus)
           .join(' '),
     );
 
-  for (const [what, claims, expected] of [
-    ["takes whole cores on the GPU's node", [claim('a', [container(4, '1')])], ['4-5,12-13']],
-    ['takes an odd thread from a core that is split already', [claim('a', [container(3)])], ['1,8-9']],
-    ['spreads over the nodes of several GPUs', [claim('a', [container(4, '0-1')])], ['1,4,9,12']],
-    ['never goes to a far node, nor takes a reserved CPU', [claim('a', [container(8)])], ['TooFewCpus']],
+  for (const [what, requests, expected] of [
+    ["takes whole cores on the GPU's node", [request('a', [container(4, '1')])], ['4-5,12-13']],
+    ['takes an odd thread from a core that is split already', [request('a', [container(3)])], ['1,8-9']],
+    ['spreads over the nodes of several GPUs', [request('a', [container(4, '0-1')])], ['1,4,9,12']],
+    ['never goes to a far node, nor takes a reserved CPU', [request('a', [container(8)])], ['TooFewCpus']],
     [
       'takes the tightest node for a GPU on none',
-      [claim('a', [container(2, '')]), claim('b', [container(6, '')])],
+      [request('a', [container(2, '')]), request('b', [container(6, '')])],
       ['1,9', '4-6,12-14'],
     ],
-    ['spans nodes for a GPU on none only if it must', [claim('a', [container(15, '')])], ['1-15']],
-    ['treats a node without CPUs as none', [claim('a', [container(2, '7')])], ['1,9']],
+    ['spans nodes for a GPU on none only if it must', [request('a', [container(15, '')])], ['1-15']],
+    ['treats a node without CPUs as none', [request('a', [container(2, '7')])], ['1,9']],
     [
       "reuses an init container's CPUs, but not a sidecar's",
-      [claim('a', [container(2, '0', 'sidecar'), container(4, '0', 'init'), container(2), container(2)])],
+      [request('a', [container(2, '0', 'sidecar'), container(4, '0', 'init'), container(2), container(2)])],
       ['1,9 2-3,10-11 2,10 3,11'],
     ],
     [
       "pins all of a pod's containers or none",
-      [claim('a', [container(4), container(4)]), claim('b', [container(7)])],
+      [request('a', [container(4), container(4)]), request('b', [container(7)])],
       ['TooFewCpus', '1-3,8-11'],
     ],
     [
       'keeps other pods off the node of a numa-exclusive one',
       [
-        claim('a', [container(2), container(2)], true),
-        claim('b', [container(2)]),
-        claim('c', [container(2, '')]),
+        request('a', [container(2), container(2)], true),
+        request('b', [container(2)]),
+        request('c', [container(2, '')]),
       ],
       ['1,9 2,10', 'NumaNodeTaken', '4,12'],
     ],
     [
       'has a numa-exclusive pod wait for an empty node',
-      [claim('a', [container(2)]), claim('b', [container(2)], true)],
+      [request('a', [container(2)]), request('b', [container(2)], true)],
       ['1,9', 'NumaNodeTaken'],
     ],
   ]) {
-    it(what, async () => assert.deepEqual(outcomes(plan(await machineOf(), claims), claims), expected));
+    it(what, async () => assert.deepEqual(outcomes(plan(await machineOf(), requests), requests), expected));
   }
 
   it('grows and shrinks a pin in place, and keeps it when there is no room to grow', async () => {
     const machine = await machineOf();
     let state;
-    const found = [2, 3, 5, 8, 2, 0].map((due) => {
-      ({ state } = plan(machine, [claim('a', [container(due)])], state));
+    const found = [2, 3, 5, 8, 2, 0].map((cpuCount) => {
+      ({ state } = plan(machine, [request('a', [container(cpuCount)])], state));
       return String(state.pinnedCpus);
     });
     assert.deepEqual(found, ['1,9', '1,8-9', '1-2,8-10', '1-2,8-10', '1,9', '']);
   });
 
   it('replaces a CPU that goes offline, before any pod that waits', async () => {
-    const claims = [claim('waiting', [container(2)]), claim('a', [container(4)])];
-    const { state } = plan(await machineOf(), claims.slice(1));
-    const after = plan(await machineOf({ offline: [9, 11] }), claims, state);
-    assert.deepEqual(outcomes(after, claims), ['TooFewCpus', '1-3,10']);
+    const requests = [request('waiting', [container(2)]), request('a', [container(4)])];
+    const { state } = plan(await machineOf(), requests.slice(1));
+    const after = plan(await machineOf({ offline: [9, 11] }), requests, state);
+    assert.deepEqual(outcomes(after, requests), ['TooFewCpus', '1-3,10']);
     assert.match(after.revoked[0].message, /"c0" has lost CPU 9,/);
   });
 
@@ -126,7 +126,7 @@ describe('choosing CPUs', () => {
     );
     const step = fc.record({
       pod: fc.nat(4),
-      due: fc.option(fc.nat(6), { freq: 4 }),
+      cpuCount: fc.option(fc.nat(6), { freq: 4 }),
       alone: fc.nat(4),
       degraded: fc.nat(5),
     });
@@ -138,76 +138,54 @@ describe('choosing CPUs', () => {
       fc.array(members, { minLength: 5, maxLength: 5 }),
       history,
       (which, pods, steps) => {
-        const claims = new Map();
+        const requests = new Map();
         let before = new CpuState('exclusive');
-        for (const { pod, due, alone, degraded } of steps) {
+        for (const { pod, cpuCount, alone, degraded } of steps) {
           const [uid, machine] = [`pod-${pod}`, pairs[which][Number(degraded === 0)]];
           const inOrder = pods[pod].toSorted((a, b) => (a[1] === 'app') - (b[1] === 'app'));
-          if (due === null) claims.delete(uid);
+          if (cpuCount === null) requests.delete(uid);
           else
-            claims.set(
+            requests.set(
               uid,
-              claim(
+              request(
                 uid,
-                inOrder.map(([nodes, role]) => container(due, nodes, role)),
+                inOrder.map(([nodes, role]) => container(cpuCount, nodes, role)),
                 alone === 0,
               ),
             );
-          const { state, refused } = plan(machine, [...claims.values()], before, {
-            gone: new Set(due === null ? [uid] : []),
+          const { state, unmet } = plan(machine, [...requests.values()], before, {
+            gone: new Set(cpuCount === null ? [uid] : []),
           });
 
           assert.ok(state.defaultCpus.has(0));
           assert.deepEqual(state.defaultCpus.with(state.pinnedCpus), machine.cpus);
-          const held = state.pins.map((pin) => {
-            const { containers } = claims.get(pin.podUid);
+          const pins = state.pins.map((pin) => {
+            const { containers } = requests.get(pin.podUid);
             const place = containers.findIndex(({ name }) => name === pin.container);
             return { ...pin, ...containers[place], place };
           });
-          for (const pin of held) {
+          for (const pin of pins) {
             pinned++;
-            assert.ok(!pin.cpus.overlaps(state.defaultCpus) && pin.cpus.size <= pin.due);
+            assert.ok(!pin.cpus.overlaps(state.defaultCpus) && pin.cpus.size <= pin.cpuCount);
             assert.ok(pin.numaNodes.contains(nodesOf(machine, pin.cpus)));
             if (nodesOf(machine, pairs[which][1].cpus).contains(pin.gpuNodes) && !pin.gpuNodes.isEmpty)
               assert.deepEqual(pin.numaNodes, pin.gpuNodes);
             const old = before.get(pin.podUid, pin.container)?.cpus.within(machine.cpus) ?? CpuSet.EMPTY;
             assert.ok(pin.cpus.contains(old) || old.contains(pin.cpus), 'a pin has moved');
-            for (const other of held.filter((each) => each !== pin)) {
+            for (const other of pins.filter((each) => each !== pin)) {
               const isOwn = other.podUid === pin.podUid;
               const takeTurns = isOwn && (pin.place < other.place ? pin : other).role === 'init';
-              assert.ok(takeTurns || !pin.cpus.overlaps(other.cpus), 'a CPU is booked twice');
+              assert.ok(takeTurns || !pin.cpus.overlaps(other.cpus), 'a CPU is allocated twice');
               assert.ok(isOwn || !pin.numaExclusive || !pin.numaNodes.overlaps(other.numaNodes));
             }
           }
-          for (const { uid, containers } of [...claims.values()].filter(({ uid }) => !refused.has(uid)))
-            for (const { name, due } of containers) assert.equal(state.get(uid, name)?.cpus.size ?? 0, due);
+          for (const { uid, containers } of [...requests.values()].filter(({ uid }) => !unmet.has(uid)))
+            for (const { name, cpuCount } of containers)
+              assert.equal(state.get(uid, name)?.cpus.size ?? 0, cpuCount);
           before = state;
         }
       },
     );
     assert.ok(pinned > 1000);
-  });
-});
-
-describe('the CPU state', () => {
-  it('moves CPUs between the default set and pins on set, delete and clear', () => {
-    const pin = (podUid, container, cpus) => ({ podUid, container, cpus: set(cpus) });
-    const state = new CpuState('exclusive', set('0-7'))
-      .set(pin('a', 'x', '1'))
-      .set(pin('a', 'y', '2'))
-      .set(pin('b', 'x', '3'));
-    assert.equal(String(state.get('b', 'x').cpus), '3');
-    const changed = [
-      state,
-      state.set(pin('b', 'x', '4')),
-      state.delete('a', 'x'),
-      state.delete('a'),
-      state.clear(),
-    ];
-    assert.deepEqual(
-      changed.map(({ defaultCpus }) => String(defaultCpus)),
-      ['0,4-7', '0,3,5-7', '0-1,4-7', '0-2,4-7', '0-7'],
-    );
-    assert.equal(state.set(pin('c', 'x', '2-4')).conflict, 'pod c and pod a both have CPU 2');
   });
 });

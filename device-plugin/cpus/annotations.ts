@@ -1,27 +1,27 @@
+import { CPU_KEYS, featureOfKey } from '../../shared/annotation-keys.js';
 import { MAX_CPUS } from '../../shared/cgroup/cpuset.js';
 import { type Annotations, MAX_UNKNOWN_KEYS, MAX_VALUE_LENGTH } from '../../shared/gpu/annotations.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 
-export const CPUS = 'kube-ration.io/cpus';
-export const NUMA_EXCLUSIVE = 'kube-ration.io/numa-exclusive';
-const NEAR_MISS = /^kube-ration\.io\/(cpu|numa)/i;
+const { cpus: CPUS, numaExclusive: NUMA_EXCLUSIVE } = CPU_KEYS;
 
-/** What a pod's annotations ask of the CPU policy. A value that cannot be read is undefined. */
-export interface Wish {
-  /** For each GPU container. */
+/** A pod's CPU annotations, parsed. A value that cannot be read is undefined. */
+export interface CpuAnnotations {
+  /** The number of CPUs for each GPU container. */
   readonly count: number | undefined;
   readonly numaExclusive: boolean | undefined;
   /** For each annotation that has no effect, why. */
   readonly ignored: readonly string[];
 }
 
+/** A misspelt one counts too. */
 export function hasCpuAnnotation(annotations: Annotations): boolean {
-  return Object.keys(annotations).some((key) => NEAR_MISS.test(key));
+  return Object.keys(annotations).some((key) => featureOfKey(key) === 'cpus');
 }
 
-export function wishOf(annotations: Annotations): Wish {
+export function parseCpuAnnotations(annotations: Annotations): CpuAnnotations {
   const ignored = Object.keys(annotations)
-    .filter((key) => NEAR_MISS.test(key) && key !== CPUS && key !== NUMA_EXCLUSIVE)
+    .filter((key) => featureOfKey(key) === 'cpus' && key !== CPUS && key !== NUMA_EXCLUSIVE)
     .slice(0, MAX_UNKNOWN_KEYS)
     .map((key) => `${excerpt(key, 100)} is unknown; the CPU annotations are ${CPUS} and ${NUMA_EXCLUSIVE}`);
   const unreadable = (key: string, fix: string): void =>

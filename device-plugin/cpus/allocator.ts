@@ -3,25 +3,25 @@ import type { CheckpointStore } from '../../shared/checkpoint/index.js';
 import { podHasEnded } from '../../shared/kube/index.js';
 import { coalesce, messageOf } from '../../shared/service/index.js';
 import { allocationOf } from '../model/allocation.js';
-import { type Claim, claimOf } from './claim.js';
-import type { Confinement } from './confiner.js';
+import { type CpuCondition, cpuCondition } from './condition.js';
+import { type CpuRequest, cpuRequestOf } from './cpu-request.js';
 import { type CpuState, isAdopted, WHOLE_POD } from './cpu-state.js';
-import type { CpuParts } from './cpu-parts.js';
+import type { ContainerCpuset } from './cpuset-reconciler.js';
+import type { CpuDependencies } from './dependencies.js';
 import { readKubeletCpuPolicy } from './kubelet-policy.js';
 import type { Machine } from './machine.js';
 import { type CpuPlan, planCpus } from './plan.js';
-import type { CpuRefusal } from './refusal.js';
 
-export const KUBELET_STATIC: CpuRefusal = {
-  reason: 'KubeletStatic',
-  message: "kubelet's own CPU manager policy is static, so it may give any CPU to any pod",
-};
+export const KUBELET_STATIC = cpuCondition(
+  'KubeletStatic',
+  "kubelet's own CPU manager policy is static, so it may give any CPU to any pod",
+);
 
-export interface PinnerOptions extends Pick<CpuParts, 'pods' | 'statuses' | 'devices'> {
+interface CpuAllocatorOptions extends Pick<CpuDependencies, 'pods' | 'statuses' | 'devices'> {
   store: CheckpointStore<CpuState>;
   kubeletRoot: string;
   reserved: CpuSet;
-  /** As it was at the start. */
+  /** As read when the agent started. */
   machine: Machine;
   readMachine: () => Promise<Machine>;
   /** The UIDs of pods with a running container. Undefined until the runtime has listed them. */
@@ -31,13 +31,13 @@ export interface PinnerOptions extends Pick<CpuParts, 'pods' | 'statuses' | 'dev
   signal: AbortSignal;
 }
 
-/** Decides who has which CPUs, and saves each decision with one write before anything acts on it. */
-export class Pinner {
-  readonly #options: PinnerOptions;
+/** Decides which containers have which CPUs, and saves each decision with one write before anything acts on it. */
+export class CpuAllocator {
+  readonly #options: CpuAllocatorOptions;
   machine: Machine;
   /** As of the last pass, by pod UID. */
-  claims: ReadonlyMap<string, Claim> = new Map();
-  refused: ReadonlyMap<string, CpuRefusal> = new Map();
+  requests: ReadonlyMap<string, CpuRequest> = new Map();
+  unmet: ReadonlyMap<string, CpuCondition> = new Map();
   /** kubelet may have been restarted with another policy since the agent started. */
   isKubeletStatic = false;
   #failure: string | undefined;
@@ -45,7 +45,7 @@ export class Pinner {
   /** Runs a pass, which reads only local files. It never rejects. */
   readonly reconcile = coalesce(() => this.#pass());
 
-  constructor(options: PinnerOptions) {
+  constructor(options: CpuAllocatorOptions) {
     this.#options = options;
     this.machine = options.machine;
   }
@@ -59,7 +59,8 @@ export class Pinner {
     return this.isKubeletStatic ? KUBELET_STATIC.message : this.#failure;
   }
 
-  confinementOf(podUid: string, container: string): Confinement | undefined {
+  /** Undefined while kubelet owns all cpusets. */
+  desiredCpusetOf(podUid: string, container: string): ContainerCpuset | undefined {
     if (this.isKubeletStatic) return undefined;
     const { state, machine } = this;
     const pin = state.get(podUid, container) ?? state.get(podUid, WHOLE_POD);
@@ -77,62 +78,63 @@ export class Pinner {
     return allocationOf(this.#options.statuses.get(podUid), container) !== undefined;
   }
 
-  /** Why a pod's GPU containers may not start: one that is due CPUs has none. */
-  whyHeld(podUid: string): CpuRefusal | undefined {
-    const containers = this.claims.get(podUid)?.containers ?? [];
-    const isBare = containers.some(({ name, due }) => due > 0 && !this.state.get(podUid, name));
-    return isBare ? this.refused.get(podUid) : undefined;
+  /** Why a pod's GPU containers may not start, if one that should have exclusive CPUs has none. */
+  whyBlocked(podUid: string): CpuCondition | undefined {
+    const containers = this.requests.get(podUid)?.containers ?? [];
+    const lacksPin = containers.some(({ name, cpuCount }) => cpuCount > 0 && !this.state.get(podUid, name));
+    return lacksPin ? this.unmet.get(podUid) : undefined;
   }
 
   async #pass(): Promise<void> {
     const { store, kubeletRoot, reserved, readMachine, onPass, signal } = this.#options;
     if (signal.aborted) return;
     const failures: string[] = [];
-    const note = (error: unknown): undefined => void failures.push(messageOf(error));
+    const addFailure = (error: unknown): undefined => void failures.push(messageOf(error));
     const [kubelet, found] = await Promise.all([
-      readKubeletCpuPolicy(kubeletRoot).catch(note),
-      readMachine().catch(note),
+      readKubeletCpuPolicy(kubeletRoot).catch(addFailure),
+      readMachine().catch(addFailure),
     ]);
     const machine = found ?? this.machine;
-    // Its file is absent for a while whenever its policy is changed.
+    // kubelet's file is absent for a while whenever its policy is changed.
     if (kubelet !== undefined) this.isKubeletStatic = kubelet === 'static';
 
-    const { claims, gone } = this.#observe();
+    const { requests, gone } = this.#observe();
     const before = this.isKubeletStatic ? this.state.clear() : this.state;
-    const plan = planCpus({ machine, reserved, claims, gone }, before);
-    const refused = new Map(plan.refused);
+    const plan = planCpus({ machine, reserved, requests, gone }, before);
+    const unmet = new Map(plan.unmet);
     let { revoked } = plan;
     try {
       await store.update(() => plan.state);
     } catch (error) {
-      note(error);
+      addFailure(error);
       revoked = [];
-      const spell = (state: CpuState, uid: string): string => JSON.stringify(state.ofPod(uid));
-      for (const { uid } of claims.filter(({ uid }) => spell(plan.state, uid) !== spell(before, uid)))
-        refused.set(uid, { reason: 'WriteFailed', message: messageOf(error) });
+      const pinsOf = (state: CpuState, uid: string): string => JSON.stringify(state.ofPod(uid));
+      for (const { uid } of requests.filter(({ uid }) => pinsOf(plan.state, uid) !== pinsOf(before, uid)))
+        unmet.set(uid, cpuCondition('WriteFailed', messageOf(error)));
     }
     this.machine = machine;
-    this.claims = new Map(claims.map((claim) => [claim.uid, claim]));
-    this.refused = refused;
+    this.requests = new Map(requests.map((request) => [request.uid, request]));
+    this.unmet = unmet;
     this.#failure = failures.join('; ') || undefined;
     onPass(revoked);
   }
 
-  #observe(): { claims: Claim[]; gone: Set<string> } {
+  #observe(): { requests: CpuRequest[]; gone: Set<string> } {
     const { pods, statuses, devices, runningPods } = this.#options;
     const cached = pods.cached();
-    const claims = (this.isKubeletStatic ? [] : statuses.all).flatMap((share) => {
-      const pod = cached.get(share.uid);
-      if (!pod || podHasEnded(pod) || share.allocations.length === 0) return [];
-      return claimOf(pod, share, devices.snapshot.gpus ?? [], this.state.ofPod(share.uid));
+    const requests = (this.isKubeletStatic ? [] : statuses.all).flatMap((status) => {
+      const pod = cached.get(status.uid);
+      if (!pod || podHasEnded(pod) || status.allocations.length === 0) return [];
+      return cpuRequestOf(pod, status, devices.snapshot.gpus ?? [], this.state.ofPod(status.uid));
     });
-    // A force-deleted pod leaves the API while its processes still run. A pod between two runs has none, and lives.
-    const busy = runningPods();
+    // The API server and the runtime must agree that a pod is gone: a force-deleted one is still running, and
+    // a restarting one is not.
+    const running = runningPods();
     const gone = this.state.pins.filter((pin) => {
-      if (busy?.has(pin.podUid) !== false || statuses.get(pin.podUid)) return false;
+      if (running?.has(pin.podUid) !== false || statuses.get(pin.podUid)) return false;
       const pod = cached.get(pin.podUid);
       return !isAdopted(pin) || (pod ? podHasEnded(pod) : pods.problem === undefined);
     });
-    return { claims, gone: new Set(gone.map(({ podUid }) => podUid)) };
+    return { requests, gone: new Set(gone.map(({ podUid }) => podUid)) };
   }
 }

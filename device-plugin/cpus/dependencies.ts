@@ -1,26 +1,13 @@
-import type { Cgroups, CpuSet } from '../../shared/cgroup/index.js';
+import type { Cgroups } from '../../shared/cgroup/index.js';
 import type { CriClient } from '../../shared/cri/index.js';
 import type { ResourceNames } from '../../shared/gpu/resources.js';
 import type { EventRecorder } from '../../shared/kube/index.js';
 import type { Devices } from '../devices/devices.js';
 import type { PodCache } from '../allocations/pod-cache.js';
 import type { StatusCache } from '../allocations/status-cache.js';
-import type { CpuPolicy } from './policy.js';
-
-export interface CpuOptions {
-  /** Default `off`. */
-  cpuPolicy?: CpuPolicy;
-  /** These stay in the default set. Default CPU 0. */
-  reservedCpus?: CpuSet;
-  /** If absent, NRI is not used. */
-  nriSocket?: string | undefined;
-  kubeletRoot: string;
-  /** Default `/`. */
-  hostRoot?: string;
-}
 
 /** What the CPU policy uses of the rest of the agent. */
-export interface CpuParts {
+export interface CpuDependencies {
   names: ResourceNames;
   pods: Pick<PodCache, 'cached' | 'problem' | 'on'>;
   statuses: Pick<StatusCache, 'all' | 'get' | 'on'>;

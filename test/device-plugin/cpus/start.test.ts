@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import sinon from 'sinon';
 import { liftCpus } from '../../../device-plugin/cpus/lift.ts';
 import { cpuStatePath } from '../../../device-plugin/cpus/policy.ts';
-import { PodDirectory } from '../../../device-plugin/allocations/pod-cache.ts';
+import { PodCache } from '../../../device-plugin/allocations/pod-cache.ts';
 import { Cgroups, CpuSet } from '../../../shared/cgroup/index.ts';
 import { CriClient } from '../../../shared/cri/index.ts';
 import { eventually } from '../../eventually.ts';
@@ -75,13 +75,13 @@ describe('the CPU policy on a simulated node', () => {
   }
 
   const plain = async (name) => run(await admit(name, {}, { limits: {} }));
-  const stands = (pod, reason, pattern = /./) =>
+  const hasReason = (pod, reason, pattern = /./) =>
     eventually(async () => {
       const found = (await node.status()).cpus.pods.find(({ podUid }) => podUid === pod.metadata.uid);
       assert.equal(found?.reason, reason);
       assert.match(found.message, pattern);
     });
-  const told = (pod, ...reasons) =>
+  const hasEvents = (pod, ...reasons) =>
     eventually(() => {
       const all = node.api.events(pod).map(({ reason }) => reason);
       assert.deepEqual(
@@ -104,7 +104,7 @@ describe('the CPU policy on a simulated node', () => {
     assert.deepEqual([bystander.cpus, bystander.mems], ['0-3,6-11,14-15', '0-1']);
     const record = await run(pod);
     assert.deepEqual([record.cpus, record.mems], ['4-5,12-13', '1']);
-    await stands(
+    await hasReason(
       pod,
       'Pinned',
       /has CPUs 4-5,12-13 on NUMA node 1; the CPU request of "main" allows 4, not 6/,
@@ -121,18 +121,18 @@ describe('the CPU policy on a simulated node', () => {
 
     await node.agent.stop();
     await node.startAgent(exclusive);
-    await stands(pod, 'Pinned');
-    await told(pod, 'CpusPinned');
+    await hasReason(pod, 'Pinned');
+    await hasEvents(pod, 'CpusPinned');
 
     node.api.remove(pod);
-    await stands(await admit('next', { [CPUS]: '8' }), 'TooFewCpus', /has 4 for it/);
+    await hasReason(await admit('next', { [CPUS]: '8' }), 'TooFewCpus', /has 4 for it/);
     record.state = 'exited';
     await nri.event('StopContainer', record);
     await has(bystander, '0-3,8-11');
     assert.deepEqual(samples(await node.metrics(), 'ration_cpu_pin_state', { pod: 'train' }), []);
   });
 
-  it('holds a pod in pre-create when kubelet skips its own call, with or without the API server', async () => {
+  it('blocks a pod in pre-create when kubelet skips its own call, with or without the API server', async () => {
     await node.startAgent(exclusive);
     const pod = await admit('greedy', { [CPUS]: '9' });
     await assert.rejects(
@@ -140,9 +140,9 @@ describe('the CPU policy on a simulated node', () => {
       /TooFewCpus: .* needs 9 exclusive CPUs, and NUMA node 1, where its GPU is, has 8/,
     );
     await assert.rejects(run(pod, { preStart: false }), /cpus: TooFewCpus/);
-    await told(pod, 'CpusNotPinned');
+    await hasEvents(pod, 'CpusNotPinned');
     const pinned = await admit('modest', { [CPUS]: '2' });
-    await stands(pinned, 'Pinned');
+    await hasReason(pinned, 'Pinned');
 
     await node.agent.stop();
     await node.api.close();
@@ -163,11 +163,11 @@ describe('the CPU policy on a simulated node', () => {
         stored.status = { containerStatuses: [{ name: 'main', allocatedResources: { cpu: allocated } }] };
       });
     resize('2');
-    await stands(pod, 'Pinned', /allows 2, not 4/);
+    await hasReason(pod, 'Pinned', /allows 2, not 4/);
     resize('4');
     await has(record, '4-5,12-13');
     node.api.annotate(pod, { [CPUS]: 'two' });
-    await stands(pod, 'InvalidAnnotation', /cannot read .*"two".* has CPUs 4-5,12-13/);
+    await hasReason(pod, 'InvalidAnnotation', /cannot read .*"two".* has CPUs 4-5,12-13/);
     node.api.annotate(pod, { [CPUS]: null });
     await eventually(() => assert.deepEqual([record.cpus, record.mems], ['0-15', '0-1']));
   });
@@ -183,8 +183,8 @@ describe('the CPU policy on a simulated node', () => {
     ]) {
       const pod = await admit(name, annotations, options);
       assert.equal((await run(pod)).cpus, '0-15');
-      await stands(pod, reason, pattern);
-      await told(pod, reason === 'InvalidAnnotation' ? 'CpuAnnotationIgnored' : 'CpusNotPinned');
+      await hasReason(pod, reason, pattern);
+      await hasEvents(pod, reason === 'InvalidAnnotation' ? 'CpuAnnotationIgnored' : 'CpusNotPinned');
     }
   });
 
@@ -194,11 +194,11 @@ describe('the CPU policy on a simulated node', () => {
     const pod = await admit('train', { [CPUS]: '2' });
     const record = await run(pod);
     assert.deepEqual([record.cpus, record.mems], ['4,12', '0']);
-    await told(pod, 'CpusPinned');
+    await hasEvents(pod, 'CpusPinned');
     writeMachine(node.dir, { memoryless: [1], offline: [4, 12] });
     node.api.annotate(pod, { next: 'pass' });
     await has(record, '5,13');
-    await told(pod, 'CpusPinned', 'CpusRevoked', 'CpusPinned');
+    await hasEvents(pod, 'CpusPinned', 'CpusRevoked', 'CpusPinned');
   });
 
   it('leaves a pinned container the NUMA nodes that are only memory, as a GPU may be', async () => {
@@ -211,15 +211,15 @@ describe('the CPU policy on a simulated node', () => {
     assert.deepEqual([record.cpus, record.mems], ['4,12', '1-2']);
   });
 
-  it('tells a pod of CPUs that it lost at the start, before the API server had shown it', async () => {
+  it('records an Event for CPUs that a pod lost before the API server had shown it', async () => {
     await node.startAgent(exclusive);
     const pod = await admit('train', { [CPUS]: '2' });
     const record = await run(pod);
-    await told(pod, 'CpusPinned');
+    await hasEvents(pod, 'CpusPinned');
     await node.agent.stop();
 
-    const unseen = sinon.stub(PodDirectory.prototype, 'cached').returns(new Map());
-    const problem = sinon.stub(PodDirectory.prototype, 'problem').get(() => 'no answer yet');
+    const unseen = sinon.stub(PodCache.prototype, 'cached').returns(new Map());
+    const problem = sinon.stub(PodCache.prototype, 'problem').get(() => 'no answer yet');
     scratch.defer(() => sinon.restore());
     node.agent = await node.launch({ ...exclusive, reservedCpus: CpuSet.parse('0,4,12') });
     await node.agent.launched;
@@ -227,26 +227,32 @@ describe('the CPU policy on a simulated node', () => {
     problem.restore();
     node.api.annotate(pod, { next: 'pass' });
     await has(record, '5,13');
-    await told(pod, 'CpusPinned', 'CpusRevoked', 'CpusPinned');
+    await hasEvents(pod, 'CpusPinned', 'CpusRevoked', 'CpusPinned');
   });
 
-  it('tells a pod of the CPUs that an edit gave it while the agent was away', async () => {
+  it('records an Event for the CPUs that an edit gave a pod while the agent was down', async () => {
     await node.startAgent(exclusive);
     const pod = await admit('train', { [CPUS]: '2' });
-    await told(pod, 'CpusPinned');
+    await hasEvents(pod, 'CpusPinned');
     await node.agent.stop();
     node.api.annotate(pod, { [CPUS]: '4' });
     await node.startAgent(exclusive);
-    await told(pod, 'CpusPinned', 'CpusPinned');
+    await hasEvents(pod, 'CpusPinned', 'CpusPinned');
   });
 
-  it('is not held up by containers that were created and never started', async () => {
+  it('is not delayed by containers that were created and never started', async () => {
     await node.startAgent(exclusive);
     const bystander = await plain('web');
     await create(await admit('abandoned', {}, { limits: {} }));
+    // A container that was just created is expected to start within 3 s.
+    const now = performance.now.bind(performance);
+    const later = sinon.stub(performance, 'now').callsFake(() => now() + 3000);
+    scratch.defer(() => later.restore());
     const pod = await admit('train', { [CPUS]: '2' });
-    await create(pod);
-    await stands(pod, 'Pinned');
+    const created = await create(pod);
+    await hasReason(pod, 'Pinned');
+    // kubelet stops a pod's sandbox before it calls the pod failed.
+    created.sandboxStopped = true;
     node.api.update(pod, (stored) => (stored.status = { phase: 'Failed' }));
     await has(bystander, '0-15');
   });
@@ -265,70 +271,67 @@ describe('the CPU policy on a simulated node', () => {
 
     const pod = await admit('train', { [CPUS]: '2' });
     const atStart = node.kubelet.start(pod).then(() => bystander.cpus);
-    await stands(pod, 'Applying', /connecting to NRI/);
+    await hasReason(pod, 'Applying', /connecting to NRI/);
     mute.close();
     socket.destroy();
     assert.equal(await atStart, '0-3,5-11,13-15');
-    await stands(pod, 'Pinned');
+    await hasReason(pod, 'Pinned');
   });
 
-  it('undoes a write to cgroupfs that passed the runtime by, and counts it', async () => {
+  it('undoes a write straight to cgroupfs, and counts it', async () => {
     const intervals = sinon.spy(globalThis, 'setInterval');
     await node.startAgent(exclusive).finally(() => intervals.restore());
     const pod = await admit('train', { [CPUS]: '2' });
     const record = await run(pod);
-    await stands(pod, 'Pinned');
+    await hasReason(pod, 'Pinned');
     apply(record, { cpusetCpus: '0-15' });
     for (const [tick, periodMs] of intervals.args) if (periodMs === 60_000) tick();
     await has(record, '4,12');
     assert.equal(sampleValue(await node.metrics(), 'ration_cpu_repairs_total'), 1);
   });
 
-  it('does not call a pin applied while the runtime refuses to move another container', async () => {
+  it('does not call a pin applied while the runtime refuses to move a container, and names that only in its own namespace', async () => {
     await node.startAgent({ ...exclusive, nriSocket: undefined });
-    const bystander = node.tree.container(node.runtime, await admit('web', {}, { limits: {} }), 'main');
+    const ledger = await admit('ledger', {}, { limits: {}, namespace: 'bank' });
+    const bystander = node.tree.container(node.runtime, ledger, 'main');
     apply(bystander, { cpusetCpus: '0-15', cpusetMems: '0-1' });
-    node.runtime.refuseUpdates = 'runc is busy';
-    const pod = await admit('train', { [CPUS]: '2' });
-    await node.kubelet.start(pod);
-    await stands(pod, 'NotApplied', /"main" of shop\/web is not on its CPUs: .*runc is busy/);
-    assert.equal(sampleValue(await node.metrics(), 'ration_cpu_container_stray', { pod: 'web' }), 1);
-    node.runtime.refuseUpdates = undefined;
-    await stands(pod, 'Pinned');
-    assert.equal(bystander.cpus, '0-3,5-11,13-15');
-  });
-
-  it("tells a pod nothing of another namespace's container that stays on its CPUs", async () => {
-    await node.startAgent({ ...exclusive, nriSocket: undefined });
-    const other = await admit('ledger', {}, { limits: {}, namespace: 'bank' });
-    apply(node.tree.container(node.runtime, other, 'main'), { cpusetCpus: '0-15', cpusetMems: '0-1' });
     node.runtime.refuseUpdates = 'runc is busy with bank/ledger';
-    await node.kubelet.start(await admit('train', { [CPUS]: '2' }));
-    const events = () => JSON.stringify(node.api.events());
-    await eventually(() => assert.match(events(), /NotApplied: a container of another namespace/), 15_000);
+    const insider = await admit('audit', { [CPUS]: '2' }, { namespace: 'bank' });
+    const outsider = await admit('train', { [CPUS]: '2' });
+    await Promise.all([insider, outsider].map((pod) => node.kubelet.start(pod)));
+
+    await hasReason(insider, 'NotApplied', /"main" of bank\/ledger is not on its CPUs: .*runc is busy/);
+    assert.equal(sampleValue(await node.metrics(), 'ration_cpu_container_stray', { pod: 'ledger' }), 1);
+    const events = () => JSON.stringify(node.api.events(outsider));
+    await eventually(() => assert.match(events(), /NotApplied: a container of another namespace/));
     assert.doesNotMatch(events(), /bank|ledger/);
     const [{ namespace, pod, problem }] = (await node.status()).cpus.exclusive.strays;
     assert.deepEqual([namespace, pod, /runc is busy/.test(problem)], ['bank', 'ledger', true]);
+
+    node.runtime.refuseUpdates = undefined;
+    await hasReason(insider, 'Pinned');
+    await hasReason(outsider, 'Pinned');
+    assert.equal(bystander.cpus, '0-3,6-11,14-15');
   });
 
   it('starts no pod on CPUs that it could not save', async () => {
     await node.startAgent(exclusive);
-    const obstacle = join(dirname(cpuStatePath(node.stateDir)), '.cpus.json.tmp');
-    mkdirSync(obstacle);
+    const blocker = join(dirname(cpuStatePath(node.stateDir)), '.cpus.json.tmp');
+    mkdirSync(blocker);
     const pod = await admit('train', { [CPUS]: '2' });
     await assert.rejects(run(pod), /WriteFailed: cannot save .*cpus\.json/);
     await node.readiness(/cannot save/);
-    rmSync(obstacle, { recursive: true });
+    rmSync(blocker, { recursive: true });
     assert.equal((await run(pod)).cpus, '4,12');
   });
 
-  it("stands down when kubelet's policy turns static, and does not start beside it", async () => {
+  it("drops its pins when kubelet's policy turns static, and does not start beside it", async () => {
     await node.startAgent(exclusive);
     const pod = await admit('train', { [CPUS]: '2' });
-    await stands(pod, 'Pinned');
+    await hasReason(pod, 'Pinned');
     kubeletPolicy('static');
     assert.equal((await run(pod)).cpus, '0-15');
-    await stands(pod, 'KubeletStatic');
+    await hasReason(pod, 'KubeletStatic');
     await node.readiness(/policy is static/);
     await node.agent.stop();
     await assert.rejects(
@@ -376,11 +379,11 @@ describe('the CPU policy on a simulated node', () => {
     await node.startAgent();
   });
 
-  it('tells a pod that the policy is off, and then saves and changes nothing', async () => {
+  it('records an Event that the policy is off, and saves and changes nothing', async () => {
     await node.startAgent({ nriSocket: nri.socketPath });
     const pod = await admit('train', { [CPUS]: '2' });
     await node.kubelet.start(pod);
-    await told(pod, 'CpusNotPinned');
+    await hasEvents(pod, 'CpusNotPinned');
     const labels = { pod: 'train', state: 'unsupported', reason: 'PolicyOff' };
     assert.equal(sampleValue(await node.metrics(), 'ration_cpu_pin_state', labels), 1);
     assert.deepEqual([existsSync(cpuStatePath(node.stateDir)), nri.socket], [false, undefined]);
