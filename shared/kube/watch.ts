@@ -35,8 +35,10 @@ const eventSchema = z.object({ type: z.string(), object: z.unknown() });
 
 type Cache<T> = Map<string, { resourceVersion: string; value: T }>;
 
-/** A watch that lasted this long was sound, however it ended. */
-const STEADY_MS = 1000;
+/** A watch that the server ends sooner than this counts as a failure, or the loop would spin. */
+const MIN_WATCH_MS = 1000;
+/** A watch that breaks after this long starts the back-off again from its shortest wait. */
+const BACKOFF_RESET_MS = 30_000;
 
 /** A cache of a collection that keeps itself current through errors, expiry, stalls and new tokens. */
 export class Watch<T> {
@@ -99,8 +101,9 @@ export class Watch<T> {
           this.#problem = messageOf(error);
         }
       }
-      // Even a clean end counts as a failure if it comes at once, or the loop would spin.
-      failures = performance.now() - began >= STEADY_MS ? 0 : failures + 1;
+      const lastedMs = performance.now() - began;
+      if (this.current && lastedMs >= MIN_WATCH_MS) failures = 0;
+      else failures = lastedMs >= BACKOFF_RESET_MS ? 1 : failures + 1;
       if (failures > 0) await pause(backoffDelay(backoff, failures), signal);
     }
   }
@@ -123,7 +126,7 @@ export class Watch<T> {
     this.#problem = undefined;
     // Handlers run only now, so that none sees half a list.
     for (const uid of new Set([...previous.keys(), ...listed.keys()]))
-      this.#announce(uid, previous.get(uid)?.value);
+      this.#notify(uid, previous.get(uid)?.value);
     this.#guarded(() => onSync?.());
   }
 
@@ -148,7 +151,7 @@ export class Watch<T> {
         const previous = this.get(uid);
         if (type === 'DELETED') this.#objects.delete(uid);
         else this.#store(object, this.#objects);
-        this.#announce(uid, previous);
+        this.#notify(uid, previous);
       }
       this.#resourceVersion = versioned.parse(object).metadata.resourceVersion;
     }
@@ -166,7 +169,7 @@ export class Watch<T> {
     else log.warn({ path, uid, reason: z.prettifyError(parsed.error) }, 'skipped an object of unknown shape');
   }
 
-  #announce(uid: string, previous: T | undefined): void {
+  #notify(uid: string, previous: T | undefined): void {
     const current = this.get(uid);
     if (current !== previous) this.#guarded(() => this.#options.onChange?.(uid, current, previous));
   }

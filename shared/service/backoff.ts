@@ -1,3 +1,6 @@
+// In an ES module, a named import would keep the real timer when a test installs a fake clock.
+import timers from 'node:timers/promises';
+
 export interface Backoff {
   initialMs: number;
   maxMs: number;
@@ -10,14 +13,5 @@ export function backoffDelay({ initialMs, maxMs }: Backoff, failures: number): n
 
 /** Resolves after `ms`, or as soon as `signal` aborts. It never rejects. */
 export function pause(ms: number, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    if (signal.aborted) return resolve();
-    const finish = (): void => {
-      clearTimeout(timer);
-      signal.removeEventListener('abort', finish);
-      resolve();
-    };
-    const timer = setTimeout(finish, ms);
-    signal.addEventListener('abort', finish);
-  });
+  return timers.setTimeout(ms, undefined, { signal }).catch(() => undefined);
 }

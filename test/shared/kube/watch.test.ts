@@ -1,5 +1,12 @@
 import assert from 'node:assert/strict';
-import { KubeClient, kubeletUid, podSchema, watchNodePods } from '../../../shared/kube/index.ts';
+import sinon from 'sinon';
+import {
+  KubeApiError,
+  KubeClient,
+  kubeletUid,
+  podSchema,
+  watchNodePods,
+} from '../../../shared/kube/index.ts';
 import { eventually } from '../../eventually.ts';
 import { useScratch } from '../../scratch.ts';
 import { recordingLog } from '../../fakes/agent-service.ts';
@@ -120,6 +127,46 @@ describe('the watch on pods', () => {
     await holds('a', 'b');
     assert.equal(watch.values()[0].spec.containers.length, 1);
     assert.match(JSON.stringify(log.lines), /a bug in a handler.*unknown shape/);
+  });
+});
+
+describe("a watch's back-off", () => {
+  afterEach(() => sinon.restore());
+
+  /** The waits before each new list, where the watches break with `error` after these times. */
+  async function waitsAfter(error, lifetimesMs) {
+    const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
+    sinon.stub(Math, 'random').returns(0);
+    const abort = new AbortController();
+    const waits = [];
+    let brokeAt;
+    const client = {
+      async request() {
+        if (brokeAt !== undefined) waits.push(clock.now - brokeAt);
+        if (waits.length === lifetimesMs.length) abort.abort();
+        return { metadata: { resourceVersion: '1' } };
+      },
+      async *stream() {
+        yield { type: 'BOOKMARK', object: { metadata: { resourceVersion: '2' } } };
+        await new Promise((resolve) => setTimeout(resolve, lifetimesMs[waits.length]));
+        brokeAt = clock.now;
+        throw error;
+      },
+    };
+    const running = watchNodePods('here', { client, log: recordingLog() }).run(abort.signal);
+    await clock.runAllAsync();
+    await running;
+    return waits;
+  }
+
+  for (const error of [new Error('a reset connection'), new KubeApiError(410, 'HTTP 410')]) {
+    it(`grows while each watch ends in ${error.message} after a few seconds`, async () => {
+      assert.deepEqual(await waitsAfter(error, [1500, 1500, 5000, 1500]), [200, 400, 800, 1600]);
+    });
+  }
+
+  it('starts again from the shortest wait after a watch that lasted', async () => {
+    assert.deepEqual(await waitsAfter(new Error('reset'), [1500, 1500, 60_000]), [200, 400, 200]);
   });
 });
 
