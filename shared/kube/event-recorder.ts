@@ -27,17 +27,32 @@ export interface EventRecorderOptions {
   log: Logger;
 }
 
+interface QueuedEvent {
+  path: string;
+  body: object;
+  failures: number;
+  /** How often it failed although the API server accepted the next Event. */
+  ownFailures: number;
+}
+
 const MAX_BACKLOG = 1000;
 const MAX_MESSAGE = 1024;
+/** After this many failures, later Events may overtake an Event. */
+const OVERTAKE_AFTER = 3;
+const MAX_OWN_FAILURES = 5;
 
-/** Sends Events in the background and in order, and holds them while the API server is away. */
+/**
+ * Sends Events in the background and in order, and keeps them while the API server is unreachable. An Event that
+ * keeps failing, as behind a broken admission webhook, does not block the others.
+ */
 export class EventRecorder {
   readonly #options: EventRecorderOptions;
-  readonly #backlog: { path: string; body: object }[] = [];
+  /** Oldest first. */
+  readonly #backlog = new Set<QueuedEvent>();
   readonly #abort = new AbortController();
   readonly #queue = new WorkQueue<'backlog'>({
     work: () => this.#flush(),
-    onError: (_, error) => this.#options.log.debug({ reason: messageOf(error) }, 'Events are held back'),
+    onError: (_, err) => this.#options.log.error({ err }, 'cannot send Events'),
     backoff: { initialMs: 250, maxMs: 10_000 },
   });
 
@@ -52,11 +67,16 @@ export class EventRecorder {
       { [kind.toLowerCase()]: namespace ? `${namespace}/${name}` : name, reason },
       message,
     );
-    if (this.#backlog.length >= MAX_BACKLOG) return log.warn({ reason }, 'too many Events wait; dropped one');
+    if (this.#backlog.size >= MAX_BACKLOG) {
+      log.warn({ reason }, 'too many Events wait; dropped one');
+      const failing = [...this.#backlog].find(({ failures }) => failures >= OVERTAKE_AFTER);
+      if (!failing) return;
+      this.#backlog.delete(failing);
+    }
     const now = new Date();
     // The name is fixed here, so that a repeat after a lost reply is refused, not doubled.
     const suffix = now.getTime().toString(16) + randomBytes(3).toString('hex');
-    this.#backlog.push({
+    this.#backlog.add({
       path: `/api/v1/namespaces/${encodeURIComponent(namespace || 'default')}/events`,
       body: {
         apiVersion: 'v1',
@@ -71,31 +91,64 @@ export class EventRecorder {
         lastTimestamp: now.toISOString(),
         count: 1,
       },
+      failures: 0,
+      ownFailures: 0,
     });
-    this.#queue.add('backlog');
+    // With older Events waiting, a flush is running or backing off, and `add` would cancel the back-off.
+    if (this.#backlog.size === 1) this.#queue.add('backlog');
   }
 
-  /** Gives the Events under way a moment to arrive. */
+  /** Gives the waiting Events a last second to arrive. */
   async stop(): Promise<void> {
     const timer = setTimeout(() => this.#abort.abort(), 1000);
+    this.#queue.add('backlog');
     await this.#queue.idle();
     await this.#queue.stop();
     clearTimeout(timer);
   }
 
-  async #flush(): Promise<'done'> {
-    const { client, log } = this.#options;
-    for (let next = this.#backlog[0]; next; next = this.#backlog[0]) {
-      try {
-        await client.request('POST', next.path, { body: next.body, signal: this.#abort.signal });
-      } catch (error) {
-        const final =
-          error instanceof KubeApiError && error.status < 500 && ![401, 429].includes(error.status);
-        if (!final) throw error;
-        if (error.status !== 409) log.warn({ reason: error.message }, 'the API server refused an Event');
-      }
-      this.#backlog.shift();
+  async #flush(): Promise<'retry' | 'done'> {
+    for (const event of this.#backlog) {
+      if (await this.#send(event)) continue;
+      if (event.failures < OVERTAKE_AFTER || !(await this.#sendPast(event))) return 'retry';
+      if (++event.ownFailures < MAX_OWN_FAILURES) return 'retry';
+      this.#backlog.delete(event);
+      this.#options.log.warn({ path: event.path }, 'dropped an Event on which the API server keeps failing');
     }
     return 'done';
+  }
+
+  /**
+   * Sends the other Events until one fails, so an outage costs one more request for each back-off. Those of other
+   * namespaces, and then the least tried, go first. Returns whether any was sent.
+   */
+  async #sendPast(failing: QueuedEvent): Promise<boolean> {
+    const sameNamespace = ({ path }: QueuedEvent): number => Number(path === failing.path);
+    let sentAny = false;
+    for (;;) {
+      const [next] = [...this.#backlog]
+        .filter((event) => event !== failing)
+        .sort((a, b) => sameNamespace(a) - sameNamespace(b) || a.failures - b.failures);
+      if (!next || !(await this.#send(next))) return sentAny;
+      sentAny = true;
+    }
+  }
+
+  /** Returns whether the Event has left the backlog: accepted, or refused for good. */
+  async #send(event: QueuedEvent): Promise<boolean> {
+    const { client, log } = this.#options;
+    try {
+      await client.request('POST', event.path, { body: event.body, signal: this.#abort.signal });
+    } catch (error) {
+      const final = error instanceof KubeApiError && error.status < 500 && ![401, 429].includes(error.status);
+      if (!final) {
+        event.failures++;
+        log.debug({ reason: messageOf(error) }, 'cannot send an Event; will try again');
+        return false;
+      }
+      if (error.status !== 409) log.warn({ reason: error.message }, 'the API server refused an Event');
+    }
+    this.#backlog.delete(event);
+    return true;
   }
 }
