@@ -4,9 +4,11 @@ import { isIPv6 } from 'node:net';
 import { delimiter } from 'node:path';
 import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
 import { isDeepStrictEqual } from 'node:util';
-import type { KubeConfig } from '@kubernetes/client-node';
+import type { Cluster, KubeConfig, User } from '@kubernetes/client-node';
 import { FileAuth } from '@kubernetes/client-node/dist/file_auth.js';
+import { pause } from '../service/backoff.js';
 import { RationError } from '../service/ration-error.js';
+import { CredentialPlugin } from './credential-plugin.js';
 import { type Access, readKubeconfigs } from './kubeconfig.js';
 
 const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
@@ -15,28 +17,36 @@ export interface Credentials {
   server: string;
   /** Whether `apply` sets an agent that requests must keep. */
   isProxied: boolean;
-  /** Adds what TLS needs, and who we are. */
-  apply: (options: RequestOptions) => Promise<void>;
+  /** Adds what TLS needs, and who we are. A credential plugin or an auth provider has `timeoutMs` to answer. */
+  apply: (options: RequestOptions, timeoutMs: number) => Promise<void>;
 }
+
+type Authenticate = (options: RequestOptions, user: User | undefined, timeoutMs: number) => Promise<void>;
 
 /**
  * Reads a kubeconfig, or a list of them as in `$KUBECONFIG`. With none, the pod's service account.
  * client-node's `KubeConfig` brings its whole generated API with it, which would double an agent's memory. So it is
- * loaded only for a proxy, a credential plugin, a password or impersonation.
+ * loaded only for a proxy, an auth provider or a password.
  */
 export function loadCredentials(kubeconfig = ''): Credentials {
   const isGiven = kubeconfig.split(delimiter).some(Boolean);
-  const access = isGiven ? readKubeconfigs(kubeconfig) : inCluster();
-  const { cluster, user } = access;
+  const { cluster, user, impersonation } = isGiven ? readKubeconfigs(kubeconfig) : inCluster();
   const isProxied = Boolean(cluster.proxyUrl);
-  const isElaborate =
-    isGiven &&
-    (isProxied || [user?.exec, user?.authProvider, user?.username, user?.impersonateUser].some(Boolean));
+  const needsClientNode = isGiven && (isProxied || [user?.authProvider, user?.username].some(Boolean));
   if (!cluster.server.startsWith('https:') && !cluster.skipTLSVerify) {
     const fix = 'use https, or set insecure-skip-tls-verify';
     throw new RationError('invalid', `will not send credentials to ${cluster.server}: ${fix}`);
   }
-  return { server: cluster.server, isProxied, apply: isElaborate ? byClientNode(access) : plainly(access) };
+  const plugin = user && CredentialPlugin.of(user);
+  const authenticate = needsClientNode ? viaClientNode(cluster) : directly(cluster);
+  return {
+    server: cluster.server,
+    isProxied,
+    async apply(options, timeoutMs) {
+      await authenticate(options, plugin ? await plugin.user(timeoutMs, options.signal) : user, timeoutMs);
+      Object.assign((options.headers ??= {}), impersonation);
+    },
+  };
 }
 
 function inCluster(): Access {
@@ -53,7 +63,7 @@ function inCluster(): Access {
   };
 }
 
-function plainly({ cluster, user }: Access): Credentials['apply'] {
+function directly(cluster: Cluster): Authenticate {
   const tokenFile = new FileAuth();
   let last: { pems: SecureContextOptions; secureContext: SecureContext } | undefined;
   // Read each time: kubelet's client certificate, for one, is rotated in place.
@@ -61,7 +71,7 @@ function plainly({ cluster, user }: Access): Credentials['apply'] {
     if (file) return readFileSync(file);
     return base64 ? Buffer.from(base64, 'base64') : undefined;
   };
-  return async (options) => {
+  return async (options, user) => {
     options.ca = pem(cluster.caFile, cluster.caData);
     options.cert = pem(user?.certFile, user?.certData);
     options.key = pem(user?.keyFile, user?.keyData);
@@ -77,14 +87,17 @@ function plainly({ cluster, user }: Access): Credentials['apply'] {
   };
 }
 
-function byClientNode({ cluster, user = { name: 'anonymous' } }: Access): Credentials['apply'] {
+function viaClientNode(cluster: Cluster): Authenticate {
   let loading: Promise<KubeConfig> | undefined;
-  return async (options) => {
-    loading ??= import('@kubernetes/client-node').then(({ KubeConfig }) => {
-      const config = new KubeConfig();
-      config.loadFromClusterAndUser(cluster, user);
-      return config;
+  return async (options, user, timeoutMs) => {
+    loading ??= import('@kubernetes/client-node').then(({ KubeConfig }) => new KubeConfig());
+    const config = await loading;
+    config.loadFromClusterAndUser(cluster, user ?? { name: 'anonymous' });
+    // An OIDC provider refreshes its token over the network, with no signal of ours.
+    const done = new AbortController();
+    const timedOut = pause(timeoutMs, done.signal).then(() => {
+      throw new Error(`the auth provider gave no answer within ${timeoutMs} ms`);
     });
-    await (await loading).applyToHTTPSOptions(options);
+    await Promise.race([config.applyToHTTPSOptions(options), timedOut]).finally(() => done.abort());
   };
 }

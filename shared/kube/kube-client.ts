@@ -12,7 +12,7 @@ const MAX_LINE_BYTES = 64 * 2 ** 20;
 const text = (response: IncomingMessage): Promise<string> =>
   textBounded(response, 'the reply', MAX_REPLY_BYTES);
 
-/** The API server answered, and said no. */
+/** The API server answered with an error status. */
 export class KubeApiError extends RationError {
   override readonly name = 'KubeApiError';
 
@@ -42,7 +42,7 @@ export interface KubeRequest {
 export const statusSchema = z.object({ code: z.number(), message: z.string().default('') });
 
 /**
- * The one door to the API server. The requests are ours, because client-node's watch
+ * A client of the API server. It makes its own requests, because client-node's watch
  * has no deadline, cannot be stopped while it connects, and hides errors.
  */
 export class KubeClient {
@@ -110,7 +110,7 @@ export class KubeClient {
       signal,
       headers: { accept: 'application/json', 'content-type': contentType, 'user-agent': 'kube-ration' },
     };
-    await apply(options);
+    await apply(options, Math.min(timeoutMs, this.#timeoutMs));
     const secure = url.protocol === 'https:';
     if (!isProxied) options.agent = this.#agents[secure ? 'https' : 'http'];
 

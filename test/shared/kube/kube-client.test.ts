@@ -1,27 +1,22 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { delimiter, join } from 'node:path';
-import { EventRecorder, KubeClient } from '../../../shared/kube/index.ts';
+import { KubeClient } from '../../../shared/kube/index.ts';
 import { eventually } from '../../eventually.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
-import { recordingLog } from '../../fakes/agent-service.ts';
 import { ApiServer } from '../../fakes/api-server.ts';
 
-describe('KubeClient and EventRecorder', () => {
+describe('KubeClient', () => {
   const scratch = useScratch();
-  async function connect(kubeconfigOf = (api) => api.kubeconfig) {
+  async function connect(kubeconfigOf = (api) => api.kubeconfig, options = {}) {
     const dir = scratch.dir();
     const api = await ApiServer.listen(dir);
     scratch.defer(() => api.close());
-    const client = new KubeClient({ kubeconfig: kubeconfigOf(api, dir) });
-    const recorder = new EventRecorder({ client, component: 'test', nodeName: 'here', log: recordingLog() });
-    scratch.defer(async () => (await recorder.stop(), client.close()));
-    const record = (message, name = 'db-0') =>
-      recorder.record(
-        { kind: 'Pod', namespace: 'shop', name, uid: 'u' },
-        { type: 'Normal', reason: 'Test', message },
-      );
-    return { api, client, record };
+    const client = new KubeClient({ kubeconfig: kubeconfigOf(api, dir), ...options });
+    scratch.defer(() => client.close());
+    return { api, client, dir };
   }
 
   it("passes on the API server's reason", async () => {
@@ -48,10 +43,10 @@ describe('KubeClient and EventRecorder', () => {
     assert.deepEqual((await client.request('GET', '/api/v1/pods')).items, []);
   });
 
-  /** A kubeconfig like the stand-in's own, whose cluster and user `edit` may change. */
+  /** A kubeconfig like the fake API server's own, which `edit` may change. */
   const edited = (edit) => (api, dir) => {
     const config = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
-    edit({ cluster: config.clusters[0].cluster, entry: config.users[0], api });
+    edit({ cluster: config.clusters[0].cluster, entry: config.users[0], config, api, dir });
     writeTree(dir, { edited: JSON.stringify(config) });
     return join(dir, 'edited');
   };
@@ -64,6 +59,117 @@ describe('KubeClient and EventRecorder', () => {
       }),
     );
     assert.deepEqual((await client.request('GET', '/api/v1/pods')).items, []);
+  });
+
+  it('runs a credential plugin with its variables, and again only once its token has expired', async () => {
+    for (const [expirationTimestamp, runs] of [
+      ['2999-01-01T00:00:00Z', 'x'],
+      ['2001-01-01T00:00:00Z', 'xx'],
+    ]) {
+      const { client, dir } = await connect(
+        edited(({ entry, api, dir }) => {
+          const status = { token: readFileSync(api.tokenFile, 'utf8').trim(), expirationTimestamp };
+          const args = ['-c', 'printf x >> "$0"; echo "$REPLY_JSON"', join(dir, 'runs')];
+          const env = [{ name: 'REPLY_JSON', value: JSON.stringify({ status }) }];
+          entry.user = { exec: { command: 'sh', args, env } };
+        }),
+      );
+      await client.request('GET', '/api/v1/pods');
+      await client.request('GET', '/api/v1/pods');
+      assert.equal(readFileSync(join(dir, 'runs'), 'utf8'), runs);
+    }
+  });
+
+  it("passes on a failed credential plugin's complaint, and never its output", async () => {
+    for (const [script, message] of [
+      ['echo hunter2; echo log in first >&2; exit 1', /credential plugin sh failed: log in first$/],
+      ['echo hunter2', /credential plugin sh printed no ExecCredential$/],
+    ]) {
+      const exec = { command: 'sh', args: ['-c', script] };
+      const { client } = await connect(edited(({ entry }) => (entry.user = { exec })));
+      await assert.rejects(client.request('GET', '/api/v1/pods'), { message });
+    }
+  });
+
+  const hungPlugin = edited(({ entry, dir }) => {
+    entry.user = { exec: { command: 'sh', args: ['-c', 'echo $$ > "$0"; exec sleep 20', join(dir, 'pid')] } };
+  });
+  const pluginPid = (dir) =>
+    eventually(() => Number(/^(\d+)\n/.exec(readFileSync(join(dir, 'pid'), 'utf8'))[1]));
+  const hasExited = (pid) => eventually(() => assert.throws(() => process.kill(pid, 0), { code: 'ESRCH' }));
+
+  it('ends a credential plugin that gives no answer in time', async () => {
+    const { client, dir } = await connect(hungPlugin, { timeoutMs: 500 });
+    await assert.rejects(client.request('GET', '/api/v1/pods'), {
+      code: 'unavailable',
+      message: /credential plugin sh gave no answer within 500 ms/,
+    });
+    await hasExited(await pluginPid(dir));
+  });
+
+  it('ends a credential plugin when its request is aborted', async () => {
+    const { client, dir } = await connect(hungPlugin);
+    const abort = new AbortController();
+    const request = client.request('GET', '/api/v1/pods', { signal: abort.signal });
+    const pid = await pluginPid(dir);
+    abort.abort();
+    await assert.rejects(request, /aborted/);
+    await hasExited(pid);
+  });
+
+  /** The headers of a request by this kubeconfig user. */
+  async function headersOf(user) {
+    const server = createServer((request, response) => response.end(JSON.stringify(request.headersDistinct)));
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    scratch.defer(() => server.close());
+    const { client } = await connect(
+      edited(({ cluster, entry }) => {
+        cluster.server = `http://127.0.0.1:${server.address().port}`;
+        entry.user = user;
+      }),
+    );
+    return client.request('GET', '/');
+  }
+
+  it('sends a password, by way of client-node', async () => {
+    const { authorization } = await headersOf({ username: 'ann', password: 'x' });
+    assert.deepEqual(authorization, [`Basic ${btoa('ann:x')}`]);
+  });
+
+  it('passes over an empty file of a list, as kubectl does', async () => {
+    const { client } = await connect((api, dir) => {
+      writeTree(dir, { empty: '', comments: '# nothing yet\n' });
+      return [join(dir, 'empty'), join(dir, 'comments'), api.kubeconfig].join(delimiter);
+    });
+    assert.deepEqual((await client.request('GET', '/api/v1/pods')).items, []);
+  });
+
+  it('reads the token file of the current user only', async () => {
+    const { client } = await connect(
+      edited(({ config }) =>
+        config.users.push(
+          { name: 'unused', user: { tokenFile: 'absent' } },
+          { name: 'also-unused', user: { 'token-file': '/absent' } },
+        ),
+      ),
+    );
+    assert.deepEqual((await client.request('GET', '/api/v1/pods')).items, []);
+    await assert.rejects(connect(edited(({ entry }) => (entry.user.tokenFile = 'absent'))), {
+      code: 'invalid',
+      message: /cannot load kubeconfig .*edited: ENOENT.*absent/,
+    });
+  });
+
+  it('impersonates with the groups, UID and extra fields of the kubeconfig', async () => {
+    const extra = { 'example.com/team': ['a'] };
+    const user = { as: 'ann', 'as-uid': '7', 'as-groups': ['dev', 'ops'], 'as-user-extra': extra };
+    const headers = Object.entries(await headersOf(user));
+    assert.deepEqual(Object.fromEntries(headers.filter(([name]) => name.startsWith('impersonate-'))), {
+      'impersonate-user': ['ann'],
+      'impersonate-uid': ['7'],
+      'impersonate-group': ['dev', 'ops'],
+      'impersonate-extra-example.com%2fteam': ['a'],
+    });
   });
 
   it('sends no token over plain HTTP unless the kubeconfig says so', async () => {
@@ -108,30 +214,5 @@ describe('KubeClient and EventRecorder', () => {
       writeTree(dir, { config: text });
       assert.throws(() => new KubeClient({ kubeconfig: join(dir, 'config') }), { code: 'invalid', message });
     }
-  });
-
-  it('holds Events while the API server is away, and sends each once, in order', async () => {
-    const { api, record } = await connect();
-    api.failWith = 500;
-    for (const message of ['one', 'two', 'three']) record(message);
-    await eventually(() => assert.ok(api.requests.length >= 2));
-    api.failWith = undefined;
-    await eventually(() =>
-      assert.deepEqual(
-        api.events().map(({ message }) => message),
-        ['one', 'two', 'three'],
-      ),
-    );
-  });
-
-  it('drops an Event that is refused for good, and keeps names and messages within bounds', async () => {
-    const { api, record } = await connect();
-    api.failWith = () => api.requests.length === 1 && 403;
-    record('refused');
-    record('x'.repeat(5000), 'n'.repeat(253));
-    await eventually(() => assert.equal(api.events().length, 1));
-    const [{ message, metadata }] = api.events();
-    assert.equal(message.length, 1024);
-    assert.ok(metadata.name.length <= 253);
   });
 });
