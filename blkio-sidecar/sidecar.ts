@@ -271,13 +271,18 @@ export class Sidecar {
     const { service, devices, ledger, resyncMs } = this.#parts;
     while (!signal.aborted) {
       service.readiness.set('kubelet', await devices.kubelet.podsFolder().then(() => undefined, messageOf));
-      const uids = this.#reconciler.passes().map(({ pod }) => pod.metadata.uid);
       for (let batch = 0; batch < RESYNC_BATCHES; batch++) {
         await pause(resyncMs / RESYNC_BATCHES, signal);
         this.#misnamed = await this.#runsUnlistedPods();
-        for (const uid of uids.filter((_, index) => index % RESYNC_BATCHES === batch)) this.#queue.add(uid);
+        for (const { pod } of this.#reconciler.passes())
+          if (resyncBatchOf(pod.metadata.uid) === batch) this.#queue.add(pod.metadata.uid);
       }
       await ledger.save();
     }
   }
+}
+
+/** A pod stays in one batch while others come and go, so it is reconciled once in every period. */
+function resyncBatchOf(uid: string): number {
+  return Buffer.from(uid).reduce((sum, byte) => sum + byte, 0) % RESYNC_BATCHES;
 }

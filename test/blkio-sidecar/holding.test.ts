@@ -5,6 +5,7 @@ import { eventually } from '../eventually.ts';
 import { sampleValue } from '../samples.ts';
 import { useScratch } from '../scratch.ts';
 import { mergeRule } from '../fakes/cgroup-kernel.ts';
+import { runningClock } from '../fakes/running-clock.ts';
 import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
 
 const LIMITED = { annotations: { [WRITE_BPS]: '10Mi' } };
@@ -92,6 +93,19 @@ describe('the sidecar holds a limit', () => {
     await node.said(pod, 'IoLimitApplied');
   });
 
+  it('repairs drift within the first resync period after its start', async () => {
+    const clock = runningClock(scratch);
+    const node = await storageNode(scratch);
+    const pods = ['a', 'b', 'c'].map((name) => node.addPod({ ...LIMITED, name }));
+    const sidecar = await node.start({ resyncMs: 600_000 });
+    for (const pod of pods) await node.said(pod, 'IoLimitApplied');
+    // The status waits for passes under way, which would repair the drift too.
+    await sidecar.pods();
+    for (const pod of pods) mergeRule(node.ioMaxFile(pod), '7:1 wbps=max');
+    await clock.tickAsync(600_000);
+    for (const pod of pods) await node.holds(pod, TEN);
+  });
+
   it("leaves other programs' lines and keys alone", async () => {
     const node = await storageNode(scratch);
     const pod = node.addPod(LIMITED);
@@ -135,6 +149,7 @@ describe('the sidecar holds a limit', () => {
   });
 
   it('keeps and repairs limits while the API server is away, and lifts none if it starts then', async () => {
+    const clock = runningClock(scratch);
     const node = await storageNode(scratch);
     const first = await node.start({ resyncMs: 50 });
     const pod = node.addPod({ volumes: { data: { device: '7:1', ...LIMITED } } });
@@ -147,7 +162,13 @@ describe('the sidecar holds a limit', () => {
     await first.stop();
 
     node.api.failWith = ({ path }) => path.endsWith('claims') && 403;
-    const second = await node.start({ resyncMs: 50 });
+    const before = node.api.requests.length;
+    const second = await node.start();
+    await eventually(() =>
+      assert.ok(node.api.requests.slice(before).some(({ path }) => path.endsWith('claims'))),
+    );
+    // Past the time for which a claim counts as loading, and the back-off that follows.
+    await clock.tickAsync(7000);
     assert.match((await second.volume({ state: 'pending', reason: 'ClaimUnknown' })).message, /HTTP 403/);
     assert.match((await second.get('/readyz')).body, /claims: .*HTTP 403/);
     assert.deepEqual(node.rules(pod), [TEN]);
