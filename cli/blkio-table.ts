@@ -15,7 +15,7 @@ export function renderBlkioStatus(status: unknown): string {
     [
       `${tree}; drivers: ${drivers.join(', ') || 'all'}`,
       ...caveats.map((caveat) => `note: ${caveat}`),
-      ...(hooks ? hooksLines(hooks) : []),
+      ...hooksLines(hooks),
     ].join('\n'),
     rows.length > 0 ? renderTable(HEADER, rows) : 'No volume has an IO limit.',
     cgroups.length > 0 ? renderTable(['POD', 'CGROUP'], cgroups) : '',

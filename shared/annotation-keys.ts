@@ -43,13 +43,25 @@ export function carinaKeys(key: IoKey): string[] {
   return [`carina.storage.io/${file}`, `kubernetes.customized/${file}`];
 }
 
+/** Splits `[VOLUME.]kube-ration.io/NAME`, in lower case. Undefined for anybody else's key. */
+export function splitKey(key: string): { volume: string | undefined; name: string } | undefined {
+  const [domain = '', ...rest] = key.toLowerCase().split('/');
+  if (rest.length === 0) return undefined;
+  const name = rest.join('/');
+  if (domain === KEY_PREFIX) return { volume: undefined, name };
+  return domain.endsWith(`.${KEY_PREFIX}`)
+    ? { volume: domain.slice(0, -KEY_PREFIX.length - 1), name }
+    : undefined;
+}
+
 /**
  * The feature that a key under our prefix belongs to, even if it is misspelt, so that a typo gets one piece of
  * advice. Undefined for anybody else's key.
  */
 export function featureOfKey(key: string): 'gpu' | 'cpus' | 'io' | undefined {
-  const [domain = '', name = ''] = key.toLowerCase().split('/');
-  if (domain !== KEY_PREFIX) return domain.endsWith(`.${KEY_PREFIX}`) ? 'io' : undefined;
-  if (name.startsWith('gpu')) return 'gpu';
-  return name.startsWith('cpu') || name.startsWith('numa') ? 'cpus' : 'io';
+  const parts = splitKey(key);
+  if (!parts) return undefined;
+  if (parts.volume !== undefined) return 'io';
+  if (parts.name.startsWith('gpu')) return 'gpu';
+  return parts.name.startsWith('cpu') || parts.name.startsWith('numa') ? 'cpus' : 'io';
 }

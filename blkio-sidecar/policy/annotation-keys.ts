@@ -1,27 +1,21 @@
+import {
+  carinaKeys,
+  ceilingKey,
+  featureOfKey,
+  KEY_PREFIX,
+  perGibKey,
+  plainKey,
+  splitKey,
+  volumeKey,
+} from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import { closest } from './spelling.js';
-
-const PREFIX = 'kube-ration.io';
-const OURS = /^(?:(.+)\.)?kube-ration\.io\/(.*)$/is;
-/** The GPU plugin's annotations, which share our prefix. */
-const NOT_ABOUT_IO = /^kube-ration\.io\/(gpu-|cpus$|numa-exclusive$)/;
 
 /** A pod can have thousands of volumes, and comparing two names takes the product of their lengths. */
 const MAX_VOLUMES_COMPARED = 256;
 
 export type Holder = { kind: 'pod'; volumes: readonly string[] } | { kind: 'PVC' } | { kind: 'StorageClass' };
-
-export const plainKey = (key: IoKey): string => `${PREFIX}/${key}`;
-export const volumeKey = (volume: string, key: IoKey): string => `${volume}.${PREFIX}/${key}`;
-export const perGibKey = (key: IoKey): string => `${PREFIX}/${key}-per-gib`;
-export const ceilingKey = (key: IoKey): string => `${PREFIX}/max-${key}`;
-
-/** carina's keys, the newer prefix first. */
-export function carinaKeys(key: IoKey): string[] {
-  const file = `blkio.throttle.${key.replace('-', '_')}_device`;
-  return [`carina.storage.io/${file}`, `kubernetes.customized/${file}`];
-}
 
 /** Every annotation that sets `key` on this kind of object. */
 export function annotationsFor(holder: Holder, key: IoKey): string[] {
@@ -51,13 +45,13 @@ export function explainStrayKey(
   annotation: string,
   lost: readonly string[],
 ): StrayKey | undefined {
-  const match = OURS.exec(annotation.toLowerCase());
-  if (!match || NOT_ABOUT_IO.test(annotation)) return undefined;
-  const [, volume, name = ''] = match;
+  const parts = splitKey(annotation);
+  if (!parts || featureOfKey(annotation) !== 'io') return undefined;
+  const { volume, name } = parts;
   const names = (each: Holder): string[] =>
     IO_KEYS.flatMap((key) => annotationsFor(each.kind === 'pod' ? { ...each, volumes: [] } : each, key))
-      .filter((known) => known.startsWith(`${PREFIX}/`))
-      .map((known) => known.slice(PREFIX.length + 1));
+      .filter((known) => known.startsWith(`${KEY_PREFIX}/`))
+      .map((known) => known.slice(KEY_PREFIX.length + 1));
 
   if (holder.kind !== 'StorageClass' && !names(holder).includes(name)) {
     if (names({ kind: 'StorageClass' }).includes(name)) {
@@ -79,17 +73,17 @@ export function explainStrayKey(
     };
   }
   if (volume === undefined) {
-    const meant = `${PREFIX}/${rightName}`;
+    const meant = `${KEY_PREFIX}/${rightName}`;
     return { reason: 'UnknownKey', fix: `there is no such key; write ${meant}`, meant };
   }
   if (holder.kind !== 'pod') {
-    const meant = `${PREFIX}/${rightName}`;
+    const meant = `${KEY_PREFIX}/${rightName}`;
     return { reason: 'UnknownKey', fix: `only a pod's keys name a volume; write ${meant}`, meant };
   }
   const rightVolume = holder.volumes.includes(volume)
     ? volume
     : closest(volume, holder.volumes.slice(0, MAX_VOLUMES_COMPARED), 2);
-  const meant = rightVolume === undefined ? undefined : `${rightVolume}.${PREFIX}/${rightName}`;
+  const meant = rightVolume === undefined ? undefined : `${rightVolume}.${KEY_PREFIX}/${rightName}`;
   if (rightVolume === volume)
     return { reason: 'UnknownKey', fix: `there is no such key; write ${meant ?? ''}`, meant };
   const advice = meant

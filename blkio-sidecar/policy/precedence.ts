@@ -1,5 +1,5 @@
+import { carinaKeys, ceilingKey, perGibKey, plainKey, volumeKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey, maxIoLimit, MIN_IO_LIMIT } from '../../shared/cgroup/io-throttle.js';
-import { carinaKeys, ceilingKey, perGibKey, plainKey, volumeKey } from './annotation-keys.js';
 import type { AnnotationProblem, Reading } from './annotations.js';
 import { formatIoValue, type IoValue, PER_GIB_PRECISION } from './io-value.js';
 

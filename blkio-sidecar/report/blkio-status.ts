@@ -44,8 +44,7 @@ export const blkioStatusSchema = z.object({
   cgroupVersion: z.number().nullable(),
   drivers: z.array(z.string()),
   caveats: z.array(z.string()),
-  /** An older sidecar has none. */
-  hooks: hooksStatusSchema.optional(),
+  hooks: hooksStatusSchema,
   pods: z.array(podStatus),
 });
 

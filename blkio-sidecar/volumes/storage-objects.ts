@@ -1,22 +1,15 @@
 import * as z from 'zod';
 import { metadataSchema } from '../../shared/kube/index.js';
+import { ONE, parseQuantity } from '../../shared/report/quantity.js';
 
-const DECIMAL_SUFFIXES: Record<string, number> = { m: -3, '': 0, k: 3, M: 6, G: 9, T: 12, P: 15, E: 18 };
-
-/** A Kubernetes quantity in whole bytes, or `undefined` if it is not one. */
-export function bytesOfQuantity(text: string): bigint | undefined {
-  const match = /^\+?(\d+)(?:\.(\d*))?(?:([KMGTPE])i|[eE]([+-]?\d{1,2})|([mkMGTPE]?))$/.exec(text);
-  if (!match) return undefined;
-  const [, whole = '', fraction = '', binary, exponent, decimal = ''] = match;
-  const shift = Number(exponent ?? DECIMAL_SUFFIXES[decimal]) - fraction.length;
-  const digits = BigInt(whole + fraction) * 1024n ** BigInt(binary ? 'KMGTPE'.indexOf(binary) + 1 : 0);
-  return shift < 0 ? digits / 10n ** BigInt(-shift) : digits * 10n ** BigInt(shift);
-}
-
+/** In whole bytes. */
 const capacity = z
   .object({ storage: z.string().optional() })
   .optional()
-  .transform((resources) => bytesOfQuantity(resources?.storage ?? ''));
+  .transform((resources) => {
+    const quantity = parseQuantity(resources?.storage ?? '');
+    return quantity === undefined || quantity < 0n ? undefined : quantity / ONE;
+  });
 
 export const claimSchema = z.object({
   metadata: metadataSchema,

@@ -140,6 +140,11 @@ describe('annotations', () => {
     assert.deepEqual(messages('pod', Object.fromEntries(keys.map((key) => [key, 'x']))), []);
   });
 
+  it('gives no advice about disk keys for a misspelt CPU or GPU key', () => {
+    for (const name of ['cpu', 'CPUs', 'numa_exclusive', 'gpu', 'gpu_model'])
+      assert.deepEqual(messages('pod', { [`kube-ration.io/${name}`]: '4' }), [], name);
+  });
+
   it('keeps the limit when an edit misspells its key, but not beside the right key', () => {
     const earlier = { [OURS]: '500' };
     const typo = { 'kube-ration.io/write-ipos': '900' };

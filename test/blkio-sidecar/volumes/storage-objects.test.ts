@@ -1,8 +1,12 @@
 import assert from 'node:assert/strict';
-import { bytesOfQuantity, persistentVolumeSchema } from '../../../blkio-sidecar/volumes/storage-objects.ts';
+import { persistentVolumeSchema } from '../../../blkio-sidecar/volumes/storage-objects.ts';
 
 describe('storage objects', () => {
+  const pv = (spec, annotations) =>
+    persistentVolumeSchema.parse({ metadata: { uid: 'u', name: 'pv', annotations }, spec });
+
   it('reads every form in which the API server writes a size', () => {
+    const bytesOf = (storage) => pv({ capacity: { storage } }).sizeBytes;
     const sizes = {
       '10Gi': 10n * 2n ** 30n,
       '1.5Ki': 1536n,
@@ -12,12 +16,9 @@ describe('storage objects', () => {
       '1500m': 1n,
       512: 512n,
     };
-    for (const [text, bytes] of Object.entries(sizes)) assert.equal(bytesOfQuantity(text), bytes, text);
-    assert.equal(bytesOfQuantity(''), undefined);
+    for (const [text, bytes] of Object.entries(sizes)) assert.equal(bytesOf(text), bytes, text);
+    assert.deepEqual([bytesOf(''), bytesOf('-1Gi')], [undefined, undefined]);
   });
-
-  const pv = (spec, annotations) =>
-    persistentVolumeSchema.parse({ metadata: { uid: 'u', name: 'pv', annotations }, spec });
 
   it('names the driver of a CSI, a migrated and a local PV', () => {
     assert.equal(pv({ csi: { driver: 'topolvm.io' } }).driver, 'topolvm.io');
