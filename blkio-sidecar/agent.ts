@@ -5,8 +5,8 @@ import { CriClient } from '../shared/cri/index.js';
 import { Hooks } from '../shared/hooks/index.js';
 import { EventRecorder, KubeClient } from '../shared/kube/index.js';
 import { messageOf, type Service } from '../shared/service/index.js';
-import { KubeletVolumes } from './kernel/kubelet-volumes.js';
-import { Ledger, LEDGER_FORMAT } from './ledger.js';
+import { KubeletVolumes } from './targets/kubelet-volumes.js';
+import { Ledger, LEDGER_FORMAT } from './checkpoint.js';
 import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
 

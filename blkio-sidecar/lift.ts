@@ -7,15 +7,15 @@ import { CriClient } from '../shared/cri/index.js';
 import { KubeClient, type Pod, podLabel, podSchema } from '../shared/kube/index.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
-import { type PlacedVolume, planDevices } from './device-plan.js';
-import { KubeletVolumes } from './kernel/kubelet-volumes.js';
-import { PodCgroups } from './kernel/pod-cgroups.js';
-import { applyPlan, readHeld } from './kernel/throttles.js';
-import { type DeviceSources, findDevices } from './kernel/volume-devices.js';
-import { LEDGER_FORMAT, type PodEntry } from './ledger.js';
-import { claimListing, type ClaimLookup, readVolume } from './volumes/claims.js';
-import { claimNames, describeVolumes, type PodVolume } from './volumes/pod-volumes.js';
-import { claimSchema } from './volumes/storage-objects.js';
+import { type PlacedVolume, planDevices } from './plan.js';
+import { KubeletVolumes } from './targets/kubelet-volumes.js';
+import { PodCgroups } from './targets/pod-cgroups.js';
+import { applyPlan, readHeld } from './controls/throttles.js';
+import { type DeviceSources, findDevices } from './targets/volume-devices.js';
+import { LEDGER_FORMAT, type PodEntry } from './checkpoint.js';
+import { claimListing, type ClaimLookup, readVolume } from './targets/claims.js';
+import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
+import { claimSchema } from './targets/storage-objects.js';
 
 const STATE_FILE = /^blkio(-.+)?\.state$/;
 

@@ -12,19 +12,19 @@ import {
   WorkQueue,
 } from '../shared/kube/index.js';
 import { messageOf, pause, type Service } from '../shared/service/index.js';
-import { PodCgroups } from './kernel/pod-cgroups.js';
-import { readHeld } from './kernel/throttles.js';
-import type { DeviceSources } from './kernel/volume-devices.js';
-import type { Ledger } from './ledger.js';
+import { PodCgroups } from './targets/pod-cgroups.js';
+import { readHeld } from './controls/throttles.js';
+import type { DeviceSources } from './targets/volume-devices.js';
+import type { Ledger } from './checkpoint.js';
 import { type PolicyOptions, readClass } from './policy/pod-policy.js';
-import { Reconciler } from './reconciler.js';
+import { Reconciler } from './pod-reconciler.js';
 import { type BlkioStatus, type PodStatus, V1_CAVEATS } from './report/blkio-status.js';
 import { BlkioMetrics } from './report/metrics.js';
 import { type Pass, reportPod } from './report/pod-report.js';
 import { type Launch, startGate } from './start-gate.js';
-import { Claims } from './volumes/claims.js';
-import { claimNameOf, claimNames, describeVolumes, type PodVolume } from './volumes/pod-volumes.js';
-import { type StorageClass, storageClassSchema } from './volumes/storage-objects.js';
+import { Claims } from './targets/claims.js';
+import { claimNameOf, claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
+import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 
 export interface SidecarParts {
   service: Service;

@@ -1,8 +1,8 @@
 import type { ContainerClues } from '../shared/cgroup/index.js';
 import type { HookContainer, HookController } from '../shared/hooks/index.js';
-import type { KubeletVolumes, MountedVolume } from './kernel/kubelet-volumes.js';
+import type { KubeletVolumes, MountedVolume } from './targets/kubelet-volumes.js';
 import type { PodStatus } from './report/blkio-status.js';
-import type { PodVolume } from './volumes/pod-volumes.js';
+import type { PodVolume } from './targets/pod-volumes.js';
 
 /** The runtime is making one of a pod's containers, so kubelet has mounted all of its volumes. */
 export interface Launch {

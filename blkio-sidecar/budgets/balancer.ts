@@ -1,6 +1,6 @@
 import type { CgroupFs } from '../../shared/cgroup/index.js';
 import type { Logger } from '../../shared/service/index.js';
-import { applyPlan, type Outcome } from '../kernel/throttles.js';
+import { applyPlan, type Outcome } from '../controls/throttles.js';
 import type { Floors } from '../policy/precedence.js';
 import { type Share, ShareTable } from './share-table.js';
 import { writeShares } from './share-writer.js';

@@ -1,5 +1,5 @@
 import { type Cgroup, type CgroupFs, IO_KEYS, type IoKey, readIoCount } from '../../shared/cgroup/index.js';
-import { readHeld } from '../kernel/throttles.js';
+import { readHeld } from '../controls/throttles.js';
 import { floorOf, type Floors } from '../policy/precedence.js';
 import { DemandMeter } from './demand-meter.js';
 import { type Budget, type Demand, divide } from './division.js';

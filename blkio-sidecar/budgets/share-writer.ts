@@ -1,7 +1,7 @@
 import type { CgroupFs } from '../../shared/cgroup/index.js';
-import type { DevicePlan } from '../device-plan.js';
-import { applyPlan, type Held, type Outcome, readHeld } from '../kernel/throttles.js';
-import { pending } from '../obstacle.js';
+import type { DevicePlan } from '../plan.js';
+import { applyPlan, type Held, type Outcome, readHeld } from '../controls/throttles.js';
+import { pending } from '../model/condition.js';
 import type { Share } from './share-table.js';
 import type { PodLimits } from './shared-budgets.js';
 

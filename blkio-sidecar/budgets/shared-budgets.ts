@@ -1,6 +1,6 @@
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/index.js';
-import type { DevicePlan } from '../device-plan.js';
-import type { ThrottleTargets } from '../kernel/pod-cgroups.js';
+import type { DevicePlan } from '../plan.js';
+import type { ThrottleTargets } from '../targets/pod-cgroups.js';
 import type { Decision } from '../policy/precedence.js';
 import { least } from './division.js';
 

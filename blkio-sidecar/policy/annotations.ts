@@ -1,7 +1,7 @@
 import { perGibKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
-import { annotationsFor, explainStrayKey, type Holder } from './annotation-keys.js';
+import { annotationsFor, explainStrayKey, type Holder } from './key-scope.js';
 import { type IoValue, parseIoValue, type ParsedIoValue, PER_GIB_PRECISION } from './io-value.js';
 
 /** For each annotation of one object, the last text that was good. */

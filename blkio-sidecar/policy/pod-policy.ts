@@ -1,8 +1,8 @@
 import { volumeKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import type { Pod } from '../../shared/kube/index.js';
-import type { PodVolume } from '../volumes/pod-volumes.js';
-import type { StorageClass } from '../volumes/storage-objects.js';
+import type { PodVolume } from '../targets/pod-volumes.js';
+import type { StorageClass } from '../targets/storage-objects.js';
 import { type AnnotationProblem, type LastGood, readAnnotations, type Reading } from './annotations.js';
 import { type Decision, decideLimits, type Floors } from './precedence.js';
 

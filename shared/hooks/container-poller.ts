@@ -1,6 +1,6 @@
 import type { Container, CriClient, RuntimePod } from '../cri/index.js';
-import type { HookContainer } from './controller.js';
-import type { Lifecycle } from './lifecycle.js';
+import type { HookContainer } from './lifecycle/controller.js';
+import type { Lifecycle } from './lifecycle/lifecycle.js';
 
 /**
  * Learns of starts and stops by listing containers. CRI's event stream is no use: on containerd 1.7 a second

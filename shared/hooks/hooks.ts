@@ -4,11 +4,11 @@ import { coalesce } from '../service/coalesce.js';
 import type { Logger } from '../service/logger.js';
 import { messageOf, RationError } from '../service/ration-error.js';
 import { ContainerPoller } from './container-poller.js';
-import type { Changes, HookController, HookContainer } from './controller.js';
+import type { Changes, HookController, HookContainer } from './lifecycle/controller.js';
 import type { HooksStatus } from './hooks-status.js';
-import { Lifecycle } from './lifecycle.js';
+import { Lifecycle } from './lifecycle/lifecycle.js';
 import { NriTransport } from './nri/nri-transport.js';
-import type { Update } from './outbox.js';
+import type { Update } from './lifecycle/outbox.js';
 
 export interface HooksOptions {
   /** The NRI plugin's name: letters, digits and `_.+-`. */

@@ -1,4 +1,4 @@
-export type { ContainerChange, ContainerDevice, ContainerMount } from './change.js';
+export type { ContainerChange, ContainerDevice, ContainerMount } from './lifecycle/change.js';
 export type {
   Changes,
   ContainerSpec,
@@ -6,7 +6,7 @@ export type {
   Hook,
   HookContainer,
   HookContext,
-} from './controller.js';
+} from './lifecycle/controller.js';
 export { Hooks, type HooksOptions } from './hooks.js';
 export { type HooksStatus, hooksStatusSchema } from './hooks-status.js';
 export { DEFAULT_NRI_SOCKET } from './nri/socket.js';

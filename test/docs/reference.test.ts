@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { annotationsFor } from '../../blkio-sidecar/policy/annotation-keys.ts';
+import { annotationsFor } from '../../blkio-sidecar/policy/key-scope.ts';
 import { buildProgram } from '../../cli/program.ts';
 import { IO_KEYS } from '../../shared/cgroup/index.ts';
 import { storageNode } from '../blkio-sidecar/storage-node.ts';

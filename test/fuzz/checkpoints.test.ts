@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { LEDGER_FORMAT } from '../../blkio-sidecar/ledger.ts';
+import { LEDGER_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
 import { loadDevicePluginApi } from '../../device-plugin/kubelet/api.ts';
 import { KubeletCheckpoint } from '../../device-plugin/kubelet/kubelet-checkpoint.ts';
 import { PLACEMENTS_FORMAT } from '../../device-plugin/allocations/placements-format.ts';

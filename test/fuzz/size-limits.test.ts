@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { LEDGER_FORMAT } from '../../blkio-sidecar/ledger.ts';
+import { LEDGER_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
 import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { readKubeletCpuPolicy } from '../../device-plugin/cpus/kubelet-policy.ts';

@@ -1,9 +1,9 @@
 // Turns NRI's messages into the hooks' types, and back.
 import * as z from 'zod';
 import type { LinuxResources } from '../../cri/index.js';
-import type { ContainerChange } from '../change.js';
-import type { ContainerSpec, HookContainer } from '../controller.js';
-import type { Update } from '../outbox.js';
+import type { ContainerChange } from '../lifecycle/change.js';
+import type { ContainerSpec, HookContainer } from '../lifecycle/controller.js';
+import type { Update } from '../lifecycle/outbox.js';
 
 const strings = z.record(z.string(), z.string());
 const wrapped = z

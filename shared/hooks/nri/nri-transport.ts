@@ -1,6 +1,6 @@
 import { pause } from '../../service/backoff.js';
 import type { Logger } from '../../service/logger.js';
-import type { Lifecycle } from '../lifecycle.js';
+import type { Lifecycle } from '../lifecycle/lifecycle.js';
 import { type Handlers, loadNriApi, type NriApi, NriConnection } from './connection.js';
 import { pluginHandlers } from './plugin.js';
 

@@ -1,6 +1,6 @@
 import { RationError } from '../../service/ration-error.js';
-import type { ContainerChange } from '../change.js';
-import { DEFAULT_BUDGET_MS, type Lifecycle } from '../lifecycle.js';
+import type { ContainerChange } from '../lifecycle/change.js';
+import { DEFAULT_BUDGET_MS, type Lifecycle } from '../lifecycle/lifecycle.js';
 import type { Handlers } from './connection.js';
 import {
   type Chunk,

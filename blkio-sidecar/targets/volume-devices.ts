@@ -1,8 +1,8 @@
 import type { Mount } from '../../shared/cgroup/index.js';
 import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { messageOf } from '../../shared/service/index.js';
-import { type Obstacle, pending, unsupported } from '../obstacle.js';
-import type { PodVolume, StorageVolume } from '../volumes/pod-volumes.js';
+import { type Obstacle, pending, unsupported } from '../model/condition.js';
+import type { PodVolume, StorageVolume } from './pod-volumes.js';
 import { btrfsCopies, btrfsDevices, liesOnDevice, throttledDevice } from './block-devices.js';
 import type { KubeletVolumes } from './kubelet-volumes.js';
 

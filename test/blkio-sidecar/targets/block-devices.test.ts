@@ -6,7 +6,7 @@ import {
   btrfsDevices,
   deviceNumber,
   throttledDevice,
-} from '../../../blkio-sidecar/kernel/block-devices.ts';
+} from '../../../blkio-sidecar/targets/block-devices.ts';
 import { useScratch } from '../../scratch.ts';
 import { NodeTree } from '../../fakes/node-tree.ts';
 

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { PodEntry } from '../ledger.js';
+import type { PodEntry } from '../checkpoint.js';
 import { formatIoValue } from '../policy/io-value.js';
 import type { PodStatus, Verdict, VolumeStatus } from './blkio-status.js';
 

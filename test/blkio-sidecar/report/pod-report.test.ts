@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
 import { rmSync } from 'node:fs';
-import { eventually } from '../eventually.ts';
-import { samples, sampleValue } from '../samples.ts';
-import { useScratch, writeTree } from '../scratch.ts';
-import { mergeRule } from '../fakes/cgroup-kernel.ts';
-import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
+import { eventually } from '../../eventually.ts';
+import { samples, sampleValue } from '../../samples.ts';
+import { useScratch, writeTree } from '../../scratch.ts';
+import { mergeRule } from '../../fakes/cgroup-kernel.ts';
+import { MI, storageNode, WRITE_BPS } from '../storage-node.ts';
 
 const annotations = { [WRITE_BPS]: '10Mi' };
 const carina = (major, minor) => ({ 'carina.storage.io/major': major, 'carina.storage.io/minor': minor });

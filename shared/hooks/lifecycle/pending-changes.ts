@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { RationError } from '../service/ration-error.js';
+import { RationError } from '../../service/ration-error.js';
 import { type ContainerChange, joinParts, partsOf } from './change.js';
 
 type Parts = Map<string, { controllers: string[]; part: ContainerChange }>;

@@ -8,7 +8,7 @@ import {
   encodeMessage,
   MAX_FRAME_BYTES,
   MAX_MESSAGE_BYTES,
-} from '../../../shared/hooks/nri/frames.ts';
+} from '../../../../shared/hooks/nri/frames.ts';
 
 const SEEDED = { seed: 20_261_225, numRuns: 300 };
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');

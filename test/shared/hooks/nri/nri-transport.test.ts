@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
-import { eventually } from '../../eventually.ts';
-import { useScratch } from '../../scratch.ts';
-import { hookedNode, POD, witness } from './hooked-node.ts';
+import { eventually } from '../../../eventually.ts';
+import { useScratch } from '../../../scratch.ts';
+import { hookedNode, POD, witness } from '../hooked-node.ts';
 
 const pin = (cpusetCpus) => ({ resources: { cpusetCpus } });
 const carried = ({ updates }) =>

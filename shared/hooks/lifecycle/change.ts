@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import type { LinuxResources } from '../cri/index.js';
-import { RationError } from '../service/ration-error.js';
+import type { LinuxResources } from '../../cri/index.js';
+import { RationError } from '../../service/ration-error.js';
 
 export interface ContainerMount {
   destination: string;

@@ -1,6 +1,6 @@
-import type { CriClient } from '../cri/index.js';
-import type { Logger } from '../service/logger.js';
-import { messageOf, RationError } from '../service/ration-error.js';
+import type { CriClient } from '../../cri/index.js';
+import type { Logger } from '../../service/logger.js';
+import { messageOf, RationError } from '../../service/ration-error.js';
 import { type ContainerChange, parseChange } from './change.js';
 import type { Changes, ContainerSpec, HookController, HookContainer, HookContext } from './controller.js';
 import { Outbox, type Update } from './outbox.js';

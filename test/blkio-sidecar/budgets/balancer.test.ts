@@ -3,12 +3,12 @@ import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:f
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import sinon from 'sinon';
-import { eventually } from '../eventually.ts';
-import { sampleValue } from '../samples.ts';
-import { useScratch, writeTree } from '../scratch.ts';
-import { NriRuntime } from '../fakes/nri-runtime.ts';
-import { claimSource, putClaim } from '../fakes/storage.ts';
-import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
+import { eventually } from '../../eventually.ts';
+import { sampleValue } from '../../samples.ts';
+import { useScratch, writeTree } from '../../scratch.ts';
+import { NriRuntime } from '../../fakes/nri-runtime.ts';
+import { claimSource, putClaim } from '../../fakes/storage.ts';
+import { MI, storageNode, WRITE_BPS } from '../storage-node.ts';
 
 const CEILING = 'kube-ration.io/max-write-bps';
 

@@ -8,7 +8,7 @@ import {
 import { bareContainerId, type CriClient } from '../../shared/cri/index.js';
 import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../../shared/service/index.js';
-import { type Obstacle, pending, unsupported } from '../obstacle.js';
+import { type Obstacle, pending, unsupported } from '../model/condition.js';
 
 export interface ThrottleTargets {
   /** Where the limits must be written. */

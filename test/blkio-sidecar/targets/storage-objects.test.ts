@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { persistentVolumeSchema } from '../../../blkio-sidecar/volumes/storage-objects.ts';
+import { persistentVolumeSchema } from '../../../blkio-sidecar/targets/storage-objects.ts';
 
 describe('storage objects', () => {
   const pv = (spec, annotations) =>

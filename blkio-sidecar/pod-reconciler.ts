@@ -2,17 +2,17 @@ import { type CgroupFs, IO_KEYS, type IoKey } from '../shared/cgroup/index.js';
 import { type EventRecorder, type Pod, podLabel } from '../shared/kube/index.js';
 import type { Logger } from '../shared/service/index.js';
 import { Balancer } from './budgets/balancer.js';
-import { holdBack, planDevices } from './device-plan.js';
-import { lateWrites } from './kernel/late-writes.js';
-import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './kernel/pod-cgroups.js';
-import { loosest, type Outcome, readHeld, type Write } from './kernel/throttles.js';
-import { type DeviceSources, findDevices } from './kernel/volume-devices.js';
-import type { Ledger, PodEntry } from './ledger.js';
+import { holdBack, planDevices } from './plan.js';
+import { lateWrites } from './controls/late-writes.js';
+import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './targets/pod-cgroups.js';
+import { loosest, type Outcome, readHeld, type Write } from './controls/throttles.js';
+import { type DeviceSources, findDevices } from './targets/volume-devices.js';
+import type { Ledger, PodEntry } from './checkpoint.js';
 import { decidePod, type PodPolicy, type PolicyOptions } from './policy/pod-policy.js';
-import { announce } from './report/announcements.js';
+import { announce } from './report/events.js';
 import { type FoundVolume, obstacleOf, type Pass, reportPod } from './report/pod-report.js';
 import type { Launch } from './start-gate.js';
-import type { PodVolume } from './volumes/pod-volumes.js';
+import type { PodVolume } from './targets/pod-volumes.js';
 
 export interface ReconcilerParts {
   policy: PolicyOptions;

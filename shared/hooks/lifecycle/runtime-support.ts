@@ -1,4 +1,4 @@
-import { isOlder } from '../cri/version.js';
+import { isOlder } from '../../cri/version.js';
 import type { ContainerChange } from './change.js';
 
 export interface Runtime {

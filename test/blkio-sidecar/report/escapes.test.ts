@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { rmSync } from 'node:fs';
-import { samples } from '../samples.ts';
-import { useScratch, writeTree } from '../scratch.ts';
-import { storageNode, WRITE_BPS } from './storage-node.ts';
+import { samples } from '../../samples.ts';
+import { useScratch, writeTree } from '../../scratch.ts';
+import { storageNode, WRITE_BPS } from '../storage-node.ts';
 
 const READ_BPS = 'kube-ration.io/read-bps';
 const annotations = { [READ_BPS]: '10Mi', [WRITE_BPS]: '10Mi' };

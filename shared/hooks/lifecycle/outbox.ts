@@ -1,7 +1,7 @@
-import type { CriClient, LinuxResources } from '../cri/index.js';
-import { WorkQueue } from '../kube/work-queue.js';
-import type { Logger } from '../service/logger.js';
-import { codeOf, messageOf } from '../service/ration-error.js';
+import type { CriClient, LinuxResources } from '../../cri/index.js';
+import { WorkQueue } from '../../kube/work-queue.js';
+import type { Logger } from '../../service/logger.js';
+import { codeOf, messageOf } from '../../service/ration-error.js';
 import type { ContainerChange } from './change.js';
 import { PendingChanges } from './pending-changes.js';
 

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { eventually } from '../eventually.ts';
-import { useScratch } from '../scratch.ts';
-import { claimSource, putClaim } from '../fakes/storage.ts';
-import { MI, storageNode, WRITE_BPS } from './storage-node.ts';
+import { eventually } from '../../eventually.ts';
+import { useScratch } from '../../scratch.ts';
+import { claimSource, putClaim } from '../../fakes/storage.ts';
+import { MI, storageNode, WRITE_BPS } from '../storage-node.ts';
 
 const wbps = (mebibytes, device = '7:1') => `${device} wbps=${mebibytes * MI}`;
 

@@ -1,5 +1,5 @@
 import type { IoKey } from '../shared/cgroup/index.js';
-import { type Obstacle, pending } from './obstacle.js';
+import { type Obstacle, pending } from './model/condition.js';
 import type { Decision } from './policy/precedence.js';
 
 export interface PlacedVolume {

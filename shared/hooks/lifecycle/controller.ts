@@ -1,4 +1,4 @@
-import type { LinuxResources, RuntimePod } from '../cri/index.js';
+import type { LinuxResources, RuntimePod } from '../../cri/index.js';
 import type { ContainerChange, ContainerMount } from './change.js';
 
 export interface HookContainer {

@@ -7,8 +7,8 @@ import {
   writeIoLimits,
 } from '../../shared/cgroup/index.js';
 import { codeOf, messageOf } from '../../shared/service/index.js';
-import type { DevicePlan } from '../device-plan.js';
-import { type Obstacle, pending, unsupported } from '../obstacle.js';
+import type { DevicePlan } from '../plan.js';
+import { type Obstacle, pending, unsupported } from '../model/condition.js';
 
 /** What the kernel holds: by cgroup folder, then device. Cgroups that have gone are left out. */
 export type Held = Map<string, Map<string, IoLimits>>;
