@@ -5,19 +5,19 @@ import { CriClient } from '../shared/cri/index.js';
 import { Hooks } from '../shared/hooks/index.js';
 import { EventRecorder, KubeClient } from '../shared/kube/index.js';
 import { messageOf, type Service } from '../shared/service/index.js';
-import { KubeletVolumes } from './targets/kubelet-volumes.js';
-import { Ledger, LEDGER_FORMAT } from './checkpoint.js';
+import { BlkioCheckpoint, BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
 import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
+import { KubeletVolumes } from './targets/kubelet-volumes.js';
 
-export interface BlkioOptions extends PolicyOptions {
+interface BlkioOptions extends PolicyOptions {
   nodeName: string;
   kubeconfig?: string;
   kubeletRoot: string;
   criEndpoint?: string;
   /** If absent, NRI is not used. */
   nriSocket?: string;
-  /** The time between two full passes. */
+  /** The period in which every limited pod is reconciled once. */
   resyncMs: number;
   pendingGraceMs?: number;
   procRoot?: string;
@@ -32,7 +32,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
-  // The runtime only helps to find stray containers, so a slow one must not hold a pass up for long.
+  // The runtime only helps to find containers outside their pod's cgroup, so a slow one must not delay a pass for long.
   const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: 1000 });
   service.onStop(() => cri.close());
   const cgroups = await Cgroups.discover({ procRoot, fs: options.cgroupFs });
@@ -40,7 +40,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     const { version, mountPoint } = cgroups.hierarchy('io');
     log.info({ version, mountPoint }, 'found the io controller');
   } catch (error) {
-    // Staying up lets each pod that asks for a limit be told why it has none.
+    // The sidecar stays up, so that each pod that asks for a limit gets an Event with the reason.
     readiness.set('cgroups', messageOf(error));
   }
 
@@ -50,7 +50,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     readiness.set('state', problem);
     log.warn(problem);
   };
-  const store = await CheckpointStore.open(path, LEDGER_FORMAT, { signal, onWait });
+  const store = await CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT, { signal, onWait });
   service.onStop(() => store.close());
   const events = new EventRecorder({ client, component: 'ration-blkio', nodeName, log });
   service.onStop(() => events.stop());
@@ -65,7 +65,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     hooks: new Hooks({ name: `kube-ration-${service.instance}`, nriSocket: options.nriSocket, cri, log }),
     cgroups,
     devices: { kubelet, sysRoot },
-    ledger: new Ledger(store, log),
+    checkpoint: new BlkioCheckpoint(store, log),
     events,
     policy: options,
     resyncMs,

@@ -5,37 +5,37 @@ import { coalesce, type Logger, messageOf } from '../shared/service/index.js';
 import type { LastGood } from './policy/annotations.js';
 
 // Lists, not objects keyed by name: a volume may be called "constructor".
-const memory = z.object({ uid: z.string(), values: z.record(z.string(), z.string()) });
+const lastGoodEntry = z.object({ uid: z.string(), values: z.record(z.string(), z.string()) });
 const podEntry = z.object({
   uid: z.string(),
   /** The limits that we may have written. Never the device, whose number may be another's by the next start. */
   owned: z.array(z.object({ volume: z.string(), keys: z.array(z.enum(IO_KEYS)) })),
-  /** Of the pod and its claims. */
-  lastGood: z.array(memory),
+  /** The last valid annotation values of the pod and its claims. */
+  lastGood: z.array(lastGoodEntry),
   /** Digests of the Events last sent, so that a restart repeats none. */
   announced: z.array(z.object({ subject: z.string(), digest: z.string() })),
 });
-const ledgerSchema = z.object({
+const checkpointSchema = z.object({
   pods: z.array(podEntry),
-  storageClasses: z.array(memory),
-  /** Those whose pod has gone, oldest first. Its successor must not be let off by a bad value. */
-  claims: z.array(memory),
+  storageClasses: z.array(lastGoodEntry),
+  /** Claims whose pod has gone, oldest first, so that a bad value does not leave their next pod unlimited. */
+  claims: z.array(lastGoodEntry),
 });
 const MAX_CLAIMS = 256;
 
 export type PodEntry = z.infer<typeof podEntry>;
-type LedgerData = z.infer<typeof ledgerSchema>;
+type CheckpointData = z.infer<typeof checkpointSchema>;
 
-export const LEDGER_FORMAT: CheckpointFormat<LedgerData> = {
+export const BLKIO_CHECKPOINT_FORMAT: CheckpointFormat<CheckpointData> = {
   kind: 'blkio',
   version: 1,
-  schema: ledgerSchema,
+  schema: checkpointSchema,
   fresh: () => ({ pods: [], storageClasses: [], claims: [] }),
 };
 
-/** What the sidecar must know after a restart. Changes are made in memory, and `save` makes them last. */
-export class Ledger {
-  readonly #store: CheckpointStore<LedgerData>;
+/** What the sidecar must know after a restart. Changes are made in memory, and `save` writes them to disk. */
+export class BlkioCheckpoint {
+  readonly #store: CheckpointStore<CheckpointData>;
   readonly #log: Logger;
   readonly #pods: Map<string, PodEntry>;
   readonly #claims: Map<string, LastGood>;
@@ -44,7 +44,7 @@ export class Ledger {
   #problem: string | undefined;
   readonly #write = coalesce(() => this.#writeIfDirty());
 
-  constructor(store: CheckpointStore<LedgerData>, log: Logger) {
+  constructor(store: CheckpointStore<CheckpointData>, log: Logger) {
     this.#store = store;
     this.#log = log;
     this.#pods = new Map(store.value.pods.map((entry) => [entry.uid, entry]));
@@ -83,7 +83,7 @@ export class Ledger {
     return this.setPod(podUid, { owned: [], lastGood: [], announced: [] });
   }
 
-  /** A pod has read these claims anew, so what was kept from their last pod is out of date. */
+  /** A pod has read these claims anew, so what was kept from their previous pod is out of date. */
   forgetClaims(uids: Iterable<string>): void {
     for (const uid of uids) if (this.#claims.delete(uid)) this.#dirty = true;
   }

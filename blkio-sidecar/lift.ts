@@ -7,19 +7,19 @@ import { CriClient } from '../shared/cri/index.js';
 import { KubeClient, type Pod, podLabel, podSchema } from '../shared/kube/index.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
-import { type PlacedVolume, planDevices } from './plan.js';
+import { BLKIO_CHECKPOINT_FORMAT, type PodEntry } from './checkpoint.js';
+import { applyPlan, readActualLimits } from './controls/throttles.js';
+import { type ResolvedVolume, planDevices } from './plan.js';
+import { claimListing, type ClaimLookup, readVolume } from './targets/claims.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
-import { applyPlan, readHeld } from './controls/throttles.js';
-import { type DeviceSources, findDevices } from './targets/volume-devices.js';
-import { LEDGER_FORMAT, type PodEntry } from './checkpoint.js';
-import { claimListing, type ClaimLookup, readVolume } from './targets/claims.js';
 import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
 import { claimSchema } from './targets/storage-objects.js';
+import { type DeviceSources, findDevices } from './targets/volume-devices.js';
 
 const STATE_FILE = /^blkio(-.+)?\.state$/;
 
-export interface IoLiftOptions {
+interface IoLiftOptions {
   nodeName: string;
   kubeconfig?: string;
   kubeletRoot: string;
@@ -31,7 +31,7 @@ export interface IoLiftOptions {
   cgroupFs?: CgroupFs;
 }
 
-interface Node {
+interface LiftDependencies {
   client: KubeClient;
   cgroups: Cgroups;
   podCgroups: PodCgroups;
@@ -45,11 +45,11 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
   const names = (await readdir(stateDir).catch(ignoring('ENOENT'))) ?? [];
   for (const path of names.filter((name) => STATE_FILE.test(name)).map((name) => join(stateDir, name))) {
     try {
-      const store = await CheckpointStore.open(path, LEDGER_FORMAT);
+      const store = await CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT);
       try {
         const owners = store.value.pods.filter(({ owned }) => owned.length > 0);
         const done = owners.length > 0 ? await liftPods(owners, options, result) : [];
-        // Last good values stay. A sidecar that comes back must tell of its limits anew.
+        // Last good values stay. A sidecar that starts again must record its Events again.
         await store.update((state) => ({
           ...state,
           pods: state.pods.map((entry) =>
@@ -68,7 +68,7 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
   return result;
 }
 
-/** Gives the UIDs of the pods that have none of our limits left. */
+/** Returns the UIDs of the pods that have none of our limits left. */
 async function liftPods(
   entries: readonly PodEntry[],
   options: IoLiftOptions,
@@ -116,33 +116,35 @@ async function liftPods(
 async function liftPod(
   pod: Pod,
   { owned }: PodEntry,
-  node: Node,
+  deps: LiftDependencies,
   onLifted: (limit: string) => void,
 ): Promise<void> {
-  const { fs } = node.cgroups;
-  const { cgroups, obstacle } = await node.podCgroups.targetsOf(pod);
-  if (obstacle && pod.status.containerStatuses.some(({ state }) => state.running))
-    throw new Error(obstacle.message);
+  const { fs } = deps.cgroups;
+  const { cgroups, condition } = await deps.podCgroups.targetsOf(pod);
+  if (condition && pod.status.containerStatuses.some(({ state }) => state.running))
+    throw new Error(condition.message);
 
-  const placed: PlacedVolume[] = [];
-  const unplaced: { keys: PlacedVolume['owned']; why: string }[] = [];
-  for (const volume of await volumesOf(pod, node.client)) {
+  const resolved: ResolvedVolume[] = [];
+  const unresolved: { keys: ResolvedVolume['owned']; why: string }[] = [];
+  for (const volume of await volumesOf(pod, deps.client)) {
     const { name } = volume;
     const keys = owned.find((each) => each.volume === name)?.keys;
     if (!keys) continue;
-    const found = await findDevices(pod, volume, node.devices, { wasLive: false, isLaunched: false });
-    if (found.obstacle) unplaced.push({ keys, why: `volume "${name}": ${found.obstacle.message}` });
-    else placed.push({ name, devices: found.devices, owned: keys, decisions: [], formerDevices: [] });
+    const found = await findDevices(pod, volume, deps.devices, { wasLive: false, isLaunched: false });
+    if (found.condition) unresolved.push({ keys, why: `volume "${name}": ${found.condition.message}` });
+    else resolved.push({ name, devices: found.devices, owned: keys, decisions: [], formerDevices: [] });
   }
-  const plan = planDevices(placed);
-  const { writes, obstacles } = await applyPlan(fs, cgroups, () => plan);
+  const plan = planDevices(resolved);
+  const { writes, conditions } = await applyPlan(fs, cgroups, () => plan);
   new Set(writes.map(({ key, device }) => `${key} on ${device}`)).forEach(onLifted);
 
   // A volume whose device is not known matters only while the pod has a limit that could be its.
-  const left = [...(await readHeld(fs, cgroups)).values()].flatMap((byDevice) => [...byDevice.values()]);
+  const left = [...(await readActualLimits(fs, cgroups)).values()].flatMap((byDevice) => [
+    ...byDevice.values(),
+  ]);
   const problems = [
-    ...[...obstacles.values()].map(({ message }) => message),
-    ...unplaced
+    ...[...conditions.values()].map(({ message }) => message),
+    ...unresolved
       .filter(({ keys }) => keys.some((key) => left.some((limits) => key in limits)))
       .map(({ why }) => why),
   ];

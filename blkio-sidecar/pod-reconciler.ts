@@ -2,29 +2,30 @@ import { type CgroupFs, IO_KEYS, type IoKey } from '../shared/cgroup/index.js';
 import { type EventRecorder, type Pod, podLabel } from '../shared/kube/index.js';
 import type { Logger } from '../shared/service/index.js';
 import { Balancer } from './budgets/balancer.js';
-import { holdBack, planDevices } from './plan.js';
+import type { BlkioCheckpoint, PodEntry } from './checkpoint.js';
 import { lateWrites } from './controls/late-writes.js';
-import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './targets/pod-cgroups.js';
-import { loosest, type Outcome, readHeld, type Write } from './controls/throttles.js';
-import { type DeviceSources, findDevices } from './targets/volume-devices.js';
-import type { Ledger, PodEntry } from './checkpoint.js';
+import { loosest, type ApplyResult, readActualLimits, type Write } from './controls/throttles.js';
+import { deferLoosening, planDevices } from './plan.js';
 import { decidePod, type PodPolicy, type PolicyOptions } from './policy/pod-policy.js';
-import { announce } from './report/events.js';
-import { type FoundVolume, obstacleOf, type Pass, reportPod } from './report/pod-report.js';
+import { eventsFor } from './report/events.js';
+import type { FoundVolume, Pass } from './report/pass.js';
+import { conditionOf, reportPod } from './report/pod-report.js';
 import type { Launch } from './start-gate.js';
+import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './targets/pod-cgroups.js';
 import type { PodVolume } from './targets/pod-volumes.js';
+import { type DeviceSources, findDevices } from './targets/volume-devices.js';
 
-export interface ReconcilerParts {
+interface PodReconcilerDependencies {
   policy: PolicyOptions;
   devices: DeviceSources;
   podCgroups: PodCgroups;
   fs: CgroupFs;
-  ledger: Ledger;
+  checkpoint: BlkioCheckpoint;
   events: EventRecorder;
   log: Logger;
   onRepair: () => void;
   requestPass: (podUid: string) => void;
-  /** The other pods on this node that use one of a pod's claims, and have had limits written for it. */
+  /** The other pods on this node that use one of a pod's claims, and own limits for it. */
   otherUsersOf: (pod: Pod, claimName: string) => string[];
   usesNri: () => boolean;
   /** How long a limit may be pending before an Event says so. */
@@ -32,8 +33,8 @@ export interface ReconcilerParts {
 }
 
 /** One pass for one pod: observe, decide, apply, report. */
-export class Reconciler {
-  readonly #parts: ReconcilerParts;
+export class PodReconciler {
+  readonly #deps: PodReconcilerDependencies;
   readonly #passes = new Map<string, Pass>();
   readonly #pendingSince = new Map<string, number>();
   /** By pod UID, the volumes whose live device has been seen. */
@@ -43,15 +44,15 @@ export class Reconciler {
   readonly #known = new Set<string>();
   readonly #balancer: Balancer;
 
-  constructor(parts: ReconcilerParts) {
-    this.#parts = parts;
+  constructor(deps: PodReconcilerDependencies) {
+    this.#deps = deps;
     this.#balancer = new Balancer({
-      ...parts,
-      floors: parts.policy.floors,
-      onMoved: (uid, { held, shares }) => {
+      ...deps,
+      floors: deps.policy.floors,
+      onMoved: (uid, { actual, shares }) => {
         const pass = this.#passes.get(uid);
         // A pod that has stopped sharing a limit keeps its last shares until its own pass has raised them.
-        if (pass && shares.length >= pass.shares.length) this.#passes.set(uid, { ...pass, held, shares });
+        if (pass && shares.length >= pass.shares.length) this.#passes.set(uid, { ...pass, actual, shares });
       },
     });
   }
@@ -74,25 +75,30 @@ export class Reconciler {
     return this.#passes.get(uid);
   }
 
-  /** Later passes take it into account. */
+  /** Records that the runtime is creating or starting one of the pod's containers, for later passes. */
   noteLaunch(uid: string, launch: Launch): void {
     this.#launches.set(uid, { ...this.#launches.get(uid), ...launch });
   }
 
   async reconcile(pod: Pod, podVolumes: readonly PodVolume[]): Promise<'retry' | 'done'> {
-    const { ledger, podCgroups, fs, devices } = this.#parts;
+    const { checkpoint, podCgroups, fs, devices } = this.#deps;
     const { uid } = pod.metadata;
     const previous = this.#passes.get(uid);
-    const entry = ledger.pod(uid);
-    const policy = decidePod(pod, podVolumes, (object) => ledger.lastGood(object, uid), this.#parts.policy);
+    const entry = checkpoint.pod(uid);
+    const policy = decidePod(
+      pod,
+      podVolumes,
+      (object) => checkpoint.lastGood(object, uid),
+      this.#deps.policy,
+    );
 
     // Volumes without a limit count too once any has one: they may share its device.
-    const concerned = entry.owned.length > 0 || policy.volumes.some(({ decisions }) => decisions.length > 0);
+    const isLimited = entry.owned.length > 0 || policy.volumes.some(({ decisions }) => decisions.length > 0);
     const seenLive = this.#seenLive.get(uid) ?? new Set<string>();
     const launch = this.#launches.get(uid);
     const [all, targets] = await Promise.all([
       Promise.all(
-        (concerned ? policy.volumes : []).map(async (each) => ({
+        (isLimited ? policy.volumes : []).map(async (each) => ({
           ...each,
           ...(await findDevices(pod, each.volume, devices, {
             wasLive: seenLive.has(each.volume.name),
@@ -100,16 +106,16 @@ export class Reconciler {
           })),
         })),
       ),
-      concerned ? podCgroups.targetsOf(pod, launch?.container) : NO_TARGETS,
+      isLimited ? podCgroups.targetsOf(pod, launch?.container) : NO_TARGETS,
     ]);
-    if (!concerned) podCgroups.forget(uid);
+    if (!isLimited) podCgroups.forget(uid);
     for (const { volume, live } of all) if (live) this.#seenLive.set(uid, seenLive.add(volume.name));
 
     const ownedBy = ({ volume }: FoundVolume): IoKey[] =>
       entry.owned.find((each) => each.volume === volume.name)?.keys ?? [];
     const plan = planDevices(
       all
-        .filter(({ obstacle }) => !obstacle)
+        .filter(({ condition }) => !condition)
         .map((found) => ({
           ...found,
           name: found.volume.name,
@@ -128,60 +134,60 @@ export class Reconciler {
     // Ownership is saved before a line is written and given up after it is gone, so a crash orphans none.
     const intended = ownership(volumes, (found) => [
       ...ownedBy(found),
-      ...(found.obstacle ? [] : limitedKeys(found)),
+      ...(found.condition ? [] : limitedKeys(found)),
     ]);
-    const ownsMore = ledger.setPod(uid, { owned: intended });
-    const remembersMore = ledger.setPod(uid, { lastGood: memories(policy, entry) });
-    ledger.forgetClaims(policy.lastGood.keys());
-    if (ownsMore) await ledger.save();
-    const unplaced = all.flatMap((found) =>
-      found.obstacle?.state === 'pending'
+    const ownedChanged = checkpoint.setPod(uid, { owned: intended });
+    const lastGoodChanged = checkpoint.setPod(uid, { lastGood: lastGoodEntries(policy, entry) });
+    checkpoint.forgetClaims(policy.lastGood.keys());
+    if (ownedChanged) await checkpoint.save();
+    const unresolved = all.flatMap((found) =>
+      found.condition?.state === 'pending'
         ? ownedBy(found).map((key) => ({ volume: found.volume.name, key }))
         : [],
     );
-    const held = await readHeld(fs, unplaced.length > 0 ? targets.cgroups : []);
+    const actual = await readActualLimits(fs, unresolved.length > 0 ? targets.cgroups : []);
     // The kernel shows only the shares of a divided limit.
-    const heldBack = holdBack(
+    const deferred = deferLoosening(
       plan,
-      unplaced,
+      unresolved,
       (device, key) =>
         (previous?.shares.length ? previous.plan.get(device)?.get(key)?.value : undefined) ??
-        loosest(held, [device], key),
+        loosest(actual, [device], key),
     );
     const outcome = await this.#balancer.apply({
       uid,
       targets,
       plan,
-      volumes: all.flatMap(({ volume, obstacle, devices, copies = 1, decisions }) =>
-        obstacle ? [] : [{ pv: pvOf(volume), devices, copies, decisions }],
+      volumes: all.flatMap(({ volume, condition, devices, copies = 1, decisions }) =>
+        condition ? [] : [{ pv: pvOf(volume), devices, copies, decisions }],
       ),
       otherUsersOf: (pv) => {
         const volume = podVolumes.find((each) => pvOf(each) === pv);
         const claim = volume?.kind === 'storage' ? volume.claim : undefined;
         return claim
-          ? this.#parts.otherUsersOf(pod, claim.metadata.name).filter((other) => this.#mayHoldLimits(other))
+          ? this.#deps.otherUsersOf(pod, claim.metadata.name).filter((other) => this.#mayHoldLimits(other))
           : [];
       },
     });
     this.#noteRepairs(pod, outcome, this.#passes.get(uid));
-    for (const [device, obstacle] of heldBack) outcome.obstacles.set(device, obstacle);
+    for (const [device, condition] of deferred) outcome.conditions.set(device, condition);
     const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
     const pass: Pass = { pod, policy, volumes, targets, plan, ...outcome, late };
     const owned = ownership(volumes, (found) =>
-      obstacleOf(found, pass)
+      conditionOf(found, pass)
         ? (intended.find((each) => each.volume === found.volume.name)?.keys ?? [])
         : limitedKeys(found),
     );
 
     const result = this.#report(pass, owned);
-    // A changed value does not wait for the disk, which may be busy with the very pod that it is to slow.
-    if (remembersMore) await ledger.save();
+    // Saved after the limit is written: the disk may be busy with the very pod that the limit is to slow.
+    if (lastGoodChanged) await checkpoint.save();
     return result;
   }
 
   /** The pod has ended or is gone. Its cgroups go with it, so there is nothing to lift. */
   forget(uid: string): void {
-    const { ledger, podCgroups } = this.#parts;
+    const { checkpoint, podCgroups } = this.#deps;
     podCgroups.forget(uid);
     this.#balancer.forget(uid);
     this.#known.delete(uid);
@@ -189,11 +195,11 @@ export class Reconciler {
     this.#pendingSince.delete(uid);
     this.#seenLive.delete(uid);
     this.#launches.delete(uid);
-    if (ledger.forgetPod(uid)) void ledger.save();
+    if (checkpoint.forgetPod(uid)) void checkpoint.save();
   }
 
   #report(pass: Pass, owned: PodEntry['owned']): 'retry' | 'done' {
-    const { ledger, events: recorder, pendingGraceMs } = this.#parts;
+    const { checkpoint, events: recorder, pendingGraceMs } = this.#deps;
     const { uid, namespace, name, deletionTimestamp } = pass.pod.metadata;
     // A volume whose last limit was just lifted has nothing more to show.
     const volumes = pass.volumes.filter(
@@ -214,31 +220,31 @@ export class Reconciler {
     else this.#pendingSince.delete(uid);
     const overdue = !deletionTimestamp && performance.now() - since >= pendingGraceMs;
 
-    const { events, announced } = announce(status, ledger.pod(uid).announced, overdue);
+    const { events, announced } = eventsFor(status, checkpoint.pod(uid).announced, overdue);
     for (const event of events) recorder.record({ kind: 'Pod', namespace, name, uid }, event);
-    if (ledger.setPod(uid, { owned, announced })) void ledger.save();
+    if (checkpoint.setPod(uid, { owned, announced })) void checkpoint.save();
     return waiting ? 'retry' : 'done';
   }
 
   /** After a reboot a pod owns limits, and has none in the kernel. */
   #mayHoldLimits(uid: string): boolean {
-    const held = this.#passes.get(uid)?.held;
-    return !held || [...held.values()].some((byDevice) => byDevice.size > 0);
+    const actual = this.#passes.get(uid)?.actual;
+    return !actual || [...actual.values()].some((byDevice) => byDevice.size > 0);
   }
 
-  /** Throttles that were wanted before their container started and came after its first IO, while it lives. */
+  /** The throttles of live containers that were wanted before the container started, but written after its first IO. */
   async #lateWrites(
     uid: string,
     targets: ThrottleTargets,
     writes: readonly Write[],
     previous: Pass | undefined,
   ): Promise<Write[]> {
-    const { fs, usesNri } = this.#parts;
+    const { fs, usesNri } = this.#deps;
     const isFirstPass = !this.#known.has(uid);
     this.#known.add(uid);
     const wasWanted = ({ dir, device, key }: Write): boolean =>
       isFirstPass ||
-      (previous?.held.get(dir)?.get(device)?.[key] === undefined &&
+      (previous?.actual.get(dir)?.get(device)?.[key] === undefined &&
         (previous?.volumes.some((found) => limitedKeys(found).includes(key)) ?? false));
     const isGated = this.#launches.has(uid) && usesNri();
     return [
@@ -248,14 +254,14 @@ export class Reconciler {
   }
 
   /** A write is a repair if the last pass saw that very value in that very cgroup. */
-  #noteRepairs(pod: Pod, { writes }: Outcome, previous: Pass | undefined): void {
+  #noteRepairs(pod: Pod, { writes }: ApplyResult, previous: Pass | undefined): void {
     for (const { dir, device, key, value } of writes) {
-      if (value === undefined || previous?.held.get(dir)?.get(device)?.[key] !== value) continue;
-      this.#parts.log.warn(
+      if (value === undefined || previous?.actual.get(dir)?.get(device)?.[key] !== value) continue;
+      this.#deps.log.warn(
         { pod: podLabel(pod), cgroup: dir, device, key },
         'put back a limit that had been changed',
       );
-      this.#parts.onRepair();
+      this.#deps.onRepair();
     }
   }
 }
@@ -280,10 +286,10 @@ function ownership(
     .filter(({ keys }) => keys.length > 0);
 }
 
-/** What is remembered of a claim that cannot be read just now is kept. */
-function memories(policy: PodPolicy, entry: PodEntry): PodEntry['lastGood'] {
-  const blind = policy.volumes.some(({ volume }) => volume.kind === 'unknown');
-  const kept = blind ? entry.lastGood.filter(({ uid }) => !policy.lastGood.has(uid)) : [];
+/** The values to save. A claim that cannot be read for now keeps its earlier ones. */
+function lastGoodEntries(policy: PodPolicy, entry: PodEntry): PodEntry['lastGood'] {
+  const hasUnknownClaim = policy.volumes.some(({ volume }) => volume.kind === 'unknown');
+  const kept = hasUnknownClaim ? entry.lastGood.filter(({ uid }) => !policy.lastGood.has(uid)) : [];
   const fresh = [...policy.lastGood].map(([uid, values]) => ({ uid, values }));
   return [...fresh, ...kept].filter(({ values }) => Object.keys(values).length > 0);
 }

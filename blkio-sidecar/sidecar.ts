@@ -1,3 +1,4 @@
+import { EventEmitter, once } from 'node:events';
 import type { Cgroups } from '../shared/cgroup/index.js';
 import type { CriClient } from '../shared/cri/index.js';
 import type { Hooks } from '../shared/hooks/index.js';
@@ -12,21 +13,22 @@ import {
   WorkQueue,
 } from '../shared/kube/index.js';
 import { messageOf, pause, type Service } from '../shared/service/index.js';
-import { PodCgroups } from './targets/pod-cgroups.js';
-import { readHeld } from './controls/throttles.js';
-import type { DeviceSources } from './targets/volume-devices.js';
-import type { Ledger } from './checkpoint.js';
+import type { BlkioCheckpoint } from './checkpoint.js';
+import { readActualLimits } from './controls/throttles.js';
+import { PodReconciler } from './pod-reconciler.js';
 import { type PolicyOptions, readClass } from './policy/pod-policy.js';
-import { Reconciler } from './pod-reconciler.js';
 import { type BlkioStatus, type PodStatus, V1_CAVEATS } from './report/blkio-status.js';
 import { BlkioMetrics } from './report/metrics.js';
-import { type Pass, reportPod } from './report/pod-report.js';
+import type { Pass } from './report/pass.js';
+import { reportPod } from './report/pod-report.js';
 import { type Launch, startGate } from './start-gate.js';
 import { Claims } from './targets/claims.js';
+import { PodCgroups } from './targets/pod-cgroups.js';
 import { claimNameOf, claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
+import type { DeviceSources } from './targets/volume-devices.js';
 
-export interface SidecarParts {
+interface SidecarDependencies {
   service: Service;
   nodeName: string;
   client: KubeClient;
@@ -34,44 +36,43 @@ export interface SidecarParts {
   hooks: Hooks;
   cgroups: Cgroups;
   devices: DeviceSources;
-  ledger: Ledger;
+  checkpoint: BlkioCheckpoint;
   events: EventRecorder;
   policy: PolicyOptions;
   resyncMs: number;
   pendingGraceMs: number;
 }
 
-/** A full pass goes in this many batches, so that a fresh edit never queues behind all of it. */
+/** A resync goes in this many batches, so that a fresh edit never queues behind all of it. */
 const RESYNC_BATCHES = 10;
 /** How long the status waits for passes that are under way. A write can block on its disk. */
 const STATUS_WAIT_MS = 1000;
 
-/** Turns news from the API server and the kernel into passes over single pods. */
+/** Watches pods, claims, classes and cgroups, and queues a pass of the reconciler for each pod that a change concerns. */
 export class Sidecar {
-  readonly #parts: SidecarParts;
+  readonly #deps: SidecarDependencies;
   readonly #queue: WorkQueue<string>;
   readonly #pods: Watch<Pod>;
   readonly #classes: Watch<StorageClass>;
   readonly #claims: Claims;
   readonly #podCgroups: PodCgroups;
-  readonly #reconciler: Reconciler;
-  /** By pod UID, those who wait for its next pass. */
-  readonly #waiters = new Map<string, ((pass: Promise<unknown>) => void)[]>();
+  readonly #reconciler: PodReconciler;
+  /** Emits a pod's UID when a pass over it starts, with the promise of that pass. */
+  readonly #passStarted = new EventEmitter().setMaxListeners(0);
   readonly #underWay = new Set<string>();
   #classesByName = new Map<string, StorageClass>();
-  #misnamed = false;
+  #hasWrongNodeName = false;
 
-  constructor(parts: SidecarParts) {
-    const { service, nodeName, client, cri, hooks, cgroups, ledger } = parts;
+  constructor(deps: SidecarDependencies) {
+    const { service, nodeName, client, cri, hooks, cgroups, checkpoint } = deps;
     const { log, readiness } = service;
     const enqueue = (uid: string): void => this.#queue.add(uid);
-    this.#parts = parts;
+    this.#deps = deps;
     this.#queue = new WorkQueue({
       work: (uid) => {
         const pass = this.#pass(uid).finally(() => this.#underWay.delete(uid));
         this.#underWay.add(uid);
-        for (const waiter of this.#waiters.get(uid) ?? []) waiter(pass);
-        this.#waiters.delete(uid);
+        this.#passStarted.emit(uid, pass);
         return pass;
       },
       onError: (uid, err) => log.error({ uid, err }, 'a pass failed'),
@@ -81,8 +82,8 @@ export class Sidecar {
       client,
       log,
       onChange: enqueue,
-      // Pods that went while we were down are only in the ledger.
-      onSync: () => ledger.podUids().forEach(enqueue),
+      // Pods that were deleted while the sidecar was down are only in the checkpoint.
+      onSync: () => checkpoint.podUids().forEach(enqueue),
     });
     this.#classes = new Watch({
       client,
@@ -95,8 +96,8 @@ export class Sidecar {
     this.#claims = new Claims(client, log, enqueue);
     this.#podCgroups = new PodCgroups(cgroups, cri, log, enqueue);
     const metrics = new BlkioMetrics(service.registry, cgroups.fs, log, () => this.#reconciler.passes());
-    this.#reconciler = new Reconciler({
-      ...parts,
+    this.#reconciler = new PodReconciler({
+      ...deps,
       podCgroups: this.#podCgroups,
       fs: cgroups.fs,
       log,
@@ -107,8 +108,8 @@ export class Sidecar {
     });
     hooks.register(
       startGate({
-        drivers: parts.policy.drivers,
-        kubelet: parts.devices.kubelet,
+        drivers: deps.policy.drivers,
+        kubelet: deps.devices.kubelet,
         volumesOf: (podUid) => this.#volumesByKubeletUid(podUid),
         pass: (podUid, launch) => this.#passNow(podUid, launch),
       }),
@@ -117,9 +118,9 @@ export class Sidecar {
     readiness.follow('pods', () => this.#pods.problem);
     readiness.follow('storage classes', () => this.#classes.problem);
     readiness.follow('claims', () => this.#claims.problem);
-    readiness.follow('state', () => ledger.problem);
+    readiness.follow('state', () => checkpoint.problem);
     readiness.follow('node', () =>
-      this.#misnamed
+      this.#hasWrongNodeName
         ? `pods run here, but the API server has none on node "${nodeName}"; check --node-name`
         : undefined,
     );
@@ -128,7 +129,7 @@ export class Sidecar {
 
   /** Runs until the service stops, and leaves every limit in place. */
   async run(): Promise<void> {
-    const { hooks, service } = this.#parts;
+    const { hooks, service } = this.#deps;
     const { signal } = service;
     await Promise.all([
       this.#pods.run(signal),
@@ -140,12 +141,12 @@ export class Sidecar {
     await this.#reconciler.stop();
     await this.#claims.stop();
     this.#podCgroups.close();
-    await this.#parts.ledger.save();
+    await this.#deps.checkpoint.save();
   }
 
   /** `actual` is read from the kernel now, not remembered. */
   async status(): Promise<BlkioStatus> {
-    const { cgroups, policy, hooks } = this.#parts;
+    const { cgroups, policy, hooks } = this.#deps;
     const waited = new AbortController();
     await Promise.race([this.#queue.idle(), pause(STATUS_WAIT_MS, waited.signal)]);
     waited.abort();
@@ -164,11 +165,11 @@ export class Sidecar {
 
   async #statusOf(pass: Pass): Promise<PodStatus> {
     const { uid } = pass.pod.metadata;
-    const held = await readHeld(this.#parts.cgroups.fs, pass.targets.cgroups);
-    // What a later pass has written would look like drift.
+    const actual = await readActualLimits(this.#deps.cgroups.fs, pass.targets.cgroups);
+    // What a later pass has written would be taken for drift.
     const isChanging = this.#underWay.has(uid) || this.#reconciler.isWriting(uid);
     if (isChanging || this.#reconciler.passOf(uid) !== pass) return reportPod(pass);
-    const pod = reportPod({ ...pass, held });
+    const pod = reportPod({ ...pass, actual });
     if (pod.volumes.some(({ reason }) => reason === 'Drifted')) this.#queue.add(uid);
     return pod;
   }
@@ -176,11 +177,11 @@ export class Sidecar {
   async #pass(uid: string): Promise<'retry' | 'done'> {
     const pod = this.#pods.get(uid);
     if (!pod || podHasEnded(pod)) {
-      this.#claims.follow(uid, '', []);
+      this.#claims.setClaimsOf(uid, '', []);
       this.#reconciler.forget(uid);
       return 'done';
     }
-    this.#claims.follow(uid, pod.metadata.namespace, claimNames(pod));
+    this.#claims.setClaimsOf(uid, pod.metadata.namespace, claimNames(pod));
     const volumes = this.#volumesOf(pod);
     // Acting on half of a pod's claims could loosen, for a moment, a device that two of them share.
     if (volumes.some((volume) => volume.kind === 'unknown' && volume.loading)) return 'retry';
@@ -189,7 +190,7 @@ export class Sidecar {
 
   #volumesOf(pod: Pod): PodVolume[] {
     return describeVolumes(pod, {
-      claim: (namespace, name) => this.#claims.lookUp(namespace, name),
+      claim: (namespace, name) => this.#claims.get(namespace, name),
       storageClass: (name) => this.#classesByName.get(name),
       classesMissing: this.#classes.synced ? undefined : this.#classes.problem,
     });
@@ -200,7 +201,7 @@ export class Sidecar {
       pod.spec.volumes.some(
         (spec) =>
           claimNameOf(pod, spec) === claimName &&
-          this.#parts.ledger.pod(pod.metadata.uid).owned.some(({ volume }) => volume === spec.name),
+          this.#deps.checkpoint.pod(pod.metadata.uid).owned.some(({ volume }) => volume === spec.name),
       );
     return this.#pods
       .values()
@@ -220,39 +221,40 @@ export class Sidecar {
     return {
       missing: problem
         ? `cannot read this node's pods: ${problem}`
-        : `the API server has not shown it on node "${this.#parts.nodeName}"`,
+        : `the API server has not shown it on node "${this.#deps.nodeName}"`,
     };
   }
 
   async #passNow(podUid: string, launch: Launch): Promise<PodStatus | undefined> {
     const uid = this.#byKubeletUid(podUid)?.metadata.uid ?? podUid;
     this.#reconciler.noteLaunch(uid, launch);
-    await new Promise((resolve) => {
-      this.#waiters.set(uid, [...(this.#waiters.get(uid) ?? []), resolve]);
-      this.#queue.add(uid);
-    });
+    // A pass that is already running may have missed the launch, so this waits for the next one.
+    const started = once(this.#passStarted, uid);
+    this.#queue.add(uid);
+    await Promise.all(await started);
     const pass = this.#reconciler.passOf(uid);
     return pass && reportPod(pass);
   }
 
   /** Classes are remembered even while unused, so that a ceiling that is later mistyped still binds new pods. */
   #classesChanged(): void {
-    const { ledger } = this.#parts;
+    const { checkpoint } = this.#deps;
     const classes = this.#classes.values();
     this.#classesByName = new Map(classes.map((each) => [each.metadata.name, each]));
-    const memories = classes
+    const lastGood = classes
       .map(
-        (each) => [each.metadata.uid, readClass(each, ledger.lastGood(each.metadata.uid)).lastGood] as const,
+        (each) =>
+          [each.metadata.uid, readClass(each, checkpoint.lastGood(each.metadata.uid)).lastGood] as const,
       )
       .filter(([, values]) => Object.keys(values).length > 0);
-    ledger.setClasses(new Map(memories));
-    void ledger.save();
+    checkpoint.setClasses(new Map(lastGood));
+    void checkpoint.save();
     for (const pod of this.#pods.values()) if (claimNames(pod).length > 0) this.#queue.add(pod.metadata.uid);
   }
 
   /** Under a wrong node name the watch works, and is simply empty. */
   async #runsUnlistedPods(): Promise<boolean> {
-    const { devices, cgroups } = this.#parts;
+    const { devices, cgroups } = this.#deps;
     const isEmpty = (): boolean => this.#pods.synced && this.#pods.values().length === 0;
     if (!isEmpty()) return false;
     for (const uid of await devices.kubelet.podUids().catch(() => [])) {
@@ -268,16 +270,16 @@ export class Sidecar {
 
   /** Repairs drift, and retries what no event would. */
   async #resync(signal: AbortSignal): Promise<void> {
-    const { service, devices, ledger, resyncMs } = this.#parts;
+    const { service, devices, checkpoint, resyncMs } = this.#deps;
     while (!signal.aborted) {
       service.readiness.set('kubelet', await devices.kubelet.podsFolder().then(() => undefined, messageOf));
       for (let batch = 0; batch < RESYNC_BATCHES; batch++) {
         await pause(resyncMs / RESYNC_BATCHES, signal);
-        this.#misnamed = await this.#runsUnlistedPods();
+        this.#hasWrongNodeName = await this.#runsUnlistedPods();
         for (const { pod } of this.#reconciler.passes())
           if (resyncBatchOf(pod.metadata.uid) === batch) this.#queue.add(pod.metadata.uid);
       }
-      await ledger.save();
+      await checkpoint.save();
     }
   }
 }

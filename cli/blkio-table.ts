@@ -1,12 +1,12 @@
 import { basename, dirname } from 'node:path';
-import { formatIoValue } from '../blkio-sidecar/policy/io-value.js';
-import { blkioStatusSchema, type LimitStatus, type PodStatus } from '../blkio-sidecar/report/blkio-status.js';
+import { formatIoValue, type LimitStatus, loadBlkioStatus, type PodStatus } from '../blkio-sidecar/index.js';
 import { hooksLines } from './hooks-lines.js';
 import { printable, renderTable } from './table.js';
 
 const HEADER = ['POD', 'VOLUME', 'DEVICE', 'LIMIT', 'WANTED', 'ACTUAL', 'STATE', 'DECIDED BY'];
 
-export function renderBlkioStatus(status: unknown): string {
+export async function renderBlkioStatus(status: unknown): Promise<string> {
+  const { blkioStatusSchema } = await loadBlkioStatus();
   const { cgroupVersion, drivers, caveats, hooks, pods } = blkioStatusSchema.parse(status);
   const rows = pods.flatMap(rowsOf);
   const cgroups = pods.filter((pod) => pod.cgroups.length > 0).map((pod) => [labelOf(pod), cgroupsOf(pod)]);

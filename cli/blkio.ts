@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
-import { instanceName } from '../blkio-sidecar/instance.js';
-import { parseIoValue } from '../blkio-sidecar/policy/io-value.js';
+import { instanceName, loadBlkioAgent, parseIoValue } from '../blkio-sidecar/index.js';
 import type { IoKey } from '../shared/cgroup/io-throttle.js';
 import { keepEngineSmall } from '../shared/service/small-engine.js';
 import {
@@ -76,7 +75,7 @@ export function addBlkioCommand(program: Command): void {
       const flags = command.opts<BlkioFlags>();
       keepEngineSmall();
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');
-      const { startBlkioAgent } = await import('../blkio-sidecar/agent.js');
+      const { startBlkioAgent } = await loadBlkioAgent();
       const instance = instanceName(flags.driver);
       await runAgentProcess(
         { ...flags, agent: 'blkio', instance, log: createLogger(instance, flags.logLevel) },

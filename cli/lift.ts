@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { loadBlkioLift } from '../blkio-sidecar/index.js';
 import { loadGpuLift } from '../device-plugin/index.js';
 import type { Logger, Service } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
@@ -43,8 +44,7 @@ export function addLiftCommand(program: Command): void {
 async function lift(flags: LiftFlags, log: Logger, signal: AbortSignal): Promise<LiftResult> {
   const options = { ...flags, log, signal };
   const results: LiftResult[] = [];
-  if (flags.agent !== 'gpu')
-    results.push(await (await import('../blkio-sidecar/lift.js')).liftIoLimits(options));
+  if (flags.agent !== 'gpu') results.push(await (await loadBlkioLift()).liftIoLimits(options));
   if (flags.agent !== 'blkio') results.push(await (await loadGpuLift()).liftGpuLimits(options));
   return {
     lifted: results.flatMap(({ lifted }) => lifted),

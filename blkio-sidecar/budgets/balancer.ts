@@ -1,29 +1,29 @@
 import type { CgroupFs } from '../../shared/cgroup/index.js';
 import type { Logger } from '../../shared/service/index.js';
-import { applyPlan, type Outcome } from '../controls/throttles.js';
+import { applyPlan, type ApplyResult } from '../controls/throttles.js';
 import type { Floors } from '../policy/precedence.js';
 import { type Share, ShareTable } from './share-table.js';
 import { writeShares } from './share-writer.js';
 import { ceilingsOf, type PodLimits, sharedBudgets } from './shared-budgets.js';
 
-export interface Applied extends Outcome {
+interface Applied extends ApplyResult {
   shares: readonly Share[];
 }
 
-export interface BalancerOptions {
+interface BalancerOptions {
   fs: CgroupFs;
   floors: Floors;
   log: Logger;
-  /** A pod's shares were written outside its own pass. `held` has only the cgroups concerned. */
-  onMoved: (podUid: string, moved: Pick<Applied, 'held' | 'shares'>) => void;
+  /** A pod's shares were written outside its own pass. `actual` has only the cgroups concerned. */
+  onMoved: (podUid: string, moved: Pick<Applied, 'actual' | 'shares'>) => void;
   requestPass: (podUid: string) => void;
 }
 
 interface Member {
   limits: PodLimits;
   table?: ShareTable;
-  /** What its status says of its shares. It outlasts a discarded table, or pods would ask for each other's passes for ever. */
-  facts?: string;
+  /** See `shareSummary`. It outlasts a discarded table, or pods would request each other's passes for ever. */
+  summary?: string;
   /** The API server no longer has it, but its containers may run on for a while. */
   deleted?: boolean;
   /** The last of the writes that are under way or waiting for it. */
@@ -48,7 +48,7 @@ const QUIET = { afterMs: 5000, sampleEveryMs: 1000 };
 export class Balancer {
   readonly #options: BalancerOptions;
   readonly #members = new Map<string, Member>();
-  /** The tables in force. */
+  /** The tables in use. */
   readonly #groups = new Map<ShareTable, Group>();
   #timer: NodeJS.Timeout | undefined;
   #stopped = false;
@@ -57,7 +57,7 @@ export class Balancer {
     this.#options = options;
   }
 
-  /** When it resolves, the pod's neighbours have given up what the pod has got. */
+  /** When it resolves, the other pods' shares have been lowered by what this pod has gained. */
   apply(limits: PodLimits): Promise<Applied> {
     const member = this.#members.get(limits.uid) ?? { limits };
     this.#members.set(limits.uid, Object.assign(member, { limits, deleted: false }));
@@ -103,9 +103,9 @@ export class Balancer {
     await table?.start(earlier, nowMs);
     for (const member of members) {
       const { uid } = member.limits;
-      const facts = factsOf(table, uid);
-      if (uid !== own.uid && facts !== (member.facts ?? factsOf(undefined, uid))) requestPass(uid);
-      Object.assign(member, { table, facts });
+      const summary = shareSummary(table, uid);
+      if (uid !== own.uid && summary !== (member.summary ?? shareSummary(undefined, uid))) requestPass(uid);
+      Object.assign(member, { table, summary });
     }
     if (!table) return { ...(await applyPlan(fs, own.targets.cgroups, () => own.plan)), shares: [] };
     this.#groups.set(table, { members, pods, sampledAtMs: nowMs, busyAtMs: nowMs });
@@ -123,11 +123,11 @@ export class Balancer {
     const { outcomes, lowered } = await writeShares(fs, writes);
     // The shares no longer say what the kernel holds, so the next pass starts from the kernel.
     if (!lowered) this.#discard(table);
-    let applied: Applied = { held: new Map(), obstacles: new Map(), writes: [], shares: [] };
+    let applied: Applied = { actual: new Map(), conditions: new Map(), writes: [], shares: [] };
     for (const [{ pod, shares }, outcome] of outcomes) {
       if (pod === own) applied = { ...outcome, shares };
-      else onMoved(pod.uid, { held: outcome.held, shares });
-      if (!own && outcome.obstacles.size > 0) requestPass(pod.uid);
+      else onMoved(pod.uid, { actual: outcome.actual, shares });
+      if (!own && outcome.conditions.size > 0) requestPass(pod.uid);
     }
     return applied;
   }
@@ -156,7 +156,7 @@ export class Balancer {
     return result;
   }
 
-  /** Takes a table out of force. Its pods need a pass to get another, unless they are being `handled`. */
+  /** Takes a table out of use. Its pods need a pass to get another, unless they are being `handled`. */
   #retire(table: ShareTable, handled: readonly Member[]): void {
     for (const member of this.#groups.get(table)?.members ?? []) {
       if (!handled.includes(member)) this.#options.requestPass(member.limits.uid);
@@ -184,7 +184,7 @@ export class Balancer {
     }, SAMPLE_EVERY_MS);
   }
 
-  /** Waits for nothing, so that a write that blocks on one disk holds up no other budget. */
+  /** Waits for nothing, so that a write that blocks on one disk delays no other budget. */
   #tick(nowMs: number): void {
     const start = (members: readonly Member[], work: () => Promise<void>): void => {
       if (members.some(({ turn }) => turn !== undefined)) return;
@@ -217,7 +217,7 @@ export class Balancer {
 }
 
 /** What a pod's status says of its shares, other than their values. */
-function factsOf(table: ShareTable | undefined, podUid: string): string {
+function shareSummary(table: ShareTable | undefined, podUid: string): string {
   return JSON.stringify(
     table?.sharesOf(podUid).map(({ device, key, overFloor, frozen }) => [device, key, overFloor, frozen]) ??
       [],

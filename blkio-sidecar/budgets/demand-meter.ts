@@ -1,13 +1,13 @@
 import type { Demand } from './division.js';
 
-/** A cgroup that reaches this part of its throttle counts as held back by it. */
+/** A cgroup that reaches this part of its throttle counts as saturating it. */
 const SATURATION = 0.85;
 /** Enough that a steady load stays below saturation. */
 const HEADROOM = 1.3;
 const AVERAGE_OVER_MS = 1000;
 const ACTIVE_FOR_MS = 60_000;
 
-/** Estimates a cgroup's demand from its IO counter, since the kernel does not tell how much waits at a throttle. */
+/** Estimates a cgroup's demand from its IO counter, since the kernel does not report how much waits at a throttle. */
 export class DemandMeter {
   #last: { count: number; atMs: number } | undefined;
   #lastIoMs = -Infinity;

@@ -5,7 +5,7 @@ export interface Budget<C> {
 }
 
 export interface Demand {
-  /** The rate that it would use, if it were not held back. */
+  /** The rate that it would use, if it were not throttled. */
   rate: bigint | 'unbounded';
   /** Whether it has done IO lately. Bursts need more than their average, so what nobody asks for goes to these. */
   active: boolean;

@@ -1,5 +1,5 @@
 import { type Cgroup, type CgroupFs, IO_KEYS, type IoKey, readIoCount } from '../../shared/cgroup/index.js';
-import { readHeld } from '../controls/throttles.js';
+import { readActualLimits } from '../controls/throttles.js';
 import { floorOf, type Floors } from '../policy/precedence.js';
 import { DemandMeter } from './demand-meter.js';
 import { type Budget, type Demand, divide } from './division.js';
@@ -79,7 +79,7 @@ export class ShareTable {
       const known = earlier.map((table) => table.#rows.get(id)).find(Boolean);
       if (known) Object.assign(row, { meter: known.meter, share: known.share, guess: known.guess });
       else {
-        row.share = (await readHeld(this.#fs, [cgroup])).get(cgroup.dir)?.get(device)?.[key];
+        row.share = (await readActualLimits(this.#fs, [cgroup])).get(cgroup.dir)?.get(device)?.[key];
         await this.#sample(row, nowMs);
         row.guess = this.#guessDemand(row);
       }

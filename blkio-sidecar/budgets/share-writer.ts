@@ -1,18 +1,18 @@
 import type { CgroupFs } from '../../shared/cgroup/index.js';
-import type { DevicePlan } from '../plan.js';
-import { applyPlan, type Held, type Outcome, readHeld } from '../controls/throttles.js';
+import { applyPlan, type ActualLimits, type ApplyResult, readActualLimits } from '../controls/throttles.js';
 import { pending } from '../model/condition.js';
+import type { DevicePlan } from '../model/device-plan.js';
 import type { Share } from './share-table.js';
 import type { PodLimits } from './shared-budgets.js';
 
-export interface ShareWrite {
+interface ShareWrite {
   pod: PodLimits;
   shares: readonly Share[];
   /** Write the rest of the pod's plan too. */
   whole: boolean;
 }
 
-/** `plan` as one cgroup is to hold it: with its shares in place of the limits that they divide. */
+/** `plan` for one cgroup, with its shares in place of the limits that they divide. */
 export function planOfCgroup(plan: DevicePlan, shares: readonly Share[], dir: string): DevicePlan {
   const own = shares.filter(({ cgroup }) => cgroup.dir === dir);
   if (own.length === 0) return plan;
@@ -31,18 +31,18 @@ export function planOfCgroup(plan: DevicePlan, shares: readonly Share[], dir: st
 export async function writeShares(
   fs: CgroupFs,
   writes: readonly ShareWrite[],
-): Promise<{ outcomes: Map<ShareWrite, Outcome>; lowered: boolean }> {
-  const before: Held = await readHeld(
+): Promise<{ outcomes: Map<ShareWrite, ApplyResult>; lowered: boolean }> {
+  const before: ActualLimits = await readActualLimits(
     fs,
     writes.flatMap(({ pod }) => pod.targets.cgroups),
   );
-  const heldBy = ({ cgroup, device, key }: Share): bigint | undefined =>
+  const actualOf = ({ cgroup, device, key }: Share): bigint | undefined =>
     before.get(cgroup.dir)?.get(device)?.[key];
-  const isLower = (share: Share): boolean => share.value < (heldBy(share) ?? 0n);
-  const isNew = (share: Share): boolean => heldBy(share) === undefined;
-  const isHigher = (share: Share): boolean => share.value > (heldBy(share) ?? share.value);
+  const isLower = (share: Share): boolean => share.value < (actualOf(share) ?? 0n);
+  const isNew = (share: Share): boolean => actualOf(share) === undefined;
+  const isHigher = (share: Share): boolean => share.value > (actualOf(share) ?? share.value);
 
-  const written = new Map(writes.map((write): [ShareWrite, Outcome['writes']] => [write, []]));
+  const written = new Map(writes.map((write): [ShareWrite, ApplyResult['writes']] => [write, []]));
   const refused = new Set<string>();
   for (const isDue of [isLower, isNew]) {
     for (const write of writes) {
@@ -50,23 +50,23 @@ export async function writeShares(
       const cgroups = [...new Set(due.map(({ cgroup }) => cgroup))];
       const outcome = await applyPlan(fs, cgroups, (dir) => planOfCgroup(new Map(), due, dir));
       written.get(write)?.push(...outcome.writes);
-      if (isDue === isLower) for (const device of outcome.obstacles.keys()) refused.add(device);
+      if (isDue === isLower) for (const device of outcome.conditions.keys()) refused.add(device);
     }
   }
 
-  const outcomes = new Map<ShareWrite, Outcome>();
+  const outcomes = new Map<ShareWrite, ApplyResult>();
   for (const write of writes) {
     const { pod, whole } = write;
     const waiting = refused.size > 0 ? write.shares.filter(isHigher) : [];
     const shares = write.shares.map((share) =>
-      waiting.includes(share) ? { ...share, value: heldBy(share) ?? share.value } : share,
+      waiting.includes(share) ? { ...share, value: actualOf(share) ?? share.value } : share,
     );
     const plan: DevicePlan = whole ? pod.plan : new Map<string, never>();
     const outcome = await applyPlan(fs, pod.targets.cgroups, (dir) => planOfCgroup(plan, shares, dir));
     outcome.writes.unshift(...(written.get(write) ?? []));
     for (const { device, key } of waiting) {
       const why = `its share of ${key} is not raised, as another cgroup's could not be lowered`;
-      if (!outcome.obstacles.has(device)) outcome.obstacles.set(device, pending('SharerUnknown', why));
+      if (!outcome.conditions.has(device)) outcome.conditions.set(device, pending('SharerUnknown', why));
     }
     outcomes.set(write, outcome);
   }

@@ -1,10 +1,10 @@
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/index.js';
-import type { DevicePlan } from '../plan.js';
-import type { ThrottleTargets } from '../targets/pod-cgroups.js';
+import type { DevicePlan } from '../model/device-plan.js';
 import type { Decision } from '../policy/precedence.js';
+import type { ThrottleTargets } from '../targets/pod-cgroups.js';
 import { least } from './division.js';
 
-export interface LimitedVolume {
+interface LimitedVolume {
   /** The PV's name, if it has one: what makes it the same volume in another pod. */
   pv?: string;
   devices: readonly string[];

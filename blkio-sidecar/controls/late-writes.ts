@@ -2,7 +2,7 @@ import { type CgroupFs, readIoCount } from '../../shared/cgroup/index.js';
 import type { ThrottleTargets } from '../targets/pod-cgroups.js';
 import type { Write } from './throttles.js';
 
-/** Those of `writes` that gave a container its first throttle when it had already done IO of that kind. */
+/** The writes that gave a container its first throttle when it had already done IO of that kind. */
 export async function lateWrites(
   fs: CgroupFs,
   { cgroups, users }: ThrottleTargets,

@@ -7,11 +7,11 @@ import {
   writeIoLimits,
 } from '../../shared/cgroup/index.js';
 import { codeOf, messageOf } from '../../shared/service/index.js';
-import type { DevicePlan } from '../plan.js';
-import { type Obstacle, pending, unsupported } from '../model/condition.js';
+import { type Condition, pending, unsupported } from '../model/condition.js';
+import type { DevicePlan } from '../model/device-plan.js';
 
-/** What the kernel holds: by cgroup folder, then device. Cgroups that have gone are left out. */
-export type Held = Map<string, Map<string, IoLimits>>;
+/** The limits in the kernel, by cgroup folder, then device. Cgroups that have gone are left out. */
+export type ActualLimits = Map<string, Map<string, IoLimits>>;
 
 export interface Write {
   dir: string;
@@ -21,10 +21,10 @@ export interface Write {
   value: bigint | undefined;
 }
 
-export interface Outcome {
-  held: Held;
+export interface ApplyResult {
+  actual: ActualLimits;
   /** By device. */
-  obstacles: Map<string, Obstacle>;
+  conditions: Map<string, Condition>;
   writes: Write[];
 }
 
@@ -33,24 +33,24 @@ export async function applyPlan(
   fs: CgroupFs,
   cgroups: readonly Cgroup[],
   planOf: (dir: string) => DevicePlan,
-): Promise<Outcome> {
-  const outcome: Outcome = { held: new Map(), obstacles: new Map(), writes: [] };
+): Promise<ApplyResult> {
+  const outcome: ApplyResult = { actual: new Map(), conditions: new Map(), writes: [] };
   await Promise.all(
     cgroups.map(async (cgroup) => {
       const plan = planOf(cgroup.dir);
-      const obstacles = await applyTo(fs, cgroup, plan, outcome).catch((error: unknown) => {
-        const obstacle =
+      const conditions = await applyTo(fs, cgroup, plan, outcome).catch((error: unknown) => {
+        const condition =
           codeOf(error) === 'not-found'
             ? unsupported(
                 'NoIoController',
                 `${messageOf(error)}; the io controller is off there, or the kernel has no throttling`,
               )
             : pending('NodeUnreadable', messageOf(error));
-        return new Map([...plan.keys()].map((device) => [device, obstacle]));
+        return new Map([...plan.keys()].map((device) => [device, condition]));
       });
       // Containers end at any moment, and that is no failure.
-      if (obstacles.size > 0 && !(await fs.exists(cgroup.dir))) outcome.held.delete(cgroup.dir);
-      else for (const [device, obstacle] of obstacles) outcome.obstacles.set(device, obstacle);
+      if (conditions.size > 0 && !(await fs.exists(cgroup.dir))) outcome.actual.delete(cgroup.dir);
+      else for (const [device, condition] of conditions) outcome.conditions.set(device, condition);
     }),
   );
   return outcome;
@@ -60,10 +60,10 @@ async function applyTo(
   fs: CgroupFs,
   cgroup: Cgroup,
   plan: DevicePlan,
-  outcome: Outcome,
-): Promise<Map<string, Obstacle>> {
+  outcome: ApplyResult,
+): Promise<Map<string, Condition>> {
   const { dir } = cgroup;
-  const obstacles = new Map<string, Obstacle>();
+  const conditions = new Map<string, Condition>();
   const before = await readIoLimits(fs, cgroup);
   const needed = differences(plan, before);
   for (const [device, changes] of needed) {
@@ -72,49 +72,49 @@ async function applyTo(
       for (const [key, value] of changes)
         outcome.writes.push({ dir, device, key, was: before.get(device)?.[key], value });
     } catch (error) {
-      obstacles.set(device, unsupported('KernelRefused', messageOf(error)));
+      conditions.set(device, unsupported('KernelRefused', messageOf(error)));
     }
   }
   const after = needed.size > 0 ? await readIoLimits(fs, cgroup) : before;
-  outcome.held.set(dir, after);
+  outcome.actual.set(dir, after);
   for (const device of differences(plan, after).keys()) {
-    if (obstacles.has(device)) continue;
-    obstacles.set(device, pending('ReadBackDiffers', `${dir} does not hold what was written for ${device}`));
+    if (conditions.has(device)) continue;
+    conditions.set(device, pending('ReadBackDiffers', `${dir} does not hold what was written for ${device}`));
   }
-  return obstacles;
+  return conditions;
 }
 
 function differences(
   plan: DevicePlan,
-  held: Map<string, IoLimits>,
+  actual: Map<string, IoLimits>,
 ): Map<string, Map<IoKey, bigint | undefined>> {
   const byDevice = new Map<string, Map<IoKey, bigint | undefined>>();
   for (const [device, rules] of plan) {
-    const differing = [...rules].filter(([key, { value }]) => held.get(device)?.[key] !== value);
+    const differing = [...rules].filter(([key, { value }]) => actual.get(device)?.[key] !== value);
     if (differing.length > 0)
       byDevice.set(device, new Map(differing.map(([key, { value }]) => [key, value])));
   }
   return byDevice;
 }
 
-/** What the kernel holds now. Cgroups that cannot be read are left out. */
-export async function readHeld(fs: CgroupFs, cgroups: readonly Cgroup[]): Promise<Held> {
-  const held: Held = new Map();
+/** Reads the limits from the kernel. Cgroups that cannot be read are left out. */
+export async function readActualLimits(fs: CgroupFs, cgroups: readonly Cgroup[]): Promise<ActualLimits> {
+  const actual: ActualLimits = new Map();
   for (const cgroup of cgroups) {
     const limits = await readIoLimits(fs, cgroup).catch(() => undefined);
-    if (limits) held.set(cgroup.dir, limits);
+    if (limits) actual.set(cgroup.dir, limits);
   }
-  return held;
+  return actual;
 }
 
 /** The weakest of a key's limits over all cgroups and the given devices. `undefined` if nothing was read. */
 export function loosest(
-  held: Held,
+  actual: ActualLimits,
   devices: readonly string[],
   key: IoKey,
 ): bigint | 'unlimited' | undefined {
   let weakest: bigint | undefined;
-  for (const limits of held.values()) {
+  for (const limits of actual.values()) {
     for (const device of devices) {
       const value = limits.get(device)?.[key];
       if (value === undefined) return 'unlimited';

@@ -1,8 +1,8 @@
 import { perGibKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
-import { annotationsFor, explainStrayKey, type Holder } from './key-scope.js';
 import { type IoValue, parseIoValue, type ParsedIoValue, PER_GIB_PRECISION } from './io-value.js';
+import { annotationsFor, explainUnknownKey, type KeyScope } from './key-scope.js';
 
 /** For each annotation of one object, the last text that was good. */
 export type LastGood = Readonly<Record<string, string>>;
@@ -13,28 +13,28 @@ export interface AnnotationProblem {
   message: string;
 }
 
-export interface Setting {
+interface Setting {
   /** Absent where the value is bad and there never was a good one. */
   value?: IoValue;
   problem?: AnnotationProblem;
 }
 
 /** What one object's annotations say about IO. */
-export interface Reading {
+export interface IoAnnotations {
   /** `pod`, `PVC data` or `StorageClass fast`. */
   label: string;
   settings: ReadonlyMap<string, Setting>;
   problems: AnnotationProblem[];
-  /** To hand to the next reading of this object. */
+  /** To pass as `earlier` when this object is next read. */
   lastGood: LastGood;
 }
 
-export type Annotated = Holder & { name: string; annotations: Readonly<Record<string, string>> };
+type Annotated = KeyScope & { name: string; annotations: Readonly<Record<string, string>> };
 
 /** A tenant can write thousands of annotations, and each problem becomes an Event and a series. */
-const MAX_STRAY_KEYS = 8;
+const MAX_UNKNOWN_KEYS = 8;
 
-export function readAnnotations(object: Annotated, earlier: LastGood): Reading {
+export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotations {
   const label = object.kind === 'pod' ? 'pod' : `${object.kind} ${object.name}`;
   const keys = new Map(IO_KEYS.flatMap((key) => annotationsFor(object, key).map((name) => [name, key])));
   const settings = new Map<string, Setting>();
@@ -65,7 +65,7 @@ export function readAnnotations(object: Annotated, earlier: LastGood): Reading {
   };
 
   const lost = Object.keys(earlier).filter((annotation) => !(annotation in object.annotations));
-  let strays = 0;
+  let unknownKeys = 0;
   for (const [annotation, text] of Object.entries(object.annotations).sort(([a], [b]) => (a < b ? -1 : 1))) {
     const key = keys.get(annotation);
     if (key) {
@@ -76,13 +76,13 @@ export function readAnnotations(object: Annotated, earlier: LastGood): Reading {
       } else {
         reject(annotation, 'BadValue', parsed.fix, annotation);
       }
-    } else if (strays < MAX_STRAY_KEYS) {
-      const stray = explainStrayKey(object, annotation, lost);
-      if (!stray) continue;
-      strays++;
-      // A slip made while editing a key removes the right one. That must not lift the limit.
-      const replaced = stray.meant !== undefined && !(stray.meant in object.annotations);
-      reject(annotation, stray.reason, stray.fix, replaced ? stray.meant : undefined);
+    } else if (unknownKeys < MAX_UNKNOWN_KEYS) {
+      const unknown = explainUnknownKey(object, annotation, lost);
+      if (!unknown) continue;
+      unknownKeys++;
+      // A typo made while editing a key removes the right one. That must not lift the limit.
+      const replaced = unknown.meant !== undefined && !(unknown.meant in object.annotations);
+      reject(annotation, unknown.reason, unknown.fix, replaced ? unknown.meant : undefined);
     }
   }
   return { label, settings, problems, lastGood };

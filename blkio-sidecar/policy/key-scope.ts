@@ -15,13 +15,15 @@ import { closest } from './spelling.js';
 /** A pod can have thousands of volumes, and comparing two names takes the product of their lengths. */
 const MAX_VOLUMES_COMPARED = 256;
 
-export type Holder = { kind: 'pod'; volumes: readonly string[] } | { kind: 'PVC' } | { kind: 'StorageClass' };
+/** The kind of object that an annotation is on, which decides the keys that are valid. */
+export type KeyScope =
+  { kind: 'pod'; volumes: readonly string[] } | { kind: 'PVC' } | { kind: 'StorageClass' };
 
 /** Every annotation that sets `key` on this kind of object. */
-export function annotationsFor(holder: Holder, key: IoKey): string[] {
-  switch (holder.kind) {
+export function annotationsFor(scope: KeyScope, key: IoKey): string[] {
+  switch (scope.kind) {
     case 'pod':
-      return [plainKey(key), ...carinaKeys(key), ...holder.volumes.map((volume) => volumeKey(volume, key))];
+      return [plainKey(key), ...carinaKeys(key), ...scope.volumes.map((volume) => volumeKey(volume, key))];
     case 'PVC':
       return [plainKey(key)];
     case 'StorageClass':
@@ -29,7 +31,7 @@ export function annotationsFor(holder: Holder, key: IoKey): string[] {
   }
 }
 
-export interface StrayKey {
+interface UnknownKey {
   reason: 'UnknownKey' | 'UnknownVolume';
   fix: string;
   /** The annotation that was probably intended. */
@@ -38,22 +40,22 @@ export interface StrayKey {
 
 /**
  * Explains an annotation that `annotationsFor` does not list. `undefined` if it is somebody else's. `lost` are the
- * annotations that had a good value and are gone, one of which it may be a slip for.
+ * annotations that had a good value and are gone, since it may be a typo for one of them.
  */
-export function explainStrayKey(
-  holder: Holder,
+export function explainUnknownKey(
+  scope: KeyScope,
   annotation: string,
   lost: readonly string[],
-): StrayKey | undefined {
+): UnknownKey | undefined {
   const parts = splitKey(annotation);
   if (!parts || featureOfKey(annotation) !== 'io') return undefined;
   const { volume, name } = parts;
-  const names = (each: Holder): string[] =>
+  const names = (each: KeyScope): string[] =>
     IO_KEYS.flatMap((key) => annotationsFor(each.kind === 'pod' ? { ...each, volumes: [] } : each, key))
       .filter((known) => known.startsWith(`${KEY_PREFIX}/`))
       .map((known) => known.slice(KEY_PREFIX.length + 1));
 
-  if (holder.kind !== 'StorageClass' && !names(holder).includes(name)) {
+  if (scope.kind !== 'StorageClass' && !names(scope).includes(name)) {
     if (names({ kind: 'StorageClass' }).includes(name)) {
       return { reason: 'UnknownKey', fix: 'it works only on a StorageClass; move it there' };
     }
@@ -64,30 +66,30 @@ export function explainStrayKey(
     2 * Number(lost.includes(prefix + each)) + Number(each.includes('iops'));
   const rightName = closest(
     name.replaceAll('_', '-'),
-    names(holder).toSorted((a, b) => likelihood(b) - likelihood(a)),
+    names(scope).toSorted((a, b) => likelihood(b) - likelihood(a)),
   );
   if (rightName === undefined) {
     return {
       reason: 'UnknownKey',
-      fix: `there is no such key; a ${holder.kind} takes ${names(holder).join(', ')}`,
+      fix: `there is no such key; a ${scope.kind} takes ${names(scope).join(', ')}`,
     };
   }
   if (volume === undefined) {
     const meant = `${KEY_PREFIX}/${rightName}`;
     return { reason: 'UnknownKey', fix: `there is no such key; write ${meant}`, meant };
   }
-  if (holder.kind !== 'pod') {
+  if (scope.kind !== 'pod') {
     const meant = `${KEY_PREFIX}/${rightName}`;
     return { reason: 'UnknownKey', fix: `only a pod's keys name a volume; write ${meant}`, meant };
   }
-  const rightVolume = holder.volumes.includes(volume)
+  const rightVolume = scope.volumes.includes(volume)
     ? volume
-    : closest(volume, holder.volumes.slice(0, MAX_VOLUMES_COMPARED), 2);
+    : closest(volume, scope.volumes.slice(0, MAX_VOLUMES_COMPARED), 2);
   const meant = rightVolume === undefined ? undefined : `${rightVolume}.${KEY_PREFIX}/${rightName}`;
   if (rightVolume === volume)
     return { reason: 'UnknownKey', fix: `there is no such key; write ${meant ?? ''}`, meant };
   const advice = meant
     ? `write ${meant}`
-    : `name one of spec.volumes (${excerpt(holder.volumes.join(', '), 300) || 'none'})`;
+    : `name one of spec.volumes (${excerpt(scope.volumes.join(', '), 300) || 'none'})`;
   return { reason: 'UnknownVolume', fix: `the pod has no volume "${excerpt(volume, 80)}"; ${advice}`, meant };
 }

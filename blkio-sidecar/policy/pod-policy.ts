@@ -3,7 +3,7 @@ import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import type { Pod } from '../../shared/kube/index.js';
 import type { PodVolume } from '../targets/pod-volumes.js';
 import type { StorageClass } from '../targets/storage-objects.js';
-import { type AnnotationProblem, type LastGood, readAnnotations, type Reading } from './annotations.js';
+import { type AnnotationProblem, type LastGood, readAnnotations, type IoAnnotations } from './annotations.js';
 import { type Decision, decideLimits, type Floors } from './precedence.js';
 
 export interface PolicyOptions {
@@ -28,19 +28,22 @@ export interface PodPolicy {
   lastGood: Map<string, LastGood>;
 }
 
-export function readClass({ metadata }: StorageClass, earlier: LastGood): Reading {
+export function readClass({ metadata }: StorageClass, earlier: LastGood): IoAnnotations {
   return readAnnotations({ kind: 'StorageClass', ...metadata }, earlier);
 }
 
-/** What the annotations ask for each volume of a pod. `recall` gives an object's last good values by its UID. */
+/** What the annotations ask for each volume of a pod. `lastGoodOf` gives an object's last good values by its UID. */
 export function decidePod(
   pod: Pod,
   volumes: readonly PodVolume[],
-  recall: (uid: string) => LastGood,
+  lastGoodOf: (uid: string) => LastGood,
   { floors, drivers, liftTerminating }: PolicyOptions,
 ): PodPolicy {
   const names = volumes.map(({ name }) => name);
-  const ofPod = readAnnotations({ kind: 'pod', volumes: names, ...pod.metadata }, recall(pod.metadata.uid));
+  const ofPod = readAnnotations(
+    { kind: 'pod', volumes: names, ...pod.metadata },
+    lastGoodOf(pod.metadata.uid),
+  );
   const lastGood = new Map([[pod.metadata.uid, ofPod.lastGood]]);
   const problems: AnnotationProblem[] = [];
   const managed: VolumePolicy[] = [];
@@ -48,7 +51,7 @@ export function decidePod(
   for (const volume of volumes) {
     const sources = { volume: volume.name, pod: ofPod };
     if (volume.kind === 'other') {
-      // The pod's own keys pass over ConfigMaps and the like. Only a key that names one deserves an answer.
+      // The pod's plain keys do not apply to ConfigMaps and the like. Only a key that names such a volume is reported.
       const named = IO_KEYS.flatMap((key) => {
         const annotation = volumeKey(volume.name, key);
         const setting = ofPod.settings.get(annotation);
@@ -60,8 +63,8 @@ export function decidePod(
       managed.push({ volume, decisions: decideLimits(sources, floors) });
     } else if (drivers.length === 0 || drivers.includes(volume.driver)) {
       const { claim: pvc, storageClass: sc, sizeBytes } = volume;
-      const claim = pvc && readAnnotations({ kind: 'PVC', ...pvc.metadata }, recall(pvc.metadata.uid));
-      const storageClass = sc && readClass(sc, recall(sc.metadata.uid));
+      const claim = pvc && readAnnotations({ kind: 'PVC', ...pvc.metadata }, lastGoodOf(pvc.metadata.uid));
+      const storageClass = sc && readClass(sc, lastGoodOf(sc.metadata.uid));
       if (pvc && claim) lastGood.set(pvc.metadata.uid, claim.lastGood);
       problems.push(...(claim?.problems ?? []), ...(storageClass?.problems ?? []));
       managed.push({
@@ -71,7 +74,7 @@ export function decidePod(
     }
   }
 
-  // A pod whose volumes all belong to other drivers is another sidecar's to speak about.
+  // A pod whose volumes all belong to other drivers gets its Events from another sidecar.
   const hasNoStorage = volumes.every(({ kind }) => kind === 'other');
   if (managed.length > 0 || hasNoStorage) problems.unshift(...ofPod.problems);
   const asksForLimit = [...ofPod.settings.values()].some(({ value }) => typeof value === 'bigint');

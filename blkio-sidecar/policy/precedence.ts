@@ -1,6 +1,6 @@
 import { carinaKeys, ceilingKey, perGibKey, plainKey, volumeKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey, maxIoLimit, MIN_IO_LIMIT } from '../../shared/cgroup/io-throttle.js';
-import type { AnnotationProblem, Reading } from './annotations.js';
+import type { AnnotationProblem, IoAnnotations } from './annotations.js';
 import { formatIoValue, type IoValue, PER_GIB_PRECISION } from './io-value.js';
 
 /** No limit on this node goes lower. */
@@ -9,12 +9,12 @@ export interface Floors {
   iops: bigint;
 }
 
-/** Everything that has a say about one volume. */
-export interface Sources {
+/** The annotations that apply to one volume. */
+interface Sources {
   volume: string;
-  pod: Reading;
-  claim?: Reading;
-  storageClass?: Reading;
+  pod: IoAnnotations;
+  claim?: IoAnnotations;
+  storageClass?: IoAnnotations;
   sizeBytes?: bigint;
 }
 
@@ -25,7 +25,7 @@ export interface Decision {
   ceiling?: bigint;
   /** Which annotation decided, in words. */
   source: string;
-  /** A bad annotation that would have had a say. */
+  /** A bad annotation that would otherwise have applied. */
   problem?: AnnotationProblem;
 }
 
@@ -53,10 +53,10 @@ function mostSpecific(
   key: IoKey,
   { volume, pod, claim, storageClass, sizeBytes }: Sources,
 ): Decision | undefined {
-  const order: [Reading | undefined, string][] = [
+  const order: [IoAnnotations | undefined, string][] = [
     [pod, volumeKey(volume, key)],
     [pod, plainKey(key)],
-    ...carinaKeys(key).map((annotation): [Reading, string] => [pod, annotation]),
+    ...carinaKeys(key).map((annotation): [IoAnnotations, string] => [pod, annotation]),
     [claim, plainKey(key)],
     [storageClass, plainKey(key)],
     [storageClass, perGibKey(key)],
@@ -77,7 +77,11 @@ function mostSpecific(
   return problem && { key, value: 'unlimited', source: 'no good annotation', problem };
 }
 
-function underCeiling(key: IoKey, asked: Decision | undefined, storageClass?: Reading): Decision | undefined {
+function underCeiling(
+  key: IoKey,
+  asked: Decision | undefined,
+  storageClass?: IoAnnotations,
+): Decision | undefined {
   const ceiling = storageClass?.settings.get(ceilingKey(key));
   if (!storageClass || !ceiling) return asked;
   const problem = asked?.problem ?? ceiling.problem;

@@ -1,4 +1,4 @@
-/** The candidate that `typed` is most likely a slip for, if any is within `maxEdits` of it. */
+/** The candidate that `typed` is most likely a typo for, if any is within `maxEdits` of it. */
 export function closest(typed: string, candidates: readonly string[], maxEdits = 3): string | undefined {
   let best: string | undefined;
   let fewest = maxEdits + 1;

@@ -3,11 +3,11 @@ import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import { hooksStatusSchema } from '../../shared/hooks/hooks-status.js';
 import { LIMIT_STATES } from '../../shared/service/limit-state.js';
 
-const verdict = z.object({ state: z.enum(LIMIT_STATES), reason: z.string(), message: z.string() });
+const condition = z.object({ state: z.enum(LIMIT_STATES), reason: z.string(), message: z.string() });
 /** Decimal digits, or `unlimited`. A JSON number would lose the largest. */
 const amount = z.string().regex(/^(\d+|unlimited)$/);
 
-const limitStatus = verdict.extend({
+const limitStatus = condition.extend({
   key: z.enum(IO_KEYS),
   /** What this volume's annotations come to. */
   wanted: amount,
@@ -18,7 +18,7 @@ const limitStatus = verdict.extend({
   shares: z.array(z.object({ cgroup: z.string(), device: z.string(), actual: amount.nullable() })).optional(),
 });
 
-const volumeStatus = verdict.extend({
+const volumeStatus = condition.extend({
   name: z.string(),
   claim: z.string().nullable(),
   driver: z.string().nullable(),
@@ -36,7 +36,7 @@ const podStatus = z.object({
   cgroups: z.array(z.string()),
   volumes: z.array(volumeStatus),
   /** Bad annotations, and limits that have no volume to go to. */
-  problems: z.array(verdict),
+  problems: z.array(condition),
 });
 
 /** The sidecar's part of `ration status -o json`. */
@@ -48,7 +48,6 @@ export const blkioStatusSchema = z.object({
   pods: z.array(podStatus),
 });
 
-export type Verdict = z.infer<typeof verdict>;
 export type LimitStatus = z.infer<typeof limitStatus>;
 export type VolumeStatus = z.infer<typeof volumeStatus>;
 export type PodStatus = z.infer<typeof podStatus>;

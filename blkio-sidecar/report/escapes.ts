@@ -1,8 +1,8 @@
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/index.js';
-import type { FoundVolume, Pass } from './pod-report.js';
+import type { FoundVolume, Pass } from './pass.js';
 
 /** A way in which IO gets past limits that the kernel holds. */
-export interface Escape {
+interface Escape {
   reason: 'DirectIoOnly' | 'DeviceUnverified' | 'FloorOverBudget' | 'AppliedLate';
   message: string;
   keys: IoKey[];
@@ -11,7 +11,7 @@ export interface Escape {
 /** On others, the kernel charges writeback to the root cgroup. */
 const WRITEBACK_FILESYSTEMS = ['ext2', 'ext3', 'ext4', 'xfs', 'btrfs', 'f2fs'];
 
-/** Those of a volume's limits, the widest first. */
+/** The ways past one volume's limits, the widest first. */
 export function escapesOf(found: FoundVolume, pass: Pass): Escape[] {
   const { devices, decisions, live } = found;
   const limited = IO_KEYS.filter((key) =>

@@ -1,57 +1,61 @@
 import { createHash } from 'node:crypto';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { PodEntry } from '../checkpoint.js';
+import type { Condition } from '../model/condition.js';
 import { formatIoValue } from '../policy/io-value.js';
-import type { PodStatus, Verdict, VolumeStatus } from './blkio-status.js';
+import type { PodStatus, VolumeStatus } from './blkio-status.js';
 
-type Announced = PodEntry['announced'];
+/** The digest of the last Event about each subject. */
+type EventDigests = { subject: string; digest: string }[];
 
 const VOLUME = 'volume/';
 const ESCAPE = 'escape/';
-/** It holds for as long as the limit does, so the Event that announces the limit tells of it. */
+/** It lasts as long as the limit does, so it is part of the `IoLimitApplied` Event. */
 const LASTING_ESCAPE = 'DirectIoOnly';
 
 /**
- * The Events that a pod's new status calls for: one for each thing that differs from what was last said.
- * Every pod is pending for a moment as it starts, so that is said only if `sayPending`.
+ * The Events that a pod's new status calls for: one for each thing that has changed since its last Event.
+ * Every pod is pending for a moment as it starts, so that gets an Event only if `reportPending`.
  */
-export function announce(
+export function eventsFor(
   status: PodStatus,
-  earlier: Announced,
-  sayPending: boolean,
-): { events: KubeEvent[]; announced: Announced } {
-  const said = new Map(earlier.map(({ subject, digest }) => [subject, digest]));
+  earlier: EventDigests,
+  reportPending: boolean,
+): { events: KubeEvent[]; announced: EventDigests } {
+  const previous = new Map(earlier.map(({ subject, digest }) => [subject, digest]));
   const events: KubeEvent[] = [];
-  const announced: Announced = [];
-  const say = (subject: string, event: KubeEvent): void => {
+  const announced: EventDigests = [];
+  const record = (subject: string, event: KubeEvent): void => {
     const digest = digestOf(event.message);
-    if (said.get(subject) !== digest) events.push(event);
-    said.delete(subject);
+    if (previous.get(subject) !== digest) events.push(event);
+    previous.delete(subject);
     announced.push({ subject, digest });
   };
 
-  for (const problem of status.problems) say(`problem/${digestOf(problem.message)}`, problemEvent(problem));
+  for (const problem of status.problems)
+    record(`problem/${digestOf(problem.message)}`, problemEvent(problem));
   for (const volume of status.volumes) {
     const subject = VOLUME + volume.name;
-    if (volume.state === 'pending' && !sayPending) {
+    if (volume.state === 'pending' && !reportPending) {
       announced.push(...earlier.filter((each) => each.subject === subject));
-      said.delete(subject);
+      previous.delete(subject);
     } else if (volume.limits.some(({ wanted }) => wanted !== 'unlimited')) {
-      say(subject, volumeEvent(volume));
-    } else if (said.has(subject) && mayKeepOldLimit(volume)) {
-      say(subject, volumeEvent(volume));
+      record(subject, volumeEvent(volume));
+    } else if (previous.has(subject) && mayKeepOldLimit(volume)) {
+      record(subject, volumeEvent(volume));
     }
 
-    // Other escapes come and go with containers and neighbours, so each is said only once for a volume.
+    // Other escapes come and go with containers and neighbours, so each gets only one Event for a volume.
     const prefix = `${ESCAPE}${volume.name}/`;
     for (const { reason, message } of volume.escapes ?? []) {
       if (reason === LASTING_ESCAPE) continue;
       const text = `IO can exceed the limits of volume "${volume.name}": ${message}`;
-      say(prefix + reason, { type: 'Warning', reason: 'IoLimitPartial', message: text });
+      record(prefix + reason, { type: 'Warning', reason: 'IoLimitPartial', message: text });
     }
-    announced.push(...earlier.filter((each) => each.subject.startsWith(prefix) && said.has(each.subject)));
+    announced.push(
+      ...earlier.filter((each) => each.subject.startsWith(prefix) && previous.has(each.subject)),
+    );
   }
-  for (const subject of said.keys()) {
+  for (const subject of previous.keys()) {
     if (!subject.startsWith(VOLUME)) continue;
     const message = `volume "${subject.slice(VOLUME.length)}" has no IO limit of its own any more`;
     events.push({ type: 'Normal', reason: 'IoLimitLifted', message });
@@ -68,7 +72,7 @@ function digestOf(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 16);
 }
 
-function problemEvent({ state, message }: Verdict): KubeEvent {
+function problemEvent({ state, message }: Condition): KubeEvent {
   return { type: 'Warning', reason: state === 'invalid' ? 'IoLimitInvalid' : 'IoLimitUnsupported', message };
 }
 

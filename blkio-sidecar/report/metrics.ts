@@ -7,7 +7,8 @@ import {
 } from 'prom-client';
 import { type CgroupFs, IO_KEYS, readIoPressure } from '../../shared/cgroup/index.js';
 import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
-import { actualLimit, type Pass, reportPod } from './pod-report.js';
+import type { Pass } from './pass.js';
+import { actualLimit, reportPod } from './pod-report.js';
 import { UsageMeter } from './usage-meter.js';
 
 type Definition = CounterConfiguration<string> & GaugeConfiguration<string>;

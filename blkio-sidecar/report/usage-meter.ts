@@ -8,7 +8,7 @@ export class UsageMeter {
   readonly #totals = new Map<string, IoUsage>();
   #last = new Map<string, Map<string, IoUsage>>();
 
-  /** One call at a time. */
+  /** Calls must not overlap. */
   async read(fs: CgroupFs, cgroups: readonly Cgroup[]): Promise<ReadonlyMap<string, IoUsage>> {
     const now = new Map<string, Map<string, IoUsage>>();
     for (const cgroup of cgroups) {

@@ -37,7 +37,7 @@ export async function throttledDevice(sysRoot: string, device: string): Promise<
 
 /** All devices of the btrfs filesystem that mountinfo shows with this source. Its own device number is anonymous. */
 export async function btrfsDevices(sysRoot: string, source: string): Promise<string[]> {
-  // Our /dev need not be the host's, so the name is the first resort.
+  // Our /dev need not be the host's, so a match by name wins over one by number.
   const sourceDevice = source.startsWith('/dev/') ? await blockDeviceAt(source) : undefined;
   const root = join(sysRoot, 'fs/btrfs');
   let byNumber: string[] = [];

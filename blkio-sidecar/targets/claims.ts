@@ -4,10 +4,10 @@ import { type Claim, claimSchema, type PersistentVolume, persistentVolumeSchema 
 
 export type ClaimLookup =
   | { claim: Claim; volume: PersistentVolume; missing?: undefined }
-  /** `loading`: the first answer is only moments away. */
+  /** `missing` says why. `loading` is set while the first answer of the API server is still expected. */
   | { missing: string; loading?: boolean };
 
-interface Followed {
+interface WatchedClaim {
   watch: Watch<Claim>;
   abort: AbortController;
   pods: Set<string>;
@@ -28,11 +28,11 @@ export class Claims {
   readonly #client: KubeClient;
   readonly #log: Logger;
   readonly #onChange: (podUid: string) => void;
-  readonly #followed = new Map<string, Followed>();
+  readonly #watched = new Map<string, WatchedClaim>();
   readonly #keysOfPod = new Map<string, string[]>();
-  readonly #fetches = new WorkQueue<Followed>({
-    work: (followed) => this.#fetchVolume(followed),
-    onError: (followed, error) => (followed.volumeProblem = messageOf(error)),
+  readonly #fetches = new WorkQueue<WatchedClaim>({
+    work: (watched) => this.#fetchVolume(watched),
+    onError: (watched, error) => (watched.volumeProblem = messageOf(error)),
     concurrency: 8,
   });
 
@@ -42,28 +42,28 @@ export class Claims {
     this.#onChange = onChange;
   }
 
-  /** Sets the claims that a pod needs. Those that no pod needs any more are let go. */
-  follow(podUid: string, namespace: string, names: readonly string[]): void {
+  /** Sets the claims that a pod needs. Watches that no pod needs any more are stopped. */
+  setClaimsOf(podUid: string, namespace: string, names: readonly string[]): void {
     for (const name of names) {
-      (this.#followed.get(`${namespace}/${name}`) ?? this.#begin(namespace, name)).pods.add(podUid);
+      (this.#watched.get(`${namespace}/${name}`) ?? this.#startWatch(namespace, name)).pods.add(podUid);
     }
     const keys = names.map((name) => `${namespace}/${name}`);
     for (const key of this.#keysOfPod.get(podUid) ?? []) {
-      const followed = this.#followed.get(key);
-      if (!followed || keys.includes(key)) continue;
-      followed.pods.delete(podUid);
-      if (followed.pods.size > 0) continue;
-      followed.abort.abort();
-      this.#followed.delete(key);
+      const watched = this.#watched.get(key);
+      if (!watched || keys.includes(key)) continue;
+      watched.pods.delete(podUid);
+      if (watched.pods.size > 0) continue;
+      watched.abort.abort();
+      this.#watched.delete(key);
     }
     if (keys.length > 0) this.#keysOfPod.set(podUid, keys);
     else this.#keysOfPod.delete(podUid);
   }
 
-  lookUp(namespace: string, name: string): ClaimLookup {
-    const followed = this.#followed.get(`${namespace}/${name}`);
-    if (!followed) return { missing: `PVC ${name} is not being watched` };
-    const { watch, volume, volumeProblem, since } = followed;
+  get(namespace: string, name: string): ClaimLookup {
+    const watched = this.#watched.get(`${namespace}/${name}`);
+    if (!watched) return { missing: `PVC ${name} is not being watched` };
+    const { watch, volume, volumeProblem, since } = watched;
     const loading = performance.now() - since < LOADING_MS;
     if (!watch.synced) return { missing: `cannot read PVC ${name}: ${watch.problem ?? ''}`, loading };
     const [claim] = watch.values();
@@ -78,7 +78,7 @@ export class Claims {
 
   /** The first claim or PV that cannot be read, as happens without the rights. Its annotations go unseen. */
   get problem(): string | undefined {
-    for (const { watch, volume, volumeProblem, since } of this.#followed.values()) {
+    for (const { watch, volume, volumeProblem, since } of this.#watched.values()) {
       if (!watch.synced && performance.now() - since > LOADING_MS) return watch.problem;
       if (!volume && volumeProblem) return volumeProblem;
     }
@@ -86,11 +86,11 @@ export class Claims {
   }
 
   async stop(): Promise<void> {
-    for (const { abort } of this.#followed.values()) abort.abort();
+    for (const { abort } of this.#watched.values()) abort.abort();
     await this.#fetches.stop();
   }
 
-  #begin(namespace: string, name: string): Followed {
+  #startWatch(namespace: string, name: string): WatchedClaim {
     const watch = new Watch({
       client: this.#client,
       ...claimListing(namespace, name),
@@ -99,33 +99,33 @@ export class Claims {
       stallMs: STALL_MS,
       onChange: (_, claim, previous) => {
         if (claim?.spec.volumeName && claim.spec.volumeName !== previous?.spec.volumeName) {
-          this.#fetches.add(followed);
+          this.#fetches.add(watched);
         }
-        this.#notify(followed);
+        this.#notify(watched);
       },
     });
-    const followed: Followed = {
+    const watched: WatchedClaim = {
       watch,
       abort: new AbortController(),
       pods: new Set(),
       since: performance.now(),
     };
-    this.#followed.set(`${namespace}/${name}`, followed);
-    void watch.run(followed.abort.signal);
-    return followed;
+    this.#watched.set(`${namespace}/${name}`, watched);
+    void watch.run(watched.abort.signal);
+    return watched;
   }
 
-  async #fetchVolume(followed: Followed): Promise<'done'> {
-    const name = followed.watch.values()[0]?.spec.volumeName;
-    const { signal } = followed.abort;
+  async #fetchVolume(watched: WatchedClaim): Promise<'done'> {
+    const name = watched.watch.values()[0]?.spec.volumeName;
+    const { signal } = watched.abort;
     if (!name || signal.aborted) return 'done';
-    followed.volume = await readVolume(this.#client, name, signal);
-    followed.volumeProblem = undefined;
-    this.#notify(followed);
+    watched.volume = await readVolume(this.#client, name, signal);
+    watched.volumeProblem = undefined;
+    this.#notify(watched);
     return 'done';
   }
 
-  #notify({ pods }: Followed): void {
+  #notify({ pods }: WatchedClaim): void {
     for (const uid of pods) this.#onChange(uid);
   }
 }

@@ -6,10 +6,10 @@ import { coalesce, codeOf, ignoring, messageOf, RationError } from '../../shared
 import { blockDeviceAt, liesOnDevice } from './block-devices.js';
 import { MountChanges } from './mount-changes.js';
 
-/** Gives the pod's UID, kubelet's volume plugin and the volume's folder. */
+/** Captures the pod's UID, kubelet's volume plugin and the volume's folder. */
 const VOLUME_PATH =
   /^([^/]+)\/volumes\/(?:kubernetes\.io~(csi)\/([^/]+)\/mount|(?!kubernetes\.io~csi\/)([^/]+)\/([^/]+))$/;
-/** By the source of a PV that is not CSI. */
+/** kubelet's volume plugin, by the source field of a PV that is not CSI. */
 const PLUGINS = new Map([
   ['local', 'local-volume'],
   ...['nfs', 'iscsi', 'fc', 'rbd', 'cephfs', 'flexVolume'].map((name) => [name, name] as const),
@@ -85,7 +85,7 @@ export class KubeletVolumes {
     return undefined;
   }
 
-  /** A pod's volumes that a throttle could reach, without a word from the API server. */
+  /** A pod's volumes that a throttle could reach, found without the API server. */
   async onDevices(podUid: string): Promise<MountedVolume[]> {
     if (!SAFE_NAME.test(podUid)) return [];
     const pod = join(this.#kubeletRoot, 'pods', podUid);

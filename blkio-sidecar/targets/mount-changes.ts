@@ -22,7 +22,7 @@ export class MountChanges {
   /** Whether there may have been a change since the last call. */
   take(): boolean {
     if (this.#fd === undefined) {
-      // Only the kernel's own file tells.
+      // Only a file in the real procfs signals changes.
       if (existsSync(this.#path) && statfsSync(this.#path).type === PROC_SUPER_MAGIC)
         this.#fd = openSync(this.#path, 'r');
       return true;

@@ -8,7 +8,7 @@ import {
 import { bareContainerId, type CriClient } from '../../shared/cri/index.js';
 import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../../shared/service/index.js';
-import { type Obstacle, pending, unsupported } from '../model/condition.js';
+import { type Condition, pending, unsupported } from '../model/condition.js';
 
 export interface ThrottleTargets {
   /** Where the limits must be written. */
@@ -18,7 +18,8 @@ export interface ThrottleTargets {
   /** The folders of those `cgroups` that can be expected to do IO: not a sandbox's, nor conmon's. */
   users: string[];
   notes: string[];
-  obstacle?: Obstacle;
+  /** Why no limit can be written. */
+  condition?: Condition;
 }
 
 export const NO_TARGETS: ThrottleTargets = { cgroups: [], tops: [], users: [], notes: [] };
@@ -50,11 +51,11 @@ export class PodCgroups {
       return await this.#find(pod, latest);
     } catch (error) {
       this.forget(pod.metadata.uid);
-      const obstacle =
+      const condition =
         codeOf(error) === 'unsupported'
           ? unsupported('NoIoController', messageOf(error))
           : pending('NoCgroup', messageOf(error));
-      return { ...NO_TARGETS, obstacle };
+      return { ...NO_TARGETS, condition };
     }
   }
 
@@ -73,36 +74,36 @@ export class PodCgroups {
     const at = (dir: string): Cgroup => ({ hierarchy: own.hierarchy, dir });
     const children = await fs.children(own.dir);
     const containers = containersOf(pod, latest);
-    const strays = [
-      ...(await this.#straysOf(pod, own, children, containers, latest)),
+    const outside = [
+      ...(await this.#outsideCgroupsOf(pod, own, children, containers, latest)),
       ...(await this.#kataOverheadOf(own, children)),
     ];
-    const notes = strays.map(
+    const notes = outside.map(
       ({ dir }) => `${dir} lies outside the pod's cgroup, and gets a share of its limits`,
     );
     if (own.hierarchy.version === 2) {
       this.#watch(pod.metadata.uid, [own.dir]);
-      const cgroups = [own, ...strays];
+      const cgroups = [own, ...outside];
       return { cgroups, tops: cgroups, users: cgroups.map(({ dir }) => dir), notes };
     }
 
     // v1 throttles are flat: a rule on the pod's cgroup is accepted, reads back, and limits nothing.
-    const tops = [...children.map(at), ...strays];
+    const tops = [...children.map(at), ...outside];
     const subtrees = await Promise.all(tops.map(({ dir }) => fs.subtree(dir).catch(ignoring('not-found'))));
     const dirs = subtrees.flatMap((subtree) => subtree ?? []);
     this.#watch(pod.metadata.uid, [own.dir, ...dirs]);
-    const obstacle = dirs.length === 0 ? pending('NoCgroup', `${own.dir} has no container yet`) : undefined;
+    const condition = dirs.length === 0 ? pending('NoCgroup', `${own.dir} has no container yet`) : undefined;
     // No API names the sandbox's cgroup without the runtime, so one that no container is known by is taken for it.
     const named = children.filter((dir) => containerIdOfName(basename(dir)) !== undefined);
     const unknown = named.filter((dir) => !containers.has(containerIdOfName(basename(dir)) ?? ''));
     const sandbox = unknown.find((dir) => dir === this.#sandboxes.get(pod.metadata.uid)) ?? unknown[0];
     if (sandbox !== undefined) this.#sandboxes.set(pod.metadata.uid, sandbox);
     const users = subtrees.flatMap(([top = '', ...below] = []) => {
-      const isUser = top !== sandbox && (named.includes(top) || strays.some(({ dir }) => dir === top));
+      const isUser = top !== sandbox && (named.includes(top) || outside.some(({ dir }) => dir === top));
       // crun keeps a container's processes in a child of this name, and none in the parent.
       return isUser && !below.includes(join(top, 'container')) ? [top, ...below] : below;
     });
-    return { cgroups: dirs.map(at), tops, users, notes, obstacle };
+    return { cgroups: dirs.map(at), tops, users, notes, condition };
   }
 
   /** With `sandbox_cgroup_only=false`, Kata does a VM's IO in a cgroup outside the pod's. */
@@ -117,7 +118,7 @@ export class PodCgroups {
   }
 
   /** Where kubelet and the runtime disagree on the cgroup driver, containers run outside their pod's cgroup. */
-  async #straysOf(
+  async #outsideCgroupsOf(
     pod: Pod,
     own: Cgroup,
     children: readonly string[],
@@ -125,7 +126,7 @@ export class PodCgroups {
     latest: ContainerClues | undefined,
   ): Promise<Cgroup[]> {
     const inside = new Set(children.map((dir) => containerIdOfName(basename(dir))));
-    const strays: Cgroup[] = [];
+    const outside: Cgroup[] = [];
     for (const [id, running] of isRunning) {
       if (!running || id === '' || inside.has(id)) continue;
       // The runtime's socket is optional: without it, the search decides.
@@ -134,9 +135,9 @@ export class PodCgroups {
       const clues = id === latest?.id ? latest : (details ?? { id, podUid: kubeletUid(pod) });
       // Having no cgroup at all is fine: it has exited, or runs inside its sandbox, as under gVisor.
       const cgroup = await this.#cgroups.ofContainer(clues, 'io').catch(ignoring('not-found'));
-      if (cgroup && !cgroup.dir.startsWith(`${own.dir}/`)) strays.push(cgroup);
+      if (cgroup && !cgroup.dir.startsWith(`${own.dir}/`)) outside.push(cgroup);
     }
-    return strays;
+    return outside;
   }
 
   #watch(podUid: string, dirs: readonly string[]): void {

@@ -20,12 +20,12 @@ export interface StorageVolume {
 /** One entry of `spec.volumes`. */
 export type PodVolume =
   | StorageVolume
-  /** A claim that we cannot follow yet. */
+  /** A claim that cannot be resolved to its PV yet. */
   | { kind: 'unknown'; name: string; why: string; loading: boolean }
   /** A ConfigMap, an emptyDir and the like. */
   | { kind: 'other'; name: string };
 
-export interface StorageLookups {
+interface StorageLookups {
   claim: (namespace: string, name: string) => ClaimLookup;
   storageClass: (name: string) => StorageClass | undefined;
   /** Why the classes are not known, if they are not. */

@@ -1,13 +1,13 @@
 import type { Mount } from '../../shared/cgroup/index.js';
 import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { messageOf } from '../../shared/service/index.js';
-import { type Obstacle, pending, unsupported } from '../model/condition.js';
-import type { PodVolume, StorageVolume } from './pod-volumes.js';
+import { type Condition, pending, unsupported } from '../model/condition.js';
 import { btrfsCopies, btrfsDevices, liesOnDevice, throttledDevice } from './block-devices.js';
 import type { KubeletVolumes } from './kubelet-volumes.js';
+import type { PodVolume, StorageVolume } from './pod-volumes.js';
 
 export interface VolumeDevices {
-  /** Whole devices, as `major:minor`. Empty where there is an obstacle. */
+  /** Whole devices, as `major:minor`. Empty where there is a condition. */
   devices: string[];
   /** Whether they come from the live system, and not from carina's attributes. */
   live?: boolean;
@@ -15,7 +15,8 @@ export interface VolumeDevices {
   /** How many of the devices get each block that is written. */
   copies?: number;
   notes: string[];
-  obstacle?: Obstacle;
+  /** Why the devices are not known. */
+  condition?: Condition;
 }
 
 export interface DeviceSources {
@@ -23,21 +24,21 @@ export interface DeviceSources {
   sysRoot: string;
 }
 
-interface Known {
+interface VolumeHistory {
   /** Its device has been seen. It then does not fall back on carina's numbers, which may be stale. */
   wasLive: boolean;
   /** The runtime has begun a container, which the pod's status may not show yet. */
   isLaunched: boolean;
 }
 
-const blocked = (obstacle: Obstacle): VolumeDevices => ({ devices: [], notes: [], obstacle });
+const blocked = (condition: Condition): VolumeDevices => ({ devices: [], notes: [], condition });
 
-/** Asks the live system each time: device numbers change at a reboot or a re-attach, and are reused. */
+/** Reads the live system each time: device numbers change at a reboot or a re-attach, and are reused. */
 export async function findDevices(
   pod: Pod,
   volume: PodVolume,
   sources: DeviceSources,
-  known: Known,
+  history: VolumeHistory,
 ): Promise<VolumeDevices> {
   if (volume.kind === 'unknown') return blocked(pending('ClaimUnknown', volume.why));
   if (volume.kind === 'other') {
@@ -48,7 +49,7 @@ export async function findDevices(
   }
   if (!volume.used) return blocked(pending('Unused', 'no container mounts it'));
   try {
-    return await ofStorage(pod, volume, sources, known);
+    return await ofStorage(pod, volume, sources, history);
   } catch (error) {
     return blocked(pending('NodeUnreadable', messageOf(error)));
   }
@@ -58,7 +59,7 @@ async function ofStorage(
   pod: Pod,
   volume: StorageVolume,
   { kubelet, sysRoot }: DeviceSources,
-  { wasLive, isLaunched }: Known,
+  { wasLive, isLaunched }: VolumeHistory,
 ): Promise<VolumeDevices> {
   const { block, driver, folder, notedDevice } = volume;
   const mount = block ? undefined : await kubelet.mountOf(kubeletUid(pod), driver, folder);
@@ -101,7 +102,7 @@ async function behindMount(mount: Mount, sysRoot: string): Promise<string[]> {
   return liesOnDevice(mount) ? [mount.device] : [];
 }
 
-function noBlockDevice({ fsType, source }: Mount): Obstacle {
+function noBlockDevice({ fsType, source }: Mount): Condition {
   return fsType === 'btrfs'
     ? unsupported(
         'NoBlockDevice',

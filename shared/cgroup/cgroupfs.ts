@@ -8,7 +8,7 @@ const GONE = ['ENOENT', 'ENODEV', 'ENOTDIR'];
 const UTF8 = { encoding: 'utf8' } as const;
 
 /**
- * The one door to cgroupfs. A cgroup or file that is gone throws `not-found`. Reads are done on the spot: they wait
+ * All access to cgroupfs goes through this class. A cgroup or file that is gone throws `not-found`. Reads are synchronous: they wait
  * for no device, and cost a tenth of a trip through the thread pool.
  */
 export class CgroupFs {

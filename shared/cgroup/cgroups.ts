@@ -44,7 +44,7 @@ export class Cgroups {
     return new Cgroups(fs, procRoot, await findHierarchies(await readMounts(procRoot), fs));
   }
 
-  /** The tree that has `controller`. Without one, a tree that tells which process is in which container. */
+  /** The tree that has `controller`. Without one, a tree that shows which process is in which container. */
   hierarchy(controller?: Controller): Hierarchy {
     const found = (controller ? [controller] : CONTROLLERS)
       .map((wanted) => this.hierarchies.find(({ controllers }) => controllers.includes(wanted)))

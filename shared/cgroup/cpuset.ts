@@ -2,7 +2,7 @@ import { RationError } from '../service/ration-error.js';
 
 /** The most CPUs that Linux can be built for. */
 export const MAX_CPUS = 8192;
-/** Twice what naming each of them takes. */
+/** Twice the length of a list that names every CPU. */
 const MAX_TEXT = 80_000;
 const ITEM = /^(\d+)(?:-(\d+)(?::(\d+)\/(\d+))?)?$/;
 
@@ -12,7 +12,7 @@ const lowBits = (count: number): bigint => (1n << BigInt(count)) - 1n;
 export class CpuSet implements Iterable<number> {
   static readonly EMPTY = new CpuSet(0n);
 
-  /** Not private to the language, so that a deep comparison sees it. */
+  /** Not a `#private` field, so that a deep comparison sees it. */
   private constructor(private readonly bits: bigint) {}
 
   static of(ids: Iterable<number>): CpuSet {

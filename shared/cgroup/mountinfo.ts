@@ -34,7 +34,7 @@ export async function mountOptionsOf(path: string, procRoot = '/proc'): Promise<
   return fields?.[5]?.split(',') ?? [];
 }
 
-/** As `readMounts`, for those who ask often: it gives the same list again while no mount has changed. */
+/** As `readMounts`, for frequent callers: it returns the same list again while no mount has changed. */
 export class MountTable {
   readonly #path: string;
   #last: { text: string; mounts: readonly Mount[] } | undefined;

@@ -2,11 +2,11 @@ import * as z from 'zod';
 import { isOlder } from './version.js';
 
 /**
- * What a runtime tells of its settings; undefined where it does not. Neither containerd nor CRI-O tells
+ * What a runtime reports of its settings; undefined where it does not. Neither containerd nor CRI-O reports
  * whether NRI is on: only NRI's socket shows that.
  */
 export interface RuntimeFeatures {
-  /** Whether it gives containers the CDI devices that kubelet names. If not, it ignores them without a word. */
+  /** Whether it gives containers the CDI devices that kubelet names. If not, it ignores them silently. */
   cdi: boolean | undefined;
   /** Where it looks for CDI specs, as it spells them: /var/run is usually a link to /run. */
   cdiSpecDirs: string[] | undefined;

@@ -9,7 +9,7 @@ import type { Lifecycle } from './lifecycle/lifecycle.js';
 export class ContainerPoller {
   readonly #cri: Pick<CriClient, 'list' | 'listPods' | 'version'>;
   readonly #lifecycle: Lifecycle;
-  /** Those that the last list lacked though they were being created. */
+  /** The containers that the last list lacked though they were being created. */
   #unlisted = new Set<string>();
 
   constructor(cri: Pick<CriClient, 'list' | 'listPods' | 'version'>, lifecycle: Lifecycle) {
@@ -25,12 +25,12 @@ export class ContainerPoller {
     await this.#lifecycle.synchronize(containers);
   }
 
-  /** Reports what differs from the lifecycle's view. `newsCount` must rise with each event from elsewhere. */
-  async catchUp(newsCount: () => number): Promise<void> {
+  /** Reports what differs from the lifecycle's view. `eventCount` must rise with each event from elsewhere. */
+  async catchUp(eventCount: () => number): Promise<void> {
     const lifecycle = this.#lifecycle;
-    const before = newsCount();
+    const before = eventCount();
     const listed = new Map((await this.#list()).map((container) => [container.id, container]));
-    const isStale = (): boolean => newsCount() !== before;
+    const isStale = (): boolean => eventCount() !== before;
     const unlisted = new Set<string>();
     for (const { id, state } of [...lifecycle.containers.values()]) {
       if (isStale()) return;
@@ -57,11 +57,11 @@ export class ContainerPoller {
       id: container.id,
       name: container.name,
       state: container.state === 'created' ? 'created' : 'running',
-      pod: pods.get(container.podUid) ?? bareBones(container),
+      pod: pods.get(container.podUid) ?? podOf(container),
     }));
   }
 }
 
-function bareBones({ podUid, podName, podNamespace }: Container): RuntimePod {
+function podOf({ podUid, podName, podNamespace }: Container): RuntimePod {
   return { uid: podUid, name: podName, namespace: podNamespace, labels: {}, annotations: {} };
 }

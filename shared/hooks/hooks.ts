@@ -36,7 +36,7 @@ export class Hooks {
   #isSynchronized = false;
   #listProblem: string | undefined;
 
-  /** Lists containers now, as when a pod's status tells of a new one. It never rejects. */
+  /** Lists containers now, as when a pod's status shows a new one. It never rejects. */
   readonly refresh = coalesce(() => this.#poll());
 
   constructor(options: HooksOptions) {
@@ -64,7 +64,7 @@ export class Hooks {
     return this.#lifecycle.register(controller);
   }
 
-  /** Those that have not stopped. Without NRI they are followed only for a hook that can be called then. */
+  /** The containers that have not stopped. Without NRI they are followed only for a hook that can be called then. */
   containers(): HookContainer[] {
     return [...this.#lifecycle.containers.values()];
   }
@@ -116,7 +116,7 @@ export class Hooks {
     if (this.#signal?.aborted !== false || !nri.wasTried) return;
     try {
       if (!this.#needsList) {
-        // With nobody to follow them, a container last seen as starting would have its changes held for ever.
+        // Without a list, a container last seen as starting would never have its changes sent.
         if (!nri.isConnected) await this.#lifecycle.synchronize([]);
         this.#lifecycle.runtime ??= await this.#options.cri.version();
       } else if (this.#isSynchronized) {

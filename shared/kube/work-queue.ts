@@ -21,7 +21,7 @@ export class WorkQueue<K> {
     this.#options = options;
   }
 
-  /** News cuts a back-off short. If the key is running, it runs once more afterwards. */
+  /** Cuts the key's back-off short. If the key is running, it runs once more afterwards. */
   add(key: K): void {
     if (this.#stopped) return;
     clearTimeout(this.#retries.get(key)?.timer);

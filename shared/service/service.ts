@@ -25,7 +25,7 @@ export interface ServiceOptions {
   log: Logger;
 }
 
-/** What every agent stands on: logs, metrics, probes, a status socket and an orderly stop. */
+/** What every agent needs: logs, metrics, probes, a status socket and an orderly stop. */
 export class Service {
   readonly log: Logger;
   readonly stateDir: string;

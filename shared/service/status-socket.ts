@@ -7,7 +7,7 @@ import { HttpEndpoint, type Route } from './http-endpoint.js';
 import { codeOf, ignoring, messageOf, RationError } from './ration-error.js';
 
 const SUFFIX = '.status.sock';
-// Node cuts a longer path short without a word. Linux allows 107 bytes, macOS 103.
+// Node silently truncates a longer path. Linux allows 107 bytes, macOS 103.
 export const MAX_SOCKET_PATH = process.platform === 'linux' ? 107 : 103;
 
 /** A full node's report has some 100 KiB. */

@@ -14,7 +14,7 @@ import { claimSource, podWithVolumes, putClaim } from '../fakes/storage.ts';
 export const WRITE_BPS = 'kube-ration.io/write-bps';
 export const MI = 2 ** 20;
 
-/** The sidecar among stand-ins, with the disks 7:1 to 7:3. Everything stops when the test ends. */
+/** The sidecar among fakes, with the disks 7:1 to 7:3. Everything stops when the test ends. */
 export async function storageNode(scratch, mode = 'v2') {
   const tree = new NodeTree(scratch.dir(), { mode });
   const api = await ApiServer.listen(tree.root);

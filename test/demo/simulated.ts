@@ -62,7 +62,7 @@ async function limitVolume(node) {
     await limitHeld(status, mib);
     console.log(`${WRITE_BPS}=${mib}Mi  →  io.max: ${node.rules(pod).join('; ')}`);
   }
-  console.log(`\n${renderBlkioStatus(await status())}`);
+  console.log(`\n${await renderBlkioStatus(await status())}`);
 }
 
 /** Shows both agents against the tests' stand-ins, and says why with `reason`. */

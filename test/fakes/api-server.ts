@@ -41,10 +41,10 @@ export class ApiServer {
     api.rotateToken();
     const server = `http://127.0.0.1:${api.#server.address().port}`;
     const config = {
-      clusters: [{ name: 'stand-in', cluster: { server, 'insecure-skip-tls-verify': true } }],
+      clusters: [{ name: 'fake', cluster: { server, 'insecure-skip-tls-verify': true } }],
       users: [{ name: 'agent', user: { tokenFile: 'token' } }],
-      contexts: [{ name: 'stand-in', context: { cluster: 'stand-in', user: 'agent' } }],
-      'current-context': 'stand-in',
+      contexts: [{ name: 'fake', context: { cluster: 'fake', user: 'agent' } }],
+      'current-context': 'fake',
     };
     writeFileSync(api.kubeconfig, JSON.stringify(config));
     return api;
@@ -143,7 +143,7 @@ export class ApiServer {
     const reply = (code, body) => response.writeHead(code).end(JSON.stringify(body));
     const refuse = (code, message) => reply(code, { kind: 'Status', code, message });
     const failure = typeof this.failWith === 'function' ? this.failWith(seen) : this.failWith;
-    if (failure) return refuse(failure, 'the stand-in was told to fail');
+    if (failure) return refuse(failure, 'the fake is set to fail');
     if (request.headers.authorization !== `Bearer ${this.#token}`) return refuse(401, 'Unauthorized');
 
     const [, namespace, resource, name] = PATH.exec(url.pathname) ?? [];

@@ -1,7 +1,7 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
-/** Fills `root` with links that stand in for a spec's devices and mounts. One inside another is left out. */
+/** Fills `root` with links in place of a spec's devices and mounts. One inside another is left out. */
 export function linkContainerRoot(root, { devices, mounts }) {
   const nested = (path) => mounts.some(({ containerPath }) => path.startsWith(`${containerPath}/`));
   for (const { hostPath, path, containerPath = path } of [...devices, ...mounts]) {

@@ -248,7 +248,7 @@ export class Kubelet {
     throw new Error(`CDI device injection failed: unresolvable CDI devices ${name}`);
   }
 
-  /** A folder of links stands in for the container's root, so a program finds only what the spec gave. */
+  /** A folder of links fakes the container's root, so a program finds only what the spec gave. */
   async #run([program, ...args], { env, devices, mounts }) {
     const root = await mkdtemp(join(this.root, 'container-'));
     linkContainerRoot(root, { devices, mounts });

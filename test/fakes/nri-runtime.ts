@@ -38,7 +38,7 @@ function describe({ id, name, state, pid, cgroupsPath, linux, args, env, pod: { 
   };
 }
 
-/** The NRI side of a stand-in `Runtime`, for one plugin, on a real socket. */
+/** The NRI side of a fake `Runtime`, for one plugin, on a real socket. */
 export class NriRuntime {
   /** What Configure sends. */
   identity = { runtimeName: 'containerd', runtimeVersion: '2.2.0' };

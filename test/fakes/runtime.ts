@@ -12,7 +12,7 @@ export class Runtime {
   refuseUpdates = undefined;
   /** While set, calls are taken and never answered. */
   hang = false;
-  version = '0.0.0-stand-in';
+  version = '0.0.0-fake';
   /** The settings in its verbose Status, as containerd spells them. A string is sent as it is. */
   config = { enableCDI: true };
   #server;

@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { z } from 'zod';
-import { LEDGER_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
+import { BLKIO_CHECKPOINT_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
 import { loadDevicePluginApi } from '../../device-plugin/kubelet/api.ts';
 import { KubeletCheckpoint } from '../../device-plugin/kubelet/kubelet-checkpoint.ts';
 import { PLACEMENTS_FORMAT } from '../../device-plugin/allocations/placements-format.ts';
@@ -30,7 +30,7 @@ describe('fuzzing our checkpoints', () => {
   const pod = { uid: 'u', owned: [{ volume: 'v', keys: ['write-bps'] }], lastGood: [memory], announced: [] };
   const SAMPLES = [
     [PLACEMENTS_FORMAT, { pods: [{ uid: 'u', namespace: 'n', name: 'p', containers: [container] }] }],
-    [LEDGER_FORMAT, { pods: [pod], storageClasses: [memory], claims: [] }],
+    [BLKIO_CHECKPOINT_FORMAT, { pods: [pod], storageClasses: [memory], claims: [] }],
   ];
   const decode = (format, bytes) =>
     unlessRefused(/^FILE is corrupt: .*left untouched/s, () =>

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { LEDGER_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
+import { BLKIO_CHECKPOINT_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
 import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { readKubeletCpuPolicy } from '../../device-plugin/cpus/kubelet-policy.ts';
@@ -92,7 +92,7 @@ describe('the size limits in the manual', () => {
     'A list of CPUs': [(size) => CpuSet.parse('1'.padEnd(size)).size, /it has over \d+ characters/],
     "kubelet's `cpu_manager_state`": [onFile('cpu_manager_state', readKubeletCpuPolicy), OVER],
     'Our state files': [
-      onFile('state', (_, path) => CheckpointStore.open(path, LEDGER_FORMAT)),
+      onFile('state', (_, path) => CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT)),
       /corrupt: it is over the limit of \d+ bytes. It was left untouched/,
     ],
     "kubelet's device checkpoint": [onFile('file', (_, path) => new KubeletCheckpoint(path).read()), OVER],

@@ -6,7 +6,7 @@ export interface HookContainer {
   name: string;
   state: 'created' | 'running' | 'stopped';
   pod: RuntimePod;
-  /** Only NRI tells the rest. The host pid of its first process is known from pre-start on. */
+  /** Only NRI reports the remaining fields. The host pid of its first process is known from pre-start on. */
   pid?: number;
   cgroupsPath?: string;
   /** As the runtime last reported them. */

@@ -11,7 +11,7 @@ export const DEFAULT_BUDGET_MS = 1500;
 
 type Call = (controller: HookController, context: HookContext) => void | Promise<void>;
 
-/** What both transports report to. It follows each container, and calls the controllers in their order. */
+/** Receives container events from NRI or from polling. It tracks each container, and calls the controllers in their order. */
 export class Lifecycle {
   readonly outbox: Outbox;
   runtime: Runtime | undefined;
@@ -46,13 +46,13 @@ export class Lifecycle {
     return changes;
   }
 
-  /** Gives what is to be changed in the container itself. */
+  /** Returns what is to be changed in the container itself. */
   async create(container: HookContainer, spec: ContainerSpec): Promise<ContainerChange> {
     const { id } = container;
     this.#containers.set(id, container);
     this.#creating.add(id);
     try {
-      await this.#ask((each, context) => each.preCreate?.(container, { ...context, spec }));
+      await this.#callOrFail((each, context) => each.preCreate?.(container, { ...context, spec }));
       return this.outbox.withdraw(id) ?? {};
     } catch (error) {
       this.#forget(id);
@@ -64,12 +64,12 @@ export class Lifecycle {
 
   async start(container: HookContainer): Promise<void> {
     this.#containers.set(container.id, container);
-    await this.#ask((each, context) => each.preStart?.(container, context));
+    await this.#callOrFail((each, context) => each.preStart?.(container, context));
   }
 
   async started(container: HookContainer): Promise<void> {
     this.#containers.set(container.id, container);
-    await this.#tell((each, context) => each.postStart?.(container, context));
+    await this.#notify((each, context) => each.postStart?.(container, context));
     this.outbox.release(container.id);
   }
 
@@ -78,16 +78,17 @@ export class Lifecycle {
     if (!known) return;
     const current = { ...container, state: known.state };
     this.#containers.set(container.id, current);
-    await this.#tell((each, context) => each.postUpdate?.(current, context));
+    await this.#notify((each, context) => each.postUpdate?.(current, context));
   }
 
   async stopped(id: string): Promise<void> {
     const known = this.#containers.get(id);
     this.#forget(id);
-    if (known) await this.#tell((each, context) => each.postStop?.({ ...known, state: 'stopped' }, context));
+    if (known)
+      await this.#notify((each, context) => each.postStop?.({ ...known, state: 'stopped' }, context));
   }
 
-  /** Takes `containers` for all that have not stopped. */
+  /** Replaces the known containers with `containers`, which are all that have not stopped. */
   async synchronize(containers: HookContainer[]): Promise<void> {
     const gone = new Set(this.#containers.keys());
     for (const container of containers) {
@@ -96,7 +97,7 @@ export class Lifecycle {
       this.outbox.release(container.id);
     }
     for (const id of gone) this.#forget(id);
-    await this.#tell((each, context) => each.synchronize?.(containers, context));
+    await this.#notify((each, context) => each.synchronize?.(containers, context));
   }
 
   #forget(id: string): void {
@@ -117,13 +118,13 @@ export class Lifecycle {
   }
 
   /** For an event that a controller may refuse. One that is late refuses it too. */
-  #ask(call: Call): Promise<void> {
+  #callOrFail(call: Call): Promise<void> {
     return this.#callEach(call, (error) => {
       throw error;
     });
   }
 
-  #tell(call: Call): Promise<void> {
+  #notify(call: Call): Promise<void> {
     return this.#callEach(call, ({ message }) => this.#log.error({ reason: message }, 'a hook failed'));
   }
 

@@ -10,7 +10,7 @@ export interface Update {
   resources: LinuxResources;
 }
 
-export interface OutboxOptions {
+interface OutboxOptions {
   cri: Pick<CriClient, 'updateResources'>;
   log: Logger;
   /** Whether a container has been created and not started. */
@@ -59,7 +59,7 @@ export class Outbox {
     this.release(id);
   }
 
-  /** Has a container's changes sent, if they can be now. */
+  /** Queues a container's changes to be sent, if they can be sent now. */
   release(id: string): void {
     this.#queue.add(id);
   }
@@ -78,7 +78,7 @@ export class Outbox {
     try {
       await hooks();
       // A reply could overtake a CRI call for the same container, and be undone by it. One that CRI has refused
-      // stays with CRI, because a runtime does not tell whether an update in a reply failed.
+      // stays with CRI, because a runtime does not report whether an update in a reply failed.
       return this.#pending
         .ids()
         .filter((id) => !this.#options.isStarting(id) && !this.#sending.has(id) && !this.#problems.has(id))

@@ -4,7 +4,7 @@ import { type ContainerChange, joinParts, partsOf } from './change.js';
 
 type Parts = Map<string, { controllers: string[]; part: ContainerChange }>;
 
-export interface Taken {
+interface Taken {
   change: ContainerChange;
   /** For a send that failed. What was recorded since then wins. */
   putBack: () => void;
@@ -22,11 +22,11 @@ export class PendingChanges {
   add(controller: string, id: string, change: ContainerChange): void {
     const parts: Parts = new Map(this.#byContainer.get(id));
     for (const [name, part] of partsOf(change)) {
-      const held = parts.get(name);
-      const others = held?.controllers.filter((each) => each !== controller) ?? [];
-      const [rival] = others;
-      if (rival !== undefined && !isDeepStrictEqual(held?.part, part))
-        throw new RationError('ambiguous', `controllers "${rival}" and "${controller}" both set ${name}`);
+      const earlier = parts.get(name);
+      const others = earlier?.controllers.filter((each) => each !== controller) ?? [];
+      const [other] = others;
+      if (other !== undefined && !isDeepStrictEqual(earlier?.part, part))
+        throw new RationError('ambiguous', `controllers "${other}" and "${controller}" both set ${name}`);
       parts.set(name, { controllers: [...others, controller], part });
     }
     if (parts.size > 0) this.#byContainer.set(id, parts);

@@ -4,7 +4,7 @@ import type { ContainerChange } from './change.js';
 export interface Runtime {
   name: string;
   version: string;
-  /** Only runtimes with an NRI later than 0.10 tell it. */
+  /** Only runtimes with an NRI later than 0.10 report it. */
   nriVersion?: string;
 }
 
@@ -14,7 +14,7 @@ const ARGS_SINCE = new Map([
   ['cri-o', '1.34.0'],
 ]);
 
-/** Why a change cannot be made. A runtime ignores what it does not know, so the refusal must be ours. */
+/** Why a change cannot be made. A runtime ignores what it does not know, so we must refuse it ourselves. */
 export function whyUnsupported(
   change: ContainerChange,
   creating: boolean,

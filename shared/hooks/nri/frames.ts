@@ -11,7 +11,7 @@ const FIRST_FRAME_BYTES = 4096;
 export const REQUEST = 1;
 export const RESPONSE = 2;
 
-export interface Frame {
+interface Frame {
   channel: number;
   payload: Buffer;
 }
@@ -23,7 +23,7 @@ export interface Message {
 }
 
 /** What the front of some bytes holds: a value that takes up `size`, or too little until there are `size`. */
-export type Decoded<T> = { value: T; size: number } | { value?: undefined; size: number };
+type Decoded<T> = { value: T; size: number } | { value?: undefined; size: number };
 
 /** `u32 channel, u32 length, payload`, big-endian. */
 export function decodeFrame(bytes: Buffer): Decoded<Frame> {
@@ -70,11 +70,11 @@ export function encodeFrames(channel: number, message: Buffer): Buffer {
 
 /** Feeds a decoder from chunks of any size, in linear time. */
 export function chunkReader<T>(decode: (bytes: Buffer) => Decoded<T>): (chunk: Buffer) => T[] {
-  let [chunks, held, needed]: [Buffer[], number, number] = [[], 0, 1];
+  let [chunks, buffered, needed]: [Buffer[], number, number] = [[], 0, 1];
   return (chunk) => {
     if (chunk.length > 0) chunks.push(chunk);
-    held += chunk.length;
-    if (held < needed) return [];
+    buffered += chunk.length;
+    if (buffered < needed) return [];
     const values: T[] = [];
     let bytes = Buffer.concat(chunks);
     let next = decode(bytes);
@@ -82,7 +82,7 @@ export function chunkReader<T>(decode: (bytes: Buffer) => Decoded<T>): (chunk: B
       values.push(next.value);
       bytes = bytes.subarray(next.size);
     }
-    [chunks, held, needed] = [bytes.length > 0 ? [bytes] : [], bytes.length, next.size];
+    [chunks, buffered, needed] = [bytes.length > 0 ? [bytes] : [], bytes.length, next.size];
     return values;
   };
 }

@@ -4,7 +4,7 @@ import type { Lifecycle } from '../lifecycle/lifecycle.js';
 import { type Handlers, loadNriApi, type NriApi, NriConnection } from './connection.js';
 import { pluginHandlers } from './plugin.js';
 
-export interface NriTransportOptions {
+interface NriTransportOptions {
   name: string;
   index: string;
   socket: string | undefined;
@@ -16,7 +16,7 @@ export interface NriTransportOptions {
 
 /** The runtime allows 5 s for registration, and 2 s each for the two calls that follow. */
 const HANDSHAKE_MS = 10_000;
-/** Nothing waits for a plugin that is away, so a runtime that restarts is redialled eagerly. */
+/** Nothing waits for a disconnected plugin, so a runtime that restarts is redialled eagerly. */
 const EAGER_RETRY_MS = 50;
 const EAGER_FOR_MS = 30_000;
 const RETRY_MS = 2000;
@@ -24,7 +24,7 @@ const RETRY_MS = 2000;
 /** Keeps a plugin connected to the runtime, whenever that offers NRI. */
 export class NriTransport {
   readonly #options: NriTransportOptions;
-  #state: { kind: 'untried' | 'connected' } | { kind: 'away'; reason: string } = { kind: 'untried' };
+  #state: { kind: 'untried' | 'connected' } | { kind: 'disconnected'; reason: string } = { kind: 'untried' };
   #eventCount = 0;
 
   constructor(options: NriTransportOptions) {
@@ -41,7 +41,7 @@ export class NriTransport {
 
   /** Why it is not connected. */
   get reason(): string {
-    return this.#state.kind === 'away' ? this.#state.reason : 'connecting';
+    return this.#state.kind === 'disconnected' ? this.#state.reason : 'connecting';
   }
 
   /** How many calls the runtime has made. */
@@ -52,7 +52,7 @@ export class NriTransport {
   async run(signal: AbortSignal): Promise<void> {
     const { socket } = this.#options;
     if (socket === undefined) {
-      this.#away('it is turned off');
+      this.#setDisconnected('it is turned off');
       return;
     }
     const api = loadNriApi();
@@ -63,7 +63,7 @@ export class NriTransport {
       if (stopped()) return;
       if (this.isConnected) lostAt = performance.now();
       const fix = why === 'ENOENT' ? '; enable NRI in the runtime, and mount its folder' : '';
-      this.#away(`${socket}: ${why}${fix}`);
+      this.#setDisconnected(`${socket}: ${why}${fix}`);
       await pause(performance.now() - lostAt < EAGER_FOR_MS ? EAGER_RETRY_MS : RETRY_MS, signal);
     }
   }
@@ -102,10 +102,10 @@ export class NriTransport {
     );
   }
 
-  #away(reason: string): void {
-    const isNews = this.#state.kind !== 'away';
-    this.#state = { kind: 'away', reason };
-    if (!isNews) return;
+  #setDisconnected(reason: string): void {
+    const isChange = this.#state.kind !== 'disconnected';
+    this.#state = { kind: 'disconnected', reason };
+    if (!isChange) return;
     this.#options.log.warn({ reason }, 'NRI is not in use');
     this.#options.onChange();
   }

@@ -25,8 +25,8 @@ const read = (kind, annotations, lastGood = {}) =>
 /** `texts` has one entry for each slot. `earlier` is the result of the call before. */
 function decide(texts, { floors = NO_FLOOR, sizeBytes = 3n * GIB, earlier } = {}) {
   const readings = ['pod', 'PVC', 'StorageClass'].map((kind, index) => {
-    const set = SLOTS.flatMap(([holder, key], slot) =>
-      holder === kind && texts[slot] !== undefined ? [[key, texts[slot]]] : [],
+    const set = SLOTS.flatMap(([scope, key], slot) =>
+      scope === kind && texts[slot] !== undefined ? [[key, texts[slot]]] : [],
     );
     return read(kind, Object.fromEntries(set), earlier?.readings[index].lastGood);
   });

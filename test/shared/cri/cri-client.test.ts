@@ -37,7 +37,7 @@ describe('CriClient', () => {
     const version = await client({
       candidates: [missing, docker, crio.socketPath, later.socketPath],
     }).version();
-    assert.deepEqual(version, { endpoint: crio.endpoint, name: 'cri-o', version: '0.0.0-stand-in' });
+    assert.deepEqual(version, { endpoint: crio.endpoint, name: 'cri-o', version: '0.0.0-fake' });
   });
 
   it('names each socket that it tried, and finds a runtime that starts later', async () => {

@@ -21,7 +21,7 @@ export function witness(calls, name = 'witness') {
   return { name, synchronize, ...Object.fromEntries(hooks) };
 }
 
-/** `Hooks` beside a stand-in runtime, whose NRI is on unless `nri` is false. */
+/** `Hooks` beside a fake runtime, whose NRI is on unless `nri` is false. */
 export async function hookedNode(scratch, { nri: isOn = true } = {}) {
   const dir = scratch.dir();
   const runtime = await Runtime.listen(join(dir, 'cri.sock'));

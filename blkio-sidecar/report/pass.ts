@@ -1,0 +1,28 @@
+import type { Pod } from '../../shared/kube/index.js';
+import type { Share } from '../budgets/share-table.js';
+import type { ActualLimits, Write } from '../controls/throttles.js';
+import type { Condition } from '../model/condition.js';
+import type { DevicePlan } from '../model/device-plan.js';
+import type { PodPolicy, VolumePolicy } from '../policy/pod-policy.js';
+import type { ThrottleTargets } from '../targets/pod-cgroups.js';
+import type { VolumeDevices } from '../targets/volume-devices.js';
+
+export type FoundVolume = VolumePolicy & VolumeDevices;
+
+/** The result of reconciling one pod once. Its status, metrics and Events all derive from this. */
+export interface Pass {
+  pod: Pod;
+  policy: PodPolicy;
+  /** Those that have a limit, or had one. */
+  volumes: FoundVolume[];
+  targets: ThrottleTargets;
+  plan: DevicePlan;
+  /** Where a limit of the plan is divided. They move between passes, and `actual` with them. */
+  shares: readonly Share[];
+  /** As read back. */
+  actual: ActualLimits;
+  /** Throttles that came after their container's first IO. */
+  late: Write[];
+  /** By device. */
+  conditions: ReadonlyMap<string, Condition>;
+}
