@@ -38,7 +38,7 @@ describe('the sidecar loses no limit', () => {
     await node.holds(pod, TEN);
   });
 
-  it('to a PV that it cannot read after a restart, and tells the pod that it waits', async () => {
+  it('to a PV that it cannot read after a restart, and records an Event that the limit is pending', async () => {
     const node = await storageNode(scratch);
     const pod = node.addPod({ volumes: { data: { device: '7:1', ...limited('10Mi') } } });
     const first = await node.start();
@@ -93,16 +93,16 @@ describe('the sidecar loses no limit', () => {
     assert.deepEqual(node.rules(pod), [TEN]);
   });
 
-  for (const [right, slip, rule] of [
+  for (const [right, typo, rule] of [
     ['write-iops', 'write-ops', 'wiops'],
     ['read-bps', 'read-ips', 'rbps'],
   ]) {
-    it(`to the slip ${slip}, which is as near to another key as to ${right}`, async () => {
+    it(`to the typo ${typo}, which is as near to another key as to ${right}`, async () => {
       const node = await storageNode(scratch);
       await node.start();
       const pod = node.addPod({ annotations: { [`kube-ration.io/${right}`]: '2000000' } });
       await node.holds(pod, `7:1 ${rule}=2000000`);
-      node.api.annotate(pod, { [`kube-ration.io/${right}`]: null, [`kube-ration.io/${slip}`]: '3000000' });
+      node.api.annotate(pod, { [`kube-ration.io/${right}`]: null, [`kube-ration.io/${typo}`]: '3000000' });
       const [, warning] = await node.said(pod, 'IoLimitApplied', 'IoLimitInvalid');
       assert.match(warning, new RegExp(`write kube-ration.io/${right}\\. The last good value`));
       assert.deepEqual(node.rules(pod), [`7:1 ${rule}=2000000`]);

@@ -50,9 +50,20 @@ describe('the size limits in the manual', () => {
     truncateSync(join(dir, name), size);
     return read(dir, join(dir, name));
   };
-  /** A client of a server that answers with `size` bytes and no newline. */
-  async function clientOf(size) {
-    const server = createServer((_, response) => response.end(Buffer.alloc(size, 'x')));
+  /** Makes `name` from `text`, padded with spaces to `size`, and gives `read` its folder. */
+  const onText = (name, text, read) => (size) => {
+    const dir = scratch.dir();
+    writeTree(dir, { [name]: text.padEnd(size) });
+    return read(dir, join(dir, name));
+  };
+  /** A client of a server that answers with a line of JSON of `size` bytes, and then with `end`. */
+  async function clientOf(size, end = '') {
+    const spaces = Buffer.alloc(UNITS.MiB, ' ');
+    const server = createServer((_, response) => {
+      response.write('"ok"');
+      for (let left = size - 4; left > 0; left -= spaces.length) response.write(spaces.subarray(0, left));
+      response.end(end);
+    });
     await once(server.listen(0, '127.0.0.1'), 'listening');
     const cluster = { server: `http://127.0.0.1:${server.address().port}`, 'insecure-skip-tls-verify': true };
     const kubeconfig = join(scratch.dir(), 'kubeconfig');
@@ -67,35 +78,66 @@ describe('the size limits in the manual', () => {
   }
   const OVER = /over the limit of \d+/;
 
-  /** What to do with an input of some size, and how the answer, or the error, shows that it is too large. */
+  /**
+   * For each input: what to do with one of some size, the answer or error one above the limit, and that at the limit.
+   * Where the input is only zeros, the latter is the complaint of the parser that comes after the size check.
+   */
   const CASES = {
-    mountinfo: [onFile('self/mountinfo', readMounts), OVER],
-    '`/proc/PID/cgroup`': [onFile('5/status', (dir) => pidOfThread(dir, 5)), OVER],
-    'A cgroup path': [(size) => expandRuntimePath('/'.padEnd(size, 'a')) ?? 'none', /^"none"$/],
+    mountinfo: [onFile('self/mountinfo', readMounts), OVER, /mountinfo: not a mountinfo line/],
+    '`/proc/PID/cgroup`': [
+      onText('5/status', 'Name:\tx\nTgid:\t4\n', (dir) => pidOfThread(dir, 5)),
+      OVER,
+      /^4$/,
+    ],
+    'A cgroup path': [(size) => expandRuntimePath('/'.padEnd(size, 'a')) ?? 'none', /^"none"$/, /^"\/a+"$/],
     'A systemd slice': [
       (size) => expandRuntimePath(`${'.slice'.padStart(size, 'a')}:b:c`) ?? 'none',
       /^"none"$/,
+      /^"\/a+\.slice\/b-c\.scope"$/,
     ],
     '`io.max`': [
-      (size) => readIoLimits({ read: async () => 'x'.repeat(size) }, { hierarchy: { version: 2 } }),
+      async (size) => [
+        ...(
+          await readIoLimits(
+            { read: async () => '7:1 rbps=5\n'.padEnd(size, 'x') },
+            { hierarchy: { version: 2 } },
+          )
+        ).keys(),
+      ],
       OVER,
+      /^\["7:1"\]$/,
     ],
-    'An IO value': [(size) => parseIoValue('1'.padStart(size, '0'), 'read-bps').fix, /too long/],
+    'An IO value': [
+      (size) => Object.values(parseIoValue('1'.padStart(size, '0'), 'read-bps')).join(),
+      /too long/,
+      /^"1"$/,
+    ],
     'A GPU annotation': [
       (size) => strategyOf({ 'kube-ration.io/gpu-placement': 'pack'.padEnd(size) }),
       /at most/,
+      /^"pack"$/,
     ],
     'A CPU annotation': [
       (size) => parseCpuAnnotations({ 'kube-ration.io/cpus': '1'.padEnd(size) }),
       /cannot read/,
+      /"count":1,.*"ignored":\[\]/,
     ],
-    'A list of CPUs': [(size) => CpuSet.parse('1'.padEnd(size)).size, /it has over \d+ characters/],
-    "kubelet's `cpu_manager_state`": [onFile('cpu_manager_state', readKubeletCpuPolicy), OVER],
+    'A list of CPUs': [(size) => CpuSet.parse('1'.padEnd(size)).size, /it has over \d+ characters/, /^1$/],
+    "kubelet's `cpu_manager_state`": [
+      onText('cpu_manager_state', '{"policyName":"none"}', readKubeletCpuPolicy),
+      OVER,
+      /^"none"$/,
+    ],
     'Our state files': [
       onFile('state', (_, path) => CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT)),
       /corrupt: it is over the limit of \d+ bytes. It was left untouched/,
+      /corrupt: its first line holds no checksum/,
     ],
-    "kubelet's device checkpoint": [onFile('file', (_, path) => new KubeletCheckpoint(path).read()), OVER],
+    "kubelet's device checkpoint": [
+      onFile('file', (_, path) => new KubeletCheckpoint(path).read()),
+      OVER,
+      /has an unknown shape .*not valid JSON/s,
+    ],
     'A CDI spec': [
       async (size) => {
         const dir = scratch.dir();
@@ -106,24 +148,35 @@ describe('the size limits in the manual', () => {
         return (await new SpecFolder(dir, dir).scan()).size;
       },
       /^0$/,
+      /^1$/,
     ],
-    'A reply of the API server': [async (size) => (await clientOf(size)).request('GET', '/'), OVER],
-    'A line of a watch': [async (size) => (await clientOf(size)).stream('/').next(), OVER],
+    'A reply of the API server': [async (size) => (await clientOf(size)).request('GET', '/'), OVER, /^"ok"$/],
+    'A line of a watch': [
+      async (size) => (await clientOf(size, '\n')).stream('/').next(),
+      OVER,
+      /"value":"ok"/,
+    ],
     'A ttrpc message': [
       (size) => {
         const header = Buffer.alloc(10);
         header.writeUInt32BE(size);
-        return decodeMessage(header);
+        return decodeMessage(Buffer.concat([header, Buffer.alloc(size)])).value.data.length === size;
       },
       OVER,
+      /^true$/,
     ],
-    "An image's linker cache": [(size) => parseCache(Buffer.alloc(size)), /more than \d+ bytes/],
+    "An image's linker cache": [
+      (size) => parseCache(Buffer.alloc(size)),
+      /more than \d+ bytes/,
+      /^it has an unknown format$/,
+    ],
     'Entries in that cache': [
       (count) => {
         const entry = { name: '', path: '', flags: 0, osVersion: 0, hwcap: 0n };
         return parseCache(formatCache({ ...EMPTY_CACHE, entries: Array(count).fill(entry) })).entries.length;
       },
       /more than \d+ entries/,
+      /^65536$/,
     ],
     'A symbol table': [
       onFile('libcuda.so', (_, path) => {
@@ -134,18 +187,23 @@ describe('the size limits in the manual', () => {
         return readElfExports(path);
       }),
       /a table of more than/,
+      /^it is cut short$/,
     ],
     "An agent's status": [
       async (size) => {
         const dir = scratch.dir();
-        const endpoint = await serveStatusSocket(dir, 'gpu', async () => 'x'.repeat(size - 2));
-        return askAgents(dir).finally(() => endpoint.close());
+        const report = { agent: 'gpu', instance: 'gpu', ready: true, problems: [], status: '' };
+        report.status = 'x'.repeat(size - JSON.stringify(report).length);
+        const endpoint = await serveStatusSocket(dir, 'gpu', async () => report);
+        const { agents, unreachable } = await askAgents(dir, 60_000).finally(() => endpoint.close());
+        return unreachable[0]?.problem ?? agents[0].ready;
       },
       OVER,
+      /^true$/,
     ],
   };
 
-  for (const [input, [attempt, refusal]] of Object.entries(CASES)) {
+  for (const [input, [attempt, refusal, accepted]] of Object.entries(CASES)) {
     it(`hold to the byte for ${input}`, async () => {
       const answer = (size) =>
         Promise.resolve(size)
@@ -156,6 +214,7 @@ describe('the size limits in the manual', () => {
           );
       assert.match(await answer(stated(input) + 1), refusal);
       const atTheLimit = await answer(stated(input));
+      assert.match(atTheLimit, accepted);
       assert.doesNotMatch(atTheLimit, refusal);
       assert.ok(atTheLimit.length < 5000);
     });

@@ -7,6 +7,7 @@ import { eventually } from '../../eventually.ts';
 import { sampleValue } from '../../samples.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
 import { NriRuntime } from '../../fakes/nri-runtime.ts';
+import { runningClock } from '../../fakes/running-clock.ts';
 import { claimSource, putClaim } from '../../fakes/storage.ts';
 import { MI, storageNode, WRITE_BPS } from '../storage-node.ts';
 
@@ -96,13 +97,14 @@ describe('a limit is one budget', () => {
     beforeEach(async () => (node = await storageNode(scratch, 'v1')));
 
     it('goes whole to an only container, and no counter is polled', async () => {
+      const clock = runningClock(scratch);
       const { pod, sandbox, cgroups } = withContainers(1, { [WRITE_BPS]: '100Mi' });
       const sidecar = await node.start();
       await hold([sandbox, ...cgroups], 100, 100);
       await node.said(pod, 'IoLimitApplied');
       assert.equal((await sidecar.volume({})).limits[0].shares, undefined);
       const read = sinon.spy(node.tree.kernel, 'read');
-      await sleep(600);
+      await clock.tickAsync(5000);
       assert.equal(read.callCount, 0);
     });
 
@@ -160,7 +162,7 @@ describe('a limit is one budget', () => {
       assert.match((await node.said(pod, 'IoLimitApplied', 'IoLimitPartial'))[1], /the node's floor/);
     });
 
-    it('divides the whole limits that an earlier release left in each container', async () => {
+    it('divides whole limits that it finds in each container', async () => {
       const { sandbox, cgroups } = withContainers(2, { [WRITE_BPS]: '100Mi' });
       for (const cgroup of [sandbox, ...cgroups])
         writeTree(node.tree.ioDir(cgroup), { 'blkio.throttle.write_bps_device': `7:1 ${100 * MI}\n` });

@@ -147,7 +147,7 @@ describe("the sidecar's sources of limits", () => {
     await node.holds(pod, wbps(10));
   });
 
-  it('asks only for the claims and PVs of its own pods, and lets go of them with the pod', async () => {
+  it('asks only for the claims and PVs of its own pods, and stops watching them when the pod goes', async () => {
     const node = await storageNode(scratch);
     for (let n = 0; n < 200; n++) putClaim(node.api, `other-${n}`);
     await node.start();

@@ -6,6 +6,7 @@ import { inspect, promisify } from 'node:util';
 import { Server, ServerCredentials } from '@grpc/grpc-js';
 import { CriClient } from '../../../shared/cri/index.ts';
 import { useScratch } from '../../scratch.ts';
+import { runningClock } from '../../fakes/running-clock.ts';
 import { Runtime } from '../../fakes/runtime.ts';
 
 const pod = { metadata: { uid: 'uid-1', name: 'db-0', namespace: 'shop' } };
@@ -71,6 +72,7 @@ describe('CriClient', () => {
   });
 
   it('leaves no connection behind for the calls that failed while the runtime was away', async () => {
+    const clock = runningClock(scratch);
     const { runtime, cri } = await connected();
     runtime.stop();
     for (let i = 0; i < 20; i++) await assert.rejects(cri.list(), { code: 'unavailable' });
@@ -79,7 +81,8 @@ describe('CriClient', () => {
     const listener = createServer((socket) => (connections++, socket.destroy())).listen(runtime.socketPath);
     scratch.defer(() => listener.close());
     // gRPC's own back-off begins at about a second.
-    await sleep(1500);
+    await clock.tickAsync(1500);
+    await sleep(100);
     assert.equal(connections, 0);
   });
 

@@ -44,7 +44,7 @@ describe('WorkQueue', () => {
     assert.equal(errors[0], 'a: no');
   });
 
-  it('cuts a back-off short on news, and starts it anew after a success', async () => {
+  it('cuts a back-off short when the key is added, and starts it anew after a success', async () => {
     const outcomes = ['retry', 'retry', 'done', 'retry', 'done'];
     const { queue, runs } = queueOf(() => outcomes.shift());
     queue.add('a');
