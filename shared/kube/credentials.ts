@@ -6,7 +6,6 @@ import { createSecureContext, type SecureContext, type SecureContextOptions } fr
 import { isDeepStrictEqual } from 'node:util';
 import type { Cluster, KubeConfig, User } from '@kubernetes/client-node';
 import { FileAuth } from '@kubernetes/client-node/dist/file_auth.js';
-import { pause } from '../service/backoff.js';
 import { RationError } from '../service/ration-error.js';
 import { CredentialPlugin } from './credential-plugin.js';
 import { type Access, readKubeconfigs } from './kubeconfig.js';
@@ -17,11 +16,11 @@ export interface Credentials {
   server: string;
   /** Whether `apply` sets an agent that requests must keep. */
   isProxied: boolean;
-  /** Adds what TLS needs, and who we are. A credential plugin or an auth provider has `timeoutMs` to answer. */
+  /** Adds what TLS needs, and who we are. A credential plugin has `timeoutMs` to answer. */
   apply: (options: RequestOptions, timeoutMs: number) => Promise<void>;
 }
 
-type Authenticate = (options: RequestOptions, user: User | undefined, timeoutMs: number) => Promise<void>;
+type Authenticate = (options: RequestOptions, user: User | undefined) => Promise<void>;
 
 /**
  * Reads a kubeconfig, or a list of them as in `$KUBECONFIG`. With none, the pod's service account.
@@ -43,7 +42,7 @@ export function loadCredentials(kubeconfig = ''): Credentials {
     server: cluster.server,
     isProxied,
     async apply(options, timeoutMs) {
-      await authenticate(options, plugin ? await plugin.user(timeoutMs, options.signal) : user, timeoutMs);
+      await authenticate(options, plugin ? await plugin.user(timeoutMs, options.signal) : user);
       Object.assign((options.headers ??= {}), impersonation);
     },
   };
@@ -89,15 +88,10 @@ function directly(cluster: Cluster): Authenticate {
 
 function viaClientNode(cluster: Cluster): Authenticate {
   let loading: Promise<KubeConfig> | undefined;
-  return async (options, user, timeoutMs) => {
+  return async (options, user) => {
     loading ??= import('@kubernetes/client-node').then(({ KubeConfig }) => new KubeConfig());
     const config = await loading;
     config.loadFromClusterAndUser(cluster, user ?? { name: 'anonymous' });
-    // An OIDC provider refreshes its token over the network, with no signal of ours.
-    const done = new AbortController();
-    const timedOut = pause(timeoutMs, done.signal).then(() => {
-      throw new Error(`the auth provider gave no answer within ${timeoutMs} ms`);
-    });
-    await Promise.race([config.applyToHTTPSOptions(options), timedOut]).finally(() => done.abort());
+    await config.applyToHTTPSOptions(options);
   };
 }

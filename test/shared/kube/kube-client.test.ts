@@ -7,14 +7,15 @@ import { KubeClient } from '../../../shared/kube/index.ts';
 import { eventually } from '../../eventually.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
 import { ApiServer } from '../../fakes/api-server.ts';
+import { runningClock } from '../../fakes/running-clock.ts';
 
 describe('KubeClient', () => {
   const scratch = useScratch();
-  async function connect(kubeconfigOf = (api) => api.kubeconfig, options = {}) {
+  async function connect(kubeconfigOf = (api) => api.kubeconfig) {
     const dir = scratch.dir();
     const api = await ApiServer.listen(dir);
     scratch.defer(() => api.close());
-    const client = new KubeClient({ kubeconfig: kubeconfigOf(api, dir), ...options });
+    const client = new KubeClient({ kubeconfig: kubeconfigOf(api, dir) });
     scratch.defer(() => client.close());
     return { api, client, dir };
   }
@@ -99,12 +100,16 @@ describe('KubeClient', () => {
   const hasExited = (pid) => eventually(() => assert.throws(() => process.kill(pid, 0), { code: 'ESRCH' }));
 
   it('ends a credential plugin that gives no answer in time', async () => {
-    const { client, dir } = await connect(hungPlugin, { timeoutMs: 500 });
-    await assert.rejects(client.request('GET', '/api/v1/pods'), {
+    const clock = runningClock(scratch);
+    const { client, dir } = await connect(hungPlugin);
+    const refused = assert.rejects(client.request('GET', '/api/v1/pods'), {
       code: 'unavailable',
-      message: /credential plugin sh gave no answer within 500 ms/,
+      message: /credential plugin sh gave no answer within 15000 ms/,
     });
-    await hasExited(await pluginPid(dir));
+    const pid = await pluginPid(dir);
+    await clock.tickAsync(15_000);
+    await refused;
+    await hasExited(pid);
   });
 
   it('ends a credential plugin when its request is aborted', async () => {
