@@ -1,9 +1,9 @@
-import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import http, { type IncomingMessage, type RequestListener } from 'node:http';
 import https from 'node:https';
 import { join } from 'node:path';
 import { textBounded } from '../../shared/service/bounded-read.js';
+import { HttpEndpoint } from '../../shared/service/http-endpoint.js';
 import {
   ignoring,
   type ListenAddress,
@@ -30,11 +30,6 @@ interface JsonEndpointOptions {
   log: Logger;
 }
 
-interface JsonEndpoint {
-  readonly port: number;
-  close(): Promise<void>;
-}
-
 export function failure(status: number, message: string): JsonReply {
   return { status, body: { Error: message } };
 }
@@ -45,7 +40,7 @@ export async function listenForJson({
   tlsDir,
   routes,
   log,
-}: JsonEndpointOptions): Promise<JsonEndpoint> {
+}: JsonEndpointOptions): Promise<HttpEndpoint> {
   const listener: RequestListener = (request, response) => {
     void answer(routes, request)
       .catch((error: unknown) => failure(500, messageOf(error)))
@@ -66,24 +61,7 @@ export async function listenForJson({
     tlsDir === undefined ? http.createServer(listener) : await secureServer(tlsDir, listener, log);
   // Go keeps an idle connection for 90 s, and does not repeat a POST that meets one being closed.
   server.keepAliveTimeout = 120_000;
-  try {
-    await once(server.listen(listen), 'listening');
-  } catch (cause) {
-    throw new RationError(
-      'unavailable',
-      `cannot listen on ${listen.host ?? ''}:${listen.port}: ${messageOf(cause)}`,
-      { cause },
-    );
-  }
-  const address = server.address();
-  return {
-    port: address instanceof Object ? address.port : listen.port,
-    async close() {
-      const closed = once(server.close(), 'close');
-      server.closeAllConnections();
-      await closed;
-    },
-  };
+  return HttpEndpoint.start(server, listen);
 }
 
 async function secureServer(dir: string, listener: RequestListener, log: Logger): Promise<https.Server> {

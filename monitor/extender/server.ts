@@ -98,16 +98,17 @@ export async function serveExtender(
   const { listen, tlsDir } = options;
   const endpoint = await listenForJson({ listen, tlsDir, routes, log });
   service.onStop(() => endpoint.close());
-  log.info({ port: endpoint.port, bind: options.bind, tls: tlsDir !== undefined }, 'serving the scheduler');
+  const { port = listen.port } = endpoint;
+  log.info({ port, bind: options.bind, tls: tlsDir !== undefined }, 'serving the scheduler');
 
   const host =
     listen.host === undefined || /^(0\.0\.0\.0|::)$/.test(listen.host)
       ? options.advertiseAddress
       : (options.advertiseAddress ?? listen.host);
   if (host !== undefined)
-    url = `${tlsDir === undefined ? 'http' : 'https'}://${isIPv6(host) ? `[${host}]` : host}:${endpoint.port}`;
+    url = `${tlsDir === undefined ? 'http' : 'https'}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
   return {
-    port: endpoint.port,
+    port,
     url,
     startBinding(term) {
       binder = new PodBinder({ client, cluster, cache, assumedPods }, term);

@@ -11,12 +11,17 @@ export interface Reply {
 }
 export type Route = (caller: Caller) => Reply | Promise<Reply>;
 
-/** A read-only HTTP server on a port or a unix socket. */
+/** An HTTP server that listens on a port or a unix socket. */
 export class HttpEndpoint {
   readonly #server: Server;
 
-  private constructor(routes: ReadonlyMap<string, Route>) {
-    this.#server = createServer((request, response) => {
+  private constructor(server: Server) {
+    this.#server = server;
+  }
+
+  /** Serves read-only routes. */
+  static listen(where: ListenOptions, routes: ReadonlyMap<string, Route>): Promise<HttpEndpoint> {
+    const server = createServer((request, response) => {
       void answer(routes, request).then((reply) => {
         response.writeHead(reply.status ?? 200, {
           'content-type': reply.contentType ?? 'text/plain; charset=utf-8',
@@ -24,17 +29,18 @@ export class HttpEndpoint {
         response.end(reply.body);
       });
     });
+    return HttpEndpoint.start(server, where);
   }
 
-  static async listen(where: ListenOptions, routes: ReadonlyMap<string, Route>): Promise<HttpEndpoint> {
-    const endpoint = new HttpEndpoint(routes);
+  /** Starts a server that has its own request listener. */
+  static async start(server: Server, where: ListenOptions): Promise<HttpEndpoint> {
     try {
-      await once(endpoint.#server.listen(where), 'listening');
+      await once(server.listen(where), 'listening');
     } catch (cause) {
       const place = where.path ?? `${where.host ?? ''}:${where.port ?? 0}`;
       throw new RationError('unavailable', `cannot listen on ${place}: ${messageOf(cause)}`, { cause });
     }
-    return endpoint;
+    return new HttpEndpoint(server);
   }
 
   get port(): number | undefined {
