@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { metadataSchema } from '../../shared/kube/index.js';
-import { ONE, parseQuantity } from '../../shared/report/quantity.js';
+import { ONE, parseQuantity } from '../../shared/kube/quantity.js';
 
 /** In whole bytes. */
 const capacity = z
