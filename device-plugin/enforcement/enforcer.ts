@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../shared/service/index.js';
 import { CheckedFile } from '../cdi/checked-file.js';
 import type { Confinement } from '../cdi/spec.js';
@@ -77,8 +78,10 @@ export class Enforcer extends EventEmitter<{ writeFailed: [] }> {
   async setUnseen(unseen: ReadonlyMap<AllocationId, Unseen>): Promise<void> {
     for (const [id, figures] of unseen) {
       await this.#enqueue(async () => {
-        const share = this.#entries.get(id)?.share;
-        if (share) await (await this.#write(share, figures)).readBack();
+        const last = this.#entries.get(id);
+        // The reconciler retries a write that has failed.
+        if (last && !isDeepStrictEqual(last.unseen, figures))
+          await (await this.#write(last.share, figures)).readBack();
       }).catch(() => this.emit('writeFailed'));
     }
   }
