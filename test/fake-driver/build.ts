@@ -1,9 +1,7 @@
-import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { chmod, mkdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
+import { compile, ledgerPath } from './compile.ts';
 import { controlsOf } from './controls.ts';
 
 const MIB = 2 ** 20;
@@ -37,26 +35,6 @@ export function parseGpus(text) {
   });
 }
 
-async function compile(output, names, flags) {
-  const sources = [...names, 'ledger.c'].map((name) => fileURLToPath(new URL(name, import.meta.url)));
-  const strict = [
-    '-std=c11',
-    '-O1',
-    '-Wall',
-    '-Wextra',
-    '-Werror',
-    '-D_GNU_SOURCE',
-    '-D_FILE_OFFSET_BITS=64',
-  ];
-  try {
-    await promisify(execFile)('cc', [...strict, '-o', output, ...sources, ...flags]);
-  } catch (cause) {
-    const reason = cause.code === 'ENOENT' ? 'there is no `cc`; install a C compiler' : cause.stderr;
-    throw new Error(`cannot build the fake driver's ${names[0]}: ${reason}`, { cause });
-  }
-  await chmod(output, 0o755);
-}
-
 async function link(target, path) {
   await rm(path, { force: true });
   await symlink(target, path);
@@ -71,8 +49,7 @@ export async function buildFakeDriver(dir, gpuList = '2x80Gi', { version = '580.
   for (const folder of [libraries, dirname(holder), join(root, 'dev')])
     await mkdir(folder, { recursive: true });
 
-  // Named like one of the driver's libraries, the ledger is mounted into containers along with them.
-  const ledger = `usr/lib64/libnvidia-fake-ledger.so.${version}`;
+  const ledger = ledgerPath(version);
   const lines = gpus.map(
     (gpu) => `${gpu.minor} ${gpu.totalBytes} ${RESERVED_BYTES} ${gpu.uuid} ${gpu.model}\n`,
   );
@@ -87,22 +64,24 @@ export async function buildFakeDriver(dir, gpuList = '2x80Gi', { version = '580.
   }
 
   const linux = process.platform === 'linux';
-  const defines = [
-    `-DDRIVER_VERSION="${version}"`,
-    `-DLEDGER_PATH="${ledger}"`,
-    `-DBUILT_ROOT=${JSON.stringify(root)}`,
-    ...(version === '535.98' ? ['-DWITHOUT_V3'] : []),
-  ];
+  const defines = [`-DDRIVER_VERSION="${version}"`, ...(version === '535.98' ? ['-DWITHOUT_V3'] : [])];
   const nvml = `libnvidia-ml.so.${version}`;
   const soname = linux ? ['-Wl,-soname,libnvidia-ml.so.1,-Bsymbolic', '-ldl'] : [];
   await Promise.all([
     compile(
       join(libraries, nvml),
-      ['nvml.c', 'nvml-events.c', 'nvml-limits.c', 'nvml-links.c'],
-      [...defines, '-shared', '-fPIC', ...soname],
+      { root, version },
+      {
+        sources: ['nvml.c', 'nvml-events.c', 'nvml-limits.c', 'nvml-links.c'],
+        flags: [...defines, '-shared', '-fPIC', ...soname],
+      },
     ),
     // Static, because a busybox image has no C library.
-    compile(holder, ['nvidia-smi.c'], [...defines, ...(linux ? ['-static'] : [])]),
+    compile(
+      holder,
+      { root, version },
+      { sources: ['nvidia-smi.c'], flags: [...defines, ...(linux ? ['-static'] : [])] },
+    ),
   ]);
   await link(nvml, join(libraries, 'libnvidia-ml.so.1'));
   await link('libnvidia-ml.so.1', join(libraries, 'libnvidia-ml.so'));

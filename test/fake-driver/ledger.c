@@ -20,6 +20,9 @@
 #define F_OFD_GETLK F_GETLK
 #endif
 
+/* compile.ts writes the root into the compiled file. It is not constant, so that the compiler cannot inline it. */
+__attribute__((used)) static char built_root[PATH_MAX] = BUILT_ROOT;
+
 void ledger_find_root(const char *path, char *root) {
   snprintf(root, PATH_MAX, "%s", path);
   for (char *slash; (slash = strrchr(root, '/'));) {
@@ -28,7 +31,7 @@ void ledger_find_root(const char *path, char *root) {
     snprintf(file, sizeof file, "%s/%s", root, LEDGER_PATH);
     if (access(file, F_OK) == 0) return;
   }
-  snprintf(root, PATH_MAX, "%s", BUILT_ROOT);
+  snprintf(root, PATH_MAX, "%s", built_root);
 }
 
 bool ledger_open(struct ledger *ledger, const char *root) {

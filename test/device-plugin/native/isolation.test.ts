@@ -3,8 +3,7 @@ import { spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { chmodSync, mkdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { cc } from '../../cc.ts';
+import { cachedCc } from '../../cc.ts';
 import { exitOf, run } from '../../lab/command.ts';
 import { useScratch } from '../../scratch.ts';
 import { describeBuilds } from './builds.ts';
@@ -108,7 +107,7 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
 
     it('survives locks on every page', async () => {
       const { tenant, probe, page } = await startBoth();
-      const program = await cc(join(scratch.dir(), 'locker'), [new URL('locker.c', import.meta.url)]);
+      const program = await cachedCc([new URL('locker.c', import.meta.url)]);
       const locker = spawn(program, [page, tenant.page], { stdio: ['pipe', 'pipe', 'inherit'] });
       const exited = exitOf(locker);
       scratch.defer(() => (locker.stdin.end(), exited));

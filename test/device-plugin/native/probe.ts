@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
-import { cc } from '../../cc.ts';
+import { cachedCc, cc } from '../../cc.ts';
 import { exitOf } from '../../lab/command.ts';
 
 export const MIB = 2 ** 20;
@@ -11,13 +11,14 @@ export const OUT_OF_MEMORY = 2;
 const SOURCES = new URL('probe/', import.meta.url);
 
 /** Builds the program in probe/, linked against the driver's file `libcuda`. */
-export function buildProbe(output, libcuda, ccFlags) {
+export async function buildProbe(output, libcuda, ccFlags) {
   const sources = readdirSync(SOURCES).filter((name) => name.endsWith('.c'));
-  return cc(output, [
+  const object = await cachedCc(
+    sources.map((name) => new URL(name, SOURCES)),
     // Every command has the same signature.
-    ...[...ccFlags, '-Wno-unused-parameter'],
-    ...[...sources.map((name) => new URL(name, SOURCES)), libcuda, '-ldl', '-lpthread'],
-  ]);
+    [...ccFlags, '-Wno-unused-parameter', '-r', '-nostdlib'],
+  );
+  return cc(output, [...ccFlags, object, libcuda, '-ldl', '-lpthread']);
 }
 
 /** A running probe. The files in probe/ describe its commands. */

@@ -1,10 +1,23 @@
-import { mkdirSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { formatLimits } from '../../../device-plugin/enforcement/limits-file.ts';
 import { buildStandIns } from '../../../device-plugin/native/build.ts';
+import { cachedBuild } from '../../build-cache.ts';
 
 export const SOURCES = fileURLToPath(new URL('../../../device-plugin/native', import.meta.url));
+
+/** Puts a build of the stand-ins into `dir`. `extraSources` are linked into both. */
+export async function installStandIns(dir, ccFlags, extraSources = []) {
+  const sources = readdirSync(SOURCES)
+    .map((name) => join(SOURCES, name))
+    .filter((path) => /(\.c|\/build\.ts)$/.test(path));
+  const built = await cachedBuild({ sources: [...sources, ...extraSources], flags: ccFlags }, (folder) =>
+    buildStandIns(folder, { sources: SOURCES, ccFlags: [...ccFlags, ...extraSources] }),
+  );
+  mkdirSync(dir, { recursive: true });
+  for (const name of readdirSync(built)) cpSync(join(built, name), join(dir, name));
+}
 
 /**
  * One GPU under the stand-ins, with no container. They are built to find their share in the working folder,
@@ -12,7 +25,7 @@ export const SOURCES = fileURLToPath(new URL('../../../device-plugin/native', im
  */
 export async function sharedGpu(dir, { libcuda, nvml, ccFlags = [] }) {
   const libraries = join(dir, 'libraries');
-  await buildStandIns(libraries, { sources: SOURCES, ccFlags: ['-DSHARE_FOLDER="share"', ...ccFlags] });
+  await installStandIns(libraries, ['-DSHARE_FOLDER="share"', ...ccFlags]);
   symlinkSync(libcuda, join(libraries, 'libcuda.real.so'));
   symlinkSync(nvml, join(libraries, 'libnvidia-ml.real.so'));
   // For `-lcuda` only. A program linked with it asks for libcuda.so.1.

@@ -1,20 +1,15 @@
 import assert from 'node:assert/strict';
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { cc } from '../../cc.ts';
+import { cachedCc } from '../../cc.ts';
 import { run } from '../../lab/command.ts';
 import { SOURCES } from './tenants.ts';
 
 // Time is simulated, so these can assert floors, which a busy machine would break on the fake driver.
 describe("the stand-in's rule of turns", () => {
-  let dir, contest;
+  let contest;
   before(async () => {
-    dir = mkdtempSync(join(tmpdir(), 'ration-turns-'));
-    const sources = [new URL('contest.c', import.meta.url), join(SOURCES, 'turns.c')];
-    contest = await cc(join(dir, 'contest'), sources);
+    contest = await cachedCc([new URL('contest.c', import.meta.url), join(SOURCES, 'turns.c')], ['-O2']);
   });
-  after(() => rmSync(dir, { recursive: true }));
 
   /** Tenants are written `LOAD:CORE` or `LOAD:CORE:LIMIT`. */
   async function play(...tenants) {

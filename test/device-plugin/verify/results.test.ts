@@ -2,11 +2,10 @@ import assert from 'node:assert/strict';
 import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { buildStandIns } from '../../../device-plugin/native/build.ts';
 import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
 import { resultOf } from '../../../device-plugin/verify/result.ts';
 import { gpu } from '../gpu-pod.ts';
-import { SOURCES } from '../native/tenants.ts';
+import { installStandIns } from '../native/tenants.ts';
 import { NATIVE_DIR, useVerifiedNode } from './verified-node.ts';
 
 const LIFTED_LIMIT = fileURLToPath(new URL('lifted-limit.c', import.meta.url));
@@ -23,10 +22,7 @@ describe('what `ration verify` finds', function () {
 
   async function standInWith(...ccFlags) {
     const dir = join(node.dir, 'native');
-    await buildStandIns(dir, {
-      sources: SOURCES,
-      ccFlags: ['-O0', '-Wl,--wrap=limits_read', LIFTED_LIMIT, ...ccFlags],
-    });
+    await installStandIns(dir, ['-O0', '-Wl,--wrap=limits_read', ...ccFlags], [LIFTED_LIMIT]);
     copyFileSync(join(NATIVE_DIR, LOAD_PROGRAM), join(dir, LOAD_PROGRAM));
     return dir;
   }

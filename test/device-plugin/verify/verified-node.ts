@@ -1,8 +1,6 @@
 import { spawn } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
-import { rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { basename, join } from 'node:path';
+import { readdirSync, readlinkSync } from 'node:fs';
+import { join } from 'node:path';
 import { verify } from '../../../device-plugin/verify/verify.ts';
 import { addFakeCuda } from '../../fake-driver/cuda.ts';
 import { attempt, exitOf } from '../../lab/command.ts';
@@ -10,19 +8,6 @@ import { PROJECT_ROOT, RATION } from '../../lab/layout.ts';
 import { useSimulatedNode } from '../simulated-node.ts';
 
 export const NATIVE_DIR = join(PROJECT_ROOT, 'dist/native');
-
-/** Compiling takes longer than most tests, so suites share the result. */
-let libcuda;
-
-/** Loaded through verify's links, the fake goes by the root that it was built for. `link` takes that root's place. */
-async function buildLibcuda(version) {
-  const dir = mkdtempSync(join(tmpdir(), 'ration-cuda-'));
-  process.once('exit', () => rmSync(dir, { recursive: true }));
-  const link = join(dir, 'root');
-  mkdirSync(join(link, 'usr/lib64'), { recursive: true });
-  const file = await addFakeCuda({ root: link, version });
-  return { link, name: basename(file), content: readFileSync(file) };
-}
 
 /** Call inside `describe`. A simulated node whose fake driver has CUDA, with ways to run `ration verify` on it. */
 export function useVerifiedNode(gpus = '2x16Gi') {
@@ -32,14 +17,7 @@ export function useVerifiedNode(gpus = '2x16Gi') {
   const node = useSimulatedNode(gpus);
   const children = [];
   beforeEach(async () => {
-    const { root, version } = node.driver;
-    const { link, name, content } = await (libcuda ??= buildLibcuda(version));
-    node.libcuda = join(root, 'usr/lib64', name);
-    writeFileSync(node.libcuda, content);
-    symlinkSync(name, join(root, 'usr/lib64/libcuda.so.1'));
-    rmSync(link, { recursive: true });
-    symlinkSync(root, link);
-    mkdirSync(join(root, 'dev/shm'));
+    node.libcuda = await addFakeCuda(node.driver);
   });
   afterEach(() => children.splice(0).forEach((child) => child.kill('SIGKILL')));
 
