@@ -22,12 +22,18 @@
 #define LATE (200 * MICROSECOND)
 /* One that takes this long may tell of a later moment than the one at which it began. */
 #define SLOW (20 * MICROSECOND)
+/* Once a poll is this late, launches wait for it, for up to OVERDUE_TIMEOUT. */
+#define OVERDUE (10 * MILLISECOND)
+#define OVERDUE_TIMEOUT (100 * MILLISECOND)
+#define NOT_DUE INT64_MAX
 
 static pthread_t thread;
 _Atomic bool launched;
 static _Atomic bool stopping;
 static _Atomic int blocked, launching_cpu;
-static _Atomic uint32_t dozing;
+static _Atomic uint32_t dozing, awaiting_poll;
+/* From when launches wait for the next poll, or NOT_DUE while the thread is idle. */
+static _Atomic int64_t overdue_at = NOT_DUE;
 
 /* Waits while `word` is 1, for less than a second. */
 static void wait_on(_Atomic uint32_t *word, int64_t timeout) {
@@ -59,6 +65,8 @@ static int64_t look(struct sighting *seen, int64_t due_at, bool released) {
   seen->launched = atomic_exchange(&launched, false);
   /* A launch that was waiting began when the gate opened, unless its thread has had no CPU since. */
   seen->was_busy |= released && seen->launched;
+  /* If the gate was left closed, a sibling may have opened it just now: the work need not have begun halfway. */
+  bool was_held = seen->blocked && !released;
   seen->blocked = blocked > 0;
   neighbours_expect(streams_backlog());
   int64_t asked_at = clock_now();
@@ -71,7 +79,8 @@ static int64_t look(struct sighting *seen, int64_t due_at, bool released) {
   bool delayed = !late && (preempts || seen->to > asked_at + SLOW);
   seen->busy = activity.busy || (delayed && known->last > (preempts ? due_at : asked_at));
   bool unbroken = seen->was_busy && activity.busy && !seen->launched && !launched;
-  seen->by_markers = (late && !unbroken) || (!seen->was_busy && !seen->busy && seen->to - seen->from > BATCH_TIME);
+  seen->by_markers = known->missed || (late && !unbroken) ||
+                     (!seen->was_busy && (!seen->busy || was_held) && seen->to - seen->from > BATCH_TIME);
   /* A sighting that could not be accounted for is extended. */
   int64_t work = seen->work_to - seen->work_from + least(known->sum, known->last - known->first);
   seen->work_to = most(seen->work_to, known->last);
@@ -96,7 +105,9 @@ static void *run(void *unused) {
     }
     if (seen.from - active_at > DOZE_AFTER) {
       dozing = 1;
-      if (!launched && blocked == 0 && !stopping) wait_on(&dozing, CHORE_INTERVAL);
+      overdue_at = NOT_DUE;
+      if (launched) overdue_at = clock_now() + OVERDUE;
+      else if (blocked == 0 && !stopping) wait_on(&dozing, CHORE_INTERVAL);
       dozing = 0;
       seen.from = clock_now();
       seen.was_busy = launched;
@@ -121,6 +132,8 @@ static void *run(void *unused) {
     int64_t jitter = SHORTEST_INTERVAL * hash_of((uint64_t)seen.to, 8) / 256;
     interval = most(interval, SHORTEST_INTERVAL) - SHORTEST_INTERVAL / 2 + jitter;
     due_at = seen.to + interval;
+    overdue_at = due_at + OVERDUE;
+    clear_and_wake(&awaiting_poll);
     clock_sleep(interval);
   }
   return unused;
@@ -173,8 +186,19 @@ void pacer_wait(handle stream) {
   if (ledger->gate_closed) wait_for_gate();
 }
 
+/* Only the pacer's thread closes the gate. It may get no CPU, or lose the driver's lock to this thread again and
+ * again, and waiting here gives it both. A poll that is stuck for another reason holds launches up only once. */
+void pacer_wait_if_overdue(void) {
+  int64_t deadline = overdue_at;
+  if (!streams_bounded() || stopping || clock_now() < deadline) return;
+  awaiting_poll = 1;
+  if (overdue_at == deadline) wait_on(&awaiting_poll, OVERDUE_TIMEOUT);
+  atomic_compare_exchange_strong(&overdue_at, &deadline, NOT_DUE);
+}
+
 void pacer_wake(void) {
   launching_cpu = sched_getcpu();
   launched = true;
+  if (overdue_at == NOT_DUE) atomic_compare_exchange_strong(&overdue_at, &(int64_t){NOT_DUE}, clock_now() + OVERDUE);
   clear_and_wake(&dozing);
 }

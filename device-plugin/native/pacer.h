@@ -15,6 +15,7 @@ void pacer_stop(void);
 /* Whether there has been a launch since the thread last looked. */
 extern _Atomic bool launched;
 void pacer_wait(handle stream);
+void pacer_wait_if_overdue(void);
 void pacer_wake(void);
 
 /* These go around a launch. The first waits for room in the stream and for the gate; the second gives `result` back. */
@@ -24,7 +25,7 @@ static inline void pacer_admit(handle stream) {
 
 static inline CUresult pacer_launched(CUresult result, handle stream, unsigned kind) {
   if (result != CUDA_SUCCESS) return result;
-  streams_note_launch(stream, kind);
+  if (streams_note_launch(stream, kind)) pacer_wait_if_overdue();
   if (!launched) pacer_wake();
   return result;
 }

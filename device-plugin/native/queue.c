@@ -10,12 +10,18 @@
 
 static unsigned length(const struct queue *queue) { return queue->next - queue->oldest; }
 
-static void note(struct busy_time *busy, int64_t from, int64_t to) {
-  from = most(from, busy->since);
+static void add(struct busy_time *busy, int64_t from, int64_t to) {
   if (to <= from) return;
   busy->first = busy->sum ? least(busy->first, from) : from;
   busy->last = most(busy->last, to);
   busy->sum += to - from;
+}
+
+static void note(struct busy_time *busy, int64_t from, int64_t to) { add(busy, most(from, busy->since), to); }
+
+void busy_time_add_missed(struct busy_time *busy, int64_t from, int64_t to) {
+  add(busy, from, to);
+  busy->missed = true;
 }
 
 /* Before a batch's last launch the GPU may have been idle at times, so there the estimate counts. */
@@ -41,6 +47,7 @@ void queue_mark(struct queue *queue, handle stream, unsigned kind, bool join) {
   marker->batch = (struct batch){kind, least(estimate_of(kind), tail), tail + (join ? marker->batch.estimate : 0)};
   if (!join) marker->begun_at = begun_at;
   marker->recorded_at = now;
+  marker->delayed = queue->tail_delayed;
   queue->queued += tail;
   queue->next += !join;
 }
@@ -61,8 +68,9 @@ bool queue_advance(struct queue *queue, struct busy_time *busy) {
     if (REAL(cuEventQuery, marker->event) == CUDA_ERROR_NOT_READY) return true;
     int64_t finished_at = finish_time(queue, marker);
     note_batch(queue, marker, busy, finished_at);
-    estimates_learn(&marker->batch, finished_at - most(marker->recorded_at, queue->finished_at),
-                    finished_at - most(marker->begun_at, queue->finished_at));
+    if (!marker->delayed)
+      estimates_learn(&marker->batch, finished_at - most(marker->recorded_at, queue->finished_at),
+                      finished_at - most(marker->begun_at, queue->finished_at));
     queue->finished_at = finished_at;
     queue->queued -= marker->batch.estimate;
   }

@@ -20,11 +20,15 @@ struct marker {
   struct batch batch;
   /* When the batch's first launch and its last were made. */
   int64_t begun_at, recorded_at;
+  /* It was recorded long after that last launch, and so does not tell how long the launch took. */
+  bool delayed;
 };
 
 struct queue {
   /* The tail's estimate and its first launch. These two need no lock. */
   _Atomic int64_t tail, tail_begun_at;
+  /* The `delayed` of the next marker. */
+  bool tail_delayed;
   /* A ring. The unfinished ones are from `oldest` up to `next`; the one before them gives the GPU's clock its zero. */
   struct marker markers[MARKERS];
   unsigned oldest, next;
@@ -37,7 +41,11 @@ struct queue {
 /* Times at which the GPU is known to have had work, from `since` on. Those of several streams may overlap. */
 struct busy_time {
   int64_t since, first, last, sum;
+  /* It includes work that polls could not see, which may lie before `since`. */
+  bool missed;
 };
+
+void busy_time_add_missed(struct busy_time *busy, int64_t from, int64_t to);
 
 /* Counts a launch into the tail, and gives the tail's estimate. It needs no lock. */
 static inline int64_t queue_add(struct queue *queue, int64_t estimate) {

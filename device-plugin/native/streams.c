@@ -4,6 +4,7 @@
 
 /* After a tail has taken much longer than its estimate, this many launches are timed one by one. */
 enum { MAX_STREAMS = 256, LAUNCHES_TO_TIME = 1024 };
+#define NEGLIGIBLE_WAIT (200 * MICROSECOND)
 
 static struct watched table[MAX_STREAMS];
 static int table_size;
@@ -35,6 +36,12 @@ static void leave(int mode) {
 }
 
 static bool may_ask(const struct watched *entry) { return entry->askable && captures == 0 && !unforeseen_captures; }
+
+/* The first capture that begins past the wrappers is noticed only here. */
+static bool is_working(const struct watched *entry) {
+  return entry->stream && may_ask(entry) && !streams_capturing(entry->stream) &&
+         REAL(cuStreamQuery, entry->stream) == CUDA_ERROR_NOT_READY;
+}
 
 static bool has_work(const struct watched *entry) { return entry->queue.tail > 0 || entry->queue.oldest != entry->queue.next; }
 
@@ -93,12 +100,30 @@ static struct watched *find_or_add(handle context, handle stream) {
   return spare;
 }
 
+/* Locks the mutex. Gives the time at which it began to wait, or 0 if the wait was negligible. */
+static int64_t lock_timed(void) {
+  if (pthread_mutex_trylock(&mutex) == 0) return 0;
+  int64_t blocked_at = clock_now();
+  pthread_mutex_lock(&mutex);
+  return clock_now() > blocked_at + NEGLIGIBLE_WAIT ? blocked_at : 0;
+}
+
+/* A launch has run since `launched_at` while its thread waited for the mutex, so neither a poll nor a marker saw it. */
+static void add_missed_work(const struct watched *entry, unsigned kind, int64_t launched_at) {
+  int mode = relax_capture_mode();
+  int64_t now = clock_now();
+  busy_time_add_missed(&known, launched_at, is_working(entry) ? now : least(launched_at + estimate_of(kind), now));
+  restore_capture_mode(mode);
+}
+
 void streams_note_with_mutex(handle stream, unsigned kind, struct watched *counted) {
   if (streams_capturing(stream)) return;
   handle context = counted ? counted->context : current_context();
-  pthread_mutex_lock(&mutex);
+  int64_t blocked_at = lock_timed();
   struct watched *entry = find_or_add(context, stream);
   if (entry) {
+    if (blocked_at && entry != counted) add_missed_work(entry, kind, blocked_at);
+    entry->queue.tail_delayed = blocked_at;
     int64_t tail = entry == counted ? entry->queue.tail : queue_add(&entry->queue, estimate_of(kind));
     bool timing = launches_to_time > 0, marks_each = timing || !may_ask(entry);
     launches_to_time -= timing;
@@ -138,6 +163,8 @@ bool streams_is_full(handle stream, int64_t waiting_since) {
 
 void streams_bound(bool bounded) { unbounded = !bounded; }
 
+bool streams_bounded(void) { return !unbounded; }
+
 int64_t streams_backlog(void) {
   int64_t longest = 0;
   pthread_mutex_lock(&mutex);
@@ -145,12 +172,6 @@ int64_t streams_backlog(void) {
     longest = most(longest, entry->queue.queued + entry->queue.tail);
   pthread_mutex_unlock(&mutex);
   return longest;
-}
-
-/* The first capture that begins past the wrappers is noticed only here. */
-static bool is_working(const struct watched *entry) {
-  return entry->stream && may_ask(entry) && !streams_capturing(entry->stream) &&
-         REAL(cuStreamQuery, entry->stream) == CUDA_ERROR_NOT_READY;
 }
 
 /* Says whether the tail is unfinished. */

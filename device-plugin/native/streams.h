@@ -31,11 +31,14 @@ static inline struct watched *_Atomic *shortcut_to(handle stream) { return &shor
 /* `counted` is the entry whose tail has the launch already, if any. */
 void streams_note_with_mutex(handle stream, unsigned kind, struct watched *counted);
 
-/* `stream` is never 0 here. Only the legacy stream's handle means another stream in another context. */
-static inline void streams_note_launch(handle stream, unsigned kind) {
+/* Says whether it took the slow path, as it does at least once in each batch. `stream` is never 0 here. Only the legacy
+ * stream's handle means another stream in another context. */
+static inline bool streams_note_launch(handle stream, unsigned kind) {
   struct watched *entry = *shortcut_to(stream);
   if (entry && (entry->stream != stream || (stream == STREAM_LEGACY && entry->context != current_context()))) entry = NULL;
-  if (!entry || queue_add(&entry->queue, estimate_of(kind)) >= BATCH_TIME) streams_note_with_mutex(stream, kind, entry);
+  if (entry && queue_add(&entry->queue, estimate_of(kind)) < BATCH_TIME) return false;
+  streams_note_with_mutex(stream, kind, entry);
+  return true;
 }
 
 bool streams_capturing(handle stream);
@@ -43,6 +46,7 @@ bool streams_capturing(handle stream);
 bool streams_is_full(handle stream, int64_t waiting_since);
 /* Says whether streams can be full. At first they can. */
 void streams_bound(bool bounded);
+bool streams_bounded(void);
 
 struct activity {
   bool busy;

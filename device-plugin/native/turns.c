@@ -62,6 +62,22 @@ static void weigh(struct pace *pace, const struct sighting *seen, const struct r
   pace->standing.lightness = least(most(2 * pace->idleness - FULL_WEIGHT, 0), FULL_WEIGHT - LEAST_WEIGHT);
 }
 
+static int64_t refilled(int64_t credit, int64_t time, int64_t share) {
+  return most(credit, least(credit + percent(time, share), percent(MEMORY, share)));
+}
+
+/* After an idle time without polls, credit is capped before the new work is charged. Otherwise the idle time would pay
+ * for all the work before the first poll, however late that is. */
+static void earn_while_idle(struct pace *pace, int64_t until, int64_t core, int64_t core_limit) {
+  int64_t idle = least(until - pace->stepped_at, 1000 * CONTENDED_MEMORY);
+  if (idle <= 0) return;
+  pace->stepped_at = until;
+  pace->ceiling = refilled(pace->ceiling, idle, core_limit);
+  pace->floor = refilled(pace->floor, idle, core);
+  pace->turn_floor = refilled(pace->turn_floor, idle, core);
+  pace->slack = refilled(pace->slack, idle, core);
+}
+
 static void account(struct pace *pace, const struct sighting *seen, const struct rivals *rivals, int64_t core,
                     int64_t core_limit) {
   int64_t elapsed = least(most(seen->to - pace->stepped_at, 0), 1000 * CONTENDED_MEMORY);
@@ -107,6 +123,7 @@ void pace_step(struct pace *pace, const struct sighting *seen, const struct riva
   /* The clock starts anew at a reboot, which the file outlives. */
   if (seen->to < pace->stepped_at - CONTENDED_MEMORY) *pace = (struct pace){0};
   weigh(pace, seen, rivals);
+  earn_while_idle(pace, seen->by_markers ? least(seen->from, seen->work_from) : seen->from, core, core_limit);
   account(pace, seen, rivals, core, core_limit);
   if (seen->busy || seen->blocked || seen->launched) {
     if (seen->from - pace->active_at > LINGER) pace->pause = seen->from - pace->active_at;

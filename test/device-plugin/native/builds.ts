@@ -1,8 +1,10 @@
+import { randomUUID } from 'node:crypto';
 import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { buildFakeDriver } from '../../fake-driver/build.ts';
 import { addFakeCuda } from '../../fake-driver/cuda.ts';
+import { simulatedClock } from '../../fake-driver/simulated-clock.ts';
 import { which } from '../../lab/command.ts';
 import { buildProbe, MIB, Probe } from './probe.ts';
 import { sharedGpu } from './tenants.ts';
@@ -12,6 +14,9 @@ const BUILDS = {
   address: ['-g', '-fsanitize=address,undefined', '-fno-sanitize-recover=all'],
   thread: ['-g', '-fsanitize=thread'],
 };
+
+/** The thread sanitizer would otherwise sleep for a second at each exit. */
+const SANITIZER_ENV = { TSAN_OPTIONS: 'atexit_sleep_ms=0' };
 
 /** By name. Compiling takes longer than most tests, so suites share the result. */
 const made = new Map();
@@ -34,7 +39,7 @@ async function makeBuild(name) {
   ]);
   // The sanitizers of older compilers cannot place their shadow memory under a new kernel's wide randomisation.
   const command = name === 'plain' ? [probe] : [which('setarch'), '-R', probe];
-  return { gpu, command, bare: { env: { LD_LIBRARY_PATH: dirname(libcuda) } } };
+  return { dir, gpu, command, bare: { env: { LD_LIBRARY_PATH: dirname(libcuda) } } };
 }
 
 /**
@@ -42,7 +47,7 @@ async function makeBuild(name) {
  * After each test its probes must end cleanly, and its tenants go.
  */
 export function useGpu(name = 'plain') {
-  let build;
+  let build, clock;
   const probes = [];
   const pageFolders = new Set();
   before(async function () {
@@ -52,21 +57,29 @@ export function useGpu(name = 'plain') {
   });
   afterEach(async () => {
     const closings = await Promise.allSettled(probes.splice(0).map((probe) => probe.close()));
+    clock = undefined;
     for (const folder of pageFolders)
       for (const page of readdirSync(folder)) rmSync(join(folder, page), { recursive: true });
     for (const { status, reason } of closings) if (status === 'rejected') throw reason;
   });
 
   function spawn(options, { route = 'link', env = {} } = {}) {
-    const probe = new Probe([...build.command, ...route.split(' ')], {
-      ...options,
-      env: { ...options.env, ...env },
-    });
+    const probe = new Probe(
+      [...build.command, ...route.split(' ')],
+      {
+        ...options,
+        env: { ...SANITIZER_ENV, ...options.env, ...clock?.env, ...env },
+      },
+      clock,
+    );
     probes.push(probe);
     return probe;
   }
 
   return {
+    /** Runs the rest of this test's probes in simulated time, and gives the clock. Call it before the first. */
+    simulateTime: async () => (clock = await simulatedClock(join(build.dir, `clock-${randomUUID()}`))),
+
     /** A probe on the bare driver, which sees the whole GPU. */
     bare: (how) => spawn(build.bare, how),
 

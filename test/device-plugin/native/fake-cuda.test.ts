@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { CONTEXT_MIB } from '../../fake-driver/cuda.ts';
 import { useGpu } from './builds.ts';
+import { assertTook } from './pace.ts';
 import { MIB } from './probe.ts';
 import { WAYS } from './ways.ts';
 
@@ -61,11 +62,13 @@ describe('the fake libcuda', () => {
     assert.rejects(gpu.bare().do('retain', 'use-destroyed'), /with 134: .*stream .* was destroyed/));
 
   it('slices its time among processes', async () => {
+    await gpu.simulateTime();
     const [hog, probe] = [gpu.bare(), gpu.bare()];
     await probe.do('retain');
-    await hog.do('retain', ...Array(15).fill('start null 4000'));
+    await hog.do('retain', 'start null 4000');
     const beside = await probe.time('start null 100', 'sync');
-    assert.ok(beside > 200, `100 ms of work took ${beside} ms`);
+    // Each gets 45.9%, as on an H200.
+    assertTook(beside, 218);
     await hog.kill();
   });
 });

@@ -7,7 +7,7 @@ import { cachedCc } from '../../cc.ts';
 import { exitOf, run } from '../../lab/command.ts';
 import { useScratch } from '../../scratch.ts';
 import { describeBuilds } from './builds.ts';
-import { assertPaced, CORE, WORK_MS } from './pace.ts';
+import { assertPaced, CORE, SWITCH_MS, WORK_MS } from './pace.ts';
 import { ROUTES } from './ways.ts';
 
 const PAGE_BYTES = 4096;
@@ -35,6 +35,7 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
   });
 
   it('takes no limit from the environment', async () => {
+    await gpu.simulateTime();
     const roomy = await gpu.tenant({ mib: 8192 });
     const env = {
       RATION_GPU_CORE: '100',
@@ -116,10 +117,12 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
     });
 
     it('keeps a ceiling beside one that is always busy', async () => {
+      await gpu.simulateTime();
       const hog = await (await gpu.tenant({ core: 90 })).start();
       const probe = await (await gpu.tenant({ core: CORE })).start();
       await hog.do('start null 4000');
-      assertPaced(await probe.time(`work null ${WORK_MS} 1`));
+      // Each kernel of 1 ms also waits for the other's slice of 2 ms and two switches, and half of that time is charged.
+      assertPaced(await probe.time(`work null ${WORK_MS} 1`), CORE / ((1 + 2 + 2 * SWITCH_MS) / 2));
       await hog.kill();
     });
   });

@@ -1,15 +1,27 @@
 import assert from 'node:assert/strict';
 
 export const CORE = 10;
-/** GPU time, which takes 480 ms at that core. */
-export const WORK_MS = 48;
-/** What a tenant may run ahead of its share: its credit, and a debt that it has yet to pay. */
-const CREDIT_MS = 18;
-/** A pacer that polls can miss this part of so little work. turns.test.ts asserts exact shares. */
-const MISSED = 0.25;
+/** GPU time. */
+export const WORK_MS = 200;
+/** What the fake GPU takes to switch between processes. */
+export const SWITCH_MS = 0.179;
+/** A container that has been idle has the credit that it earns in this time. */
+const CREDIT_WINDOW_MS = 100;
+/** It covers the debt that is unpaid at the end, and the error of polling. */
+const TOLERANCE = 0.05;
 
-/** Asserts that the work was held up. A busy machine only makes it take longer. */
-export function assertPaced(elapsedMs, workMs = WORK_MS) {
-  const least = ((workMs - CREDIT_MS) * (1 - MISSED) * 100) / CORE;
-  assert.ok(elapsedMs >= least, `${workMs} ms of work at ${CORE}% took only ${Math.round(elapsedMs)} ms`);
+/** Asserts a span of simulated time from both sides. */
+export function assertTook(elapsedMs, expectedMs) {
+  const message = `it took ${Math.round(elapsedMs)} ms, and not ${Math.round(expectedMs)}`;
+  assert.ok(Math.abs(elapsedMs - expectedMs) <= expectedMs * TOLERANCE, message);
+}
+
+/** Asserts that `WORK_MS` of work, begun with full credit, got `core` percent of the simulated time. */
+export const assertPaced = (elapsedMs, core = CORE) =>
+  assertTook(elapsedMs, (WORK_MS * 100) / core - CREDIT_WINDOW_MS);
+
+/** Asserts that a probe is paced, once it has paid its debts. */
+export async function assertStillPaced(probe, core = CORE) {
+  await probe.do('sleep 1000');
+  assertPaced(await probe.time(`work null ${WORK_MS} 1`), core);
 }

@@ -1,15 +1,13 @@
 import assert from 'node:assert/strict';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { describeBuilds } from './builds.ts';
-import { assertPaced, CORE, WORK_MS } from './pace.ts';
+import { assertPaced, assertStillPaced, assertTook, CORE, SWITCH_MS, WORK_MS } from './pace.ts';
 import { ROUTES } from './ways.ts';
 
-/** At a core of 1 this takes a minute, which is past any test's patience. */
-const LONG_WORK = 'work null 600 1';
-
 describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
+  let clock;
+  beforeEach(async () => (clock = await gpu.simulateTime()));
   const start = async (how) => (await gpu.tenant({ core: CORE })).start(how);
 
   const launches = [
@@ -48,7 +46,7 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
         ['copy', 200],
       ]) {
     it(`holds when steps of ${micros} µs kernels end in a ${ending} that keeps the driver's lock`, async () => {
-      assertPaced(await (await start()).time(`steps ${ending} 100 ${micros}`), 100);
+      assertPaced(await (await start()).time(`steps ${ending} ${WORK_MS} ${micros}`));
     });
   }
 
@@ -62,42 +60,188 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     it(`queues 20 ms of work, or two launches, in a ${stream} stream beside an idle neighbour`, async () => {
       const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
       const [one, other] = [await tenant.start(), await tenant.start()];
-      assert.ok((await one.do(`flood ${stream} 4 100000`))[0] <= 2);
+      assert.deepEqual(await one.do(`flood ${stream} 4 100000`), [2]);
       await one.kill();
       const [unfinished] = await other.do(`flood ${stream} 60 2000`);
-      assert.ok(unfinished <= 14, `${unfinished} kernels of 2 ms were queued`);
+      assert.ok(unfinished >= 10 && unfinished <= 11, `${unfinished} kernels of 2 ms were queued`);
     });
   }
 
   it('holds over processes', async () => {
-    const tenant = await gpu.tenant({ core: CORE });
-    const probes = await Promise.all([1, 2, 3].map(() => tenant.start()));
-    const begun = performance.now();
-    await Promise.all(probes.map((probe) => probe.do(`work null ${WORK_MS / 3} 1`)));
-    assertPaced(performance.now() - begun);
+    const tenant = await gpu.tenant({ core: CORE, mib: 4096 });
+    const probes = [];
+    while (probes.length < 4) probes.push(await tenant.start());
+    const begun = clock.now();
+    await clock.together(probes.map((probe) => () => probe.do(`work null ${WORK_MS / 4} 1`)));
+    // The GPU switches to another process before each kernel of 1 ms, and that time is charged too.
+    assertPaced(clock.now() - begun, CORE / (1 + SWITCH_MS));
   });
 
   it('makes later launches pay for a long kernel whose thread has ended', async () => {
     const probe = await start();
-    assertPaced(await probe.time(`start per-thread ${WORK_MS}`, 'sync', 'work null 2 1'));
+    await probe.do('work null 1 1', 'sleep 1000');
+    assertPaced(await probe.time(`start per-thread ${WORK_MS - 2}`, 'sync', 'work null 2 1'));
   });
 
-  it('outlasts the end of a context that has work', async () => {
-    const probe = await (await gpu.tenant({ core: 50 })).start();
-    for (const stream of ['null', 'non-blocking', 'per-thread']) {
-      await probe.do('create 4', `start ${stream} 20`, 'destroy', 'retain', `start ${stream} 20`, 'reset');
-      await probe.do('retain', `work ${stream} 2 1`);
+  describe('on a busy CPU', () => {
+    const LOADS = [`launch graph ${WORK_MS}`, `steps free ${WORK_MS} 200`];
+
+    for (const load of LOADS) {
+      it(`holds for "${load}", which hardly lets go of the driver's lock, when its thread starts late`, async () => {
+        clock.stallBackground(1);
+        assertPaced(await (await start()).time(load));
+      });
+
+      it(`holds for "${load}" when its thread wakes 30 ms late from idleness`, async () => {
+        const probe = await start();
+        await probe.do('sleep 300');
+        clock.stallBackground(30);
+        assertPaced(await probe.time(load));
+      });
+    }
+
+    it('makes launches wait for a stalled thread only once, and then charges all that it missed', async () => {
+      const TIMEOUT_MS = 100;
+      const probe = await start();
+      await probe.do('sleep 300');
+      clock.stallBackground(300);
+      const stalled = await probe.time(`work null ${WORK_MS - 50} 1`);
+      assertTook(stalled, WORK_MS - 50 + TIMEOUT_MS);
+      // Its credit was full while it waited, so that time earned nothing.
+      assertPaced(stalled - TIMEOUT_MS + (await probe.time('sleep 100', 'work null 50 1')));
+    });
+
+    it('does not make launches wait for a stalled thread if there is neither a limit nor a neighbour', async () => {
+      const probe = await (await gpu.tenant({ core: CORE, coreLimit: 100 })).start();
+      await probe.do('work null 5 1');
+      clock.stallBackground(300);
+      assertTook(await probe.time(`work null ${WORK_MS} 1`), WORK_MS);
+    });
+
+    for (const [load, route] of [
+      [`launch graph ${WORK_MS}`, 'link ptsz'],
+      [`scatter ${WORK_MS}`, 'link'],
+    ]) {
+      it(`holds for "${load}" when every poll is 3 ms late`, async () => {
+        const probe = await start({ route });
+        await probe.do('sleep 300');
+        clock.delayBackground(3);
+        assertPaced(await probe.time(load));
+      });
+
+      it(`holds for "${load}" when a thread that has launched and waits for a poll wakes 3 ms late`, async () => {
+        const probe = await start({ route });
+        await probe.do('sleep 300');
+        clock.delayMutexWaiters(3);
+        assertPaced(await probe.time(load));
+      });
     }
   });
 
-  it('lets a process go on when its sibling is killed at work', async () => {
-    const tenant = await gpu.tenant({ core: 50 });
+  it('still holds after the end of a context that has work', async () => {
+    const probe = await (await gpu.tenant({ core: 50 })).start();
+    for (const stream of ['null', 'non-blocking', 'per-thread']) {
+      await probe.do('create 4', `start ${stream} 20`, 'destroy', 'retain', `start ${stream} 20`, 'reset');
+      await probe.do('retain', 'sleep 1000');
+      assertPaced(await probe.time(`work ${stream} ${WORK_MS} 1`), 50);
+    }
+  });
+
+  it('gives a process the whole share when its sibling is killed at work', async () => {
+    const tenant = await gpu.tenant({ core: CORE });
     const [victim, survivor] = [await tenant.start(), await tenant.start()];
     await victim.do('start null 4000');
     await victim.kill();
-    await survivor.do('work null 50 1');
+    assertPaced(await survivor.time(`work null ${WORK_MS} 1`));
   });
 
+  for (const how of ['recapture', 'unforeseen']) {
+    it(`leaves whole a capture that begins by ${how === 'recapture' ? 'recapturing' : 'a function that it does not wrap'}`, async () => {
+      const probe = await start();
+      assert.deepEqual(await probe.do(`begin ${how} 40`), [120]);
+      await assertStillPaced(probe);
+    });
+  }
+
+  it('still holds after a process has forked', async () => {
+    const probe = await start();
+    assert.deepEqual(await probe.do('fork 3'), [3]);
+    await probe.do('sync');
+    await assertStillPaced(probe);
+  });
+
+  it('lets a launch through while earlier work, which may be waiting for it, does not end', async () => {
+    const probe = await (await gpu.tenant({ core: 1 })).start();
+    await probe.do('start non-blocking 4000', 'sleep 100');
+    // Work counts as stuck after a second. The first kernel's debt would take far longer to pay.
+    assertTook(await probe.time('start non-blocking 1'), 1000);
+  });
+
+  it('lifts a limit for a launch that is waiting', async () => {
+    const tenant = await gpu.tenant({ core: 1 });
+    const probe = await tenant.start();
+    await probe.do('start null 5', 'sync');
+    const lift = () => tenant.set({ core: 100 });
+    const elapsed = await clock.interrupt(() => probe.time('work null 600 1'), 100, lift);
+    // The limits are read every 250 ms.
+    assertTook(elapsed, 250 + 600);
+  });
+
+  if (sanitized) return;
+
+  it('makes room in a full stream whose work, which may be waiting for a later launch, does not end', async () => {
+    const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
+    const probe = await tenant.start();
+    const begun = clock.now();
+    assert.deepEqual(await probe.do('flood legacy 4 4000000'), [4]);
+    assertTook(clock.now() - begun, 1040);
+  });
+
+  for (const [coreLimit, deep] of [
+    [99, false],
+    [100, true],
+  ]) {
+    it(`${deep ? 'does not bound' : 'bounds'} the queue of a tenant that is alone on its GPU, with a limit of ${coreLimit}`, async () => {
+      const probe = await (await gpu.tenant({ core: 10, coreLimit })).start();
+      assert.deepEqual(await probe.do('flood legacy 8 100000'), [deep ? 8 : 2]);
+    });
+  }
+
+  it('applies a lower limit within a second', async () => {
+    const tenant = await gpu.tenant({ core: CORE, coreLimit: 100 });
+    const probe = await tenant.start();
+    await probe.do('work null 5 1');
+    tenant.set({ coreLimit: CORE });
+    await assertStillPaced(probe);
+  });
+
+  it('does not let idle time be saved up', async () => {
+    const probe = await start();
+    await probe.do('work null 1 1');
+    await assertStillPaced(probe);
+  });
+
+  it('lets a tenant use idle time up to its core limit', async () => {
+    const unlimited = await (await gpu.tenant({ core: 1, coreLimit: 100 })).start();
+    assertTook(await unlimited.time(`work null ${WORK_MS} 1`), WORK_MS);
+    await unlimited.do('sleep 1000');
+    const probe = await (await gpu.tenant({ core: 1, coreLimit: CORE })).start();
+    assertPaced(await probe.time(`work null ${WORK_MS} 1`));
+  });
+
+  it('keeps the last limits when their file goes', async () => {
+    const tenant = await gpu.tenant({ core: CORE });
+    const probe = await tenant.start();
+    await probe.do('work null 1 1');
+    rmSync(join(tenant.share, 'limits'));
+    await assertStillPaced(probe);
+    await probe.do('take plain 1000');
+    await probe.isRefused('take plain 1000');
+  });
+});
+
+// These look for races, so they run in real time, with threads in parallel.
+describeBuilds("the stand-in's polling thread", (gpu) => {
   for (const [mode, name] of ['global', 'thread-local', 'relaxed'].entries()) {
     it(`leaves a ${name} capture whole, in every kind of stream`, async () => {
       const tenant = await gpu.tenant({ core: 60 });
@@ -108,86 +252,24 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     });
   }
 
-  for (const how of ['recapture', 'unforeseen']) {
-    it(`leaves whole a capture that begins by ${how === 'recapture' ? 'recapturing' : 'a function that it does not wrap'}`, async () => {
-      const probe = await start();
-      assert.deepEqual(await probe.do(`begin ${how} 40`), [120]);
-      assertPaced(await probe.time(`work null ${WORK_MS} 1`));
-    });
-  }
+  it('leaves whole a capture that begins by recapturing', async () => {
+    const probe = await (await gpu.tenant({ core: CORE })).start();
+    assert.deepEqual(await probe.do('begin recapture 40'), [120]);
+  });
+
+  it('touches no context that has ended with work in it, and keeps none of its memory', async () => {
+    const probe = await (await gpu.tenant({ core: 50 })).start();
+    await probe.do('work null 2 1');
+    const free = await probe.freeMib();
+    for (const stream of ['null', 'non-blocking', 'per-thread']) {
+      await probe.do('create 4', `start ${stream} 20`, 'destroy', 'retain', `start ${stream} 20`, 'reset');
+      await probe.do('retain', `work ${stream} 2 1`);
+      assert.equal(await probe.freeMib(), free, stream);
+    }
+  });
 
   it("lets a process fork at any moment, and its child gets the driver's refusal", async () => {
-    const probe = await start();
+    const probe = await (await gpu.tenant({ core: CORE })).start();
     assert.deepEqual(await probe.do('fork 20'), [20]);
-    assertPaced(await probe.time(`work null ${WORK_MS} 1`));
-  });
-
-  it('lets a launch through while earlier work, which may be waiting for it, does not end', async () => {
-    const probe = await (await gpu.tenant({ core: 1 })).start();
-    await probe.do('start non-blocking 4000');
-    await sleep(100);
-    // The first kernel's debt would take minutes to pay.
-    await probe.do('start non-blocking 1');
-  });
-
-  it('lifts a limit for a launch that is waiting', async () => {
-    const tenant = await gpu.tenant({ core: 1 });
-    const probe = await tenant.start();
-    await probe.do('start null 5', 'sync');
-    const working = probe.do(LONG_WORK);
-    await sleep(100);
-    tenant.set({ core: 100 });
-    await working;
-  });
-
-  if (sanitized) return;
-
-  it('makes room in a full stream whose work, which may be waiting for a later launch, does not end', async () => {
-    const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
-    assert.deepEqual(await (await tenant.start()).do('flood legacy 4 4000000'), [4]);
-  });
-
-  for (const [coreLimit, deep] of [
-    [99, false],
-    [100, true],
-  ]) {
-    it(`${deep ? 'does not bound' : 'bounds'} the queue of a tenant that is alone on its GPU, with a limit of ${coreLimit}`, async () => {
-      const probe = await (await gpu.tenant({ core: 10, coreLimit })).start();
-      const [unfinished] = await probe.do('flood legacy 8 100000');
-      assert.equal(unfinished > 2, deep, `${unfinished} kernels were queued`);
-    });
-  }
-
-  it('applies a lower limit within a second', async () => {
-    const tenant = await gpu.tenant({ core: CORE, coreLimit: 100 });
-    const probe = await tenant.start();
-    await probe.do('work null 5 1');
-    tenant.set({ coreLimit: CORE });
-    await sleep(1000);
-    assertPaced(await probe.time(`work null ${WORK_MS} 1`));
-  });
-
-  it('does not let idle time be saved up', async () => {
-    const probe = await start();
-    await probe.do('work null 1 1');
-    await sleep(1000);
-    assertPaced(await probe.time(`work null ${WORK_MS} 1`));
-  });
-
-  it('lets a tenant use idle time up to its core limit', async () => {
-    await (await (await gpu.tenant({ core: 1, coreLimit: 100 })).start()).do(LONG_WORK);
-    const probe = await (await gpu.tenant({ core: 1, coreLimit: CORE })).start();
-    assertPaced(await probe.time(`work null ${WORK_MS} 1`));
-  });
-
-  it('keeps the last limits when their file goes', async () => {
-    const tenant = await gpu.tenant({ core: CORE });
-    const probe = await tenant.start();
-    await probe.do('work null 1 1');
-    rmSync(join(tenant.share, 'limits'));
-    await sleep(1000);
-    assertPaced(await probe.time(`work null ${WORK_MS} 1`));
-    await probe.do('take plain 1000');
-    await probe.isRefused('take plain 1000');
   });
 });

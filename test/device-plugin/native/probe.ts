@@ -24,12 +24,14 @@ export async function buildProbe(output, libcuda, ccFlags) {
 /** A running probe. The files in probe/ describe its commands. */
 export class Probe {
   #child;
+  #clock;
   #lines;
   #errors;
   #exited;
   #asking = false;
 
-  constructor([program, ...args], spawnOptions) {
+  constructor([program, ...args], spawnOptions, clock = performance) {
+    this.#clock = clock;
     this.#child = spawn(program, args, spawnOptions);
     this.#child.stdin.on('error', () => {});
     this.#lines = createInterface({ input: this.#child.stdout })[Symbol.asyncIterator]();
@@ -70,9 +72,9 @@ export class Probe {
 
   /** How many milliseconds the commands take. */
   async time(...commands) {
-    const start = performance.now();
+    const start = this.#clock.now();
     await this.do(...commands);
-    return performance.now() - start;
+    return this.#clock.now() - start;
   }
 
   async kill() {

@@ -48,8 +48,12 @@ void doze(int64_t ns) {
   pthread_mutex_lock(&lock);
 }
 
+/* It exists only under ../simulated-clock.c. */
+__attribute__((weak)) void simulated_clock_spin(int64_t ns);
+
 void spend(int64_t ns) {
-  for (int64_t until = now_ns() + ns; now_ns() < until;) continue;
+  if (simulated_clock_spin) simulated_clock_spin(ns);
+  else for (int64_t until = now_ns() + ns; now_ns() < until;) continue;
 }
 
 unsigned this_thread(void) {

@@ -26,6 +26,12 @@ static int destroy(const struct request *request) { return cu.cuCtxDestroy_v2(co
 
 static int synchronize(const struct request *request) { return cu.cuCtxSynchronize(); }
 
+/* sleep MS */
+static int sleep_ms(const struct request *request) {
+  nap_ms(request->numbers[0]);
+  return SUCCESS;
+}
+
 /* module MIB */
 static int load_module(const struct request *request) {
   char ptx[64];
@@ -49,5 +55,5 @@ static int fork_idler(const struct request *request) {
 
 const struct command context_commands[] = {
     {"retain", retain},    {"release", release},    {"reset", reset},           {"create", create}, {"destroy", destroy},
-    {"sync", synchronize}, {"module", load_module}, {"fork-idler", fork_idler}, {0},
+    {"sync", synchronize}, {"module", load_module}, {"fork-idler", fork_idler}, {"sleep", sleep_ms}, {0},
 };
