@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { dirname, join } from 'node:path';
 import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
 import { LoadProcess } from '../../../device-plugin/verify/load-process.ts';
-import { NATIVE_DIR, useVerifiedNode } from './verified-node.ts';
+import { useVerifiedNode } from './verified-node.ts';
 
 /** On the fake driver, an iteration takes 2 ns. */
 const ONE_MS = { iterations: 500_000, blocks: 1, settleMs: 20, windowMs: 100 };
@@ -11,9 +11,10 @@ describe('the load of `ration verify`', () => {
   const node = useVerifiedNode('1x16Gi');
   let load;
   beforeEach(async () => {
+    await node.simulateTime();
     const env = { LD_LIBRARY_PATH: dirname(node.libcuda) };
     load = new LoadProcess({
-      program: join(NATIVE_DIR, LOAD_PROGRAM),
+      program: join(node.nativeDir, LOAD_PROGRAM),
       cwd: node.dir,
       env,
       timeoutMs: 20_000,
@@ -22,9 +23,11 @@ describe('the load of `ration verify`', () => {
   });
   afterEach(() => load?.close());
 
-  /** A count of launches would be far above this. One kernel may have begun before the window. */
+  /** The GPU is never idle, and a count of launches would be far higher. */
   const assertFinished = ({ kernels, seconds }) =>
-    assert.ok(kernels > 0 && kernels <= seconds * 1000 + 1, `${kernels} kernels of 1 ms in ${seconds} s`);
+    assert.ok(Math.abs(kernels - seconds * 1000) <= 1, `${kernels} kernels of 1 ms in ${seconds} s`);
+  const stepsOf = ({ fastestStepMs, slowestStepMs }) =>
+    [fastestStepMs, slowestStepMs].map((ms) => ms.toFixed(1));
 
   it('counts whole steps, and only once they have finished, however they end', async () => {
     for (const shape of [
@@ -34,29 +37,29 @@ describe('the load of `ration verify`', () => {
       const done = await load.run({ ...ONE_MS, launches: 7, ...shape });
       assertFinished(done);
       assert.equal(done.kernels % 7, 0);
-      assert.ok(done.fastestStepMs >= 7 && done.slowestStepMs >= done.fastestStepMs, JSON.stringify(done));
+      assert.deepEqual(stepsOf(done), ['7.0', '7.0']);
     }
   });
 
   it('counts the finished kernels of a loop that never synchronises', async () => {
-    const { kernels, seconds } = await load.run({
+    const done = await load.run({
       ...ONE_MS,
       launches: 7,
       ending: 'never',
       tracked: true,
       endless: true,
     });
-    // The queue takes a thousand launches at once. The count may lag by a stall of the machine.
-    assert.ok(kernels > 0 && kernels < seconds * 1000 + 500, `${kernels} kernels of 1 ms in ${seconds} s`);
+    assertFinished(done);
   });
 
   it('answers within a step that is far longer than the window', async () => {
-    const { kernels } = await load.run({ ...ONE_MS, launches: 100_000, tracked: true, endless: true });
-    assert.ok(kernels > 0 && kernels < 100_000, `${kernels} kernels`);
+    const done = await load.run({ ...ONE_MS, launches: 100_000, tracked: true, endless: true });
+    assertFinished(done);
+    assert.equal(done.seconds.toFixed(2), '0.10');
   });
 
   it("spends the host's time before each launch and each step", async () => {
     const run = { ...ONE_MS, iterations: 1, launches: 5, launchGapMs: 2, stepGapMs: 10 };
-    assert.ok((await load.run(run)).fastestStepMs >= 20);
+    assert.deepEqual(stepsOf(await load.run(run)), ['20.0', '20.0']);
   });
 });

@@ -1,17 +1,14 @@
 import assert from 'node:assert/strict';
-import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
 import { resultOf } from '../../../device-plugin/verify/result.ts';
 import { gpu } from '../gpu-pod.ts';
 import { installStandIns } from '../native/tenants.ts';
-import { NATIVE_DIR, useVerifiedNode } from './verified-node.ts';
+import { useVerifiedNode } from './verified-node.ts';
 
 const LIFTED_LIMIT = fileURLToPath(new URL('lifted-limit.c', import.meta.url));
 const CAP_CASES = 11;
-/** A busy machine moves a paced share by some points, but never this far. Unpaced, the load gets nearly 100. */
-const PACED_AT_MOST = 60;
 
 const statusesOf = (results, name) =>
   results.filter(({ check }) => check === name).map(({ status }) => status);
@@ -20,26 +17,28 @@ describe('what `ration verify` finds', function () {
   this.timeout(120_000);
   const node = useVerifiedNode();
 
-  async function standInWith(...ccFlags) {
+  async function useStandInWith(...ccFlags) {
     const dir = join(node.dir, 'native');
     await installStandIns(dir, ['-O0', '-Wl,--wrap=limits_read', ...ccFlags], [LIFTED_LIMIT]);
-    copyFileSync(join(NATIVE_DIR, LOAD_PROGRAM), join(dir, LOAD_PROGRAM));
-    return dir;
+    await node.simulateTime(dir);
   }
 
-  it('passes the cap and pacing of the shipped stand-in, names the GPU and driver, and leaves nothing', async function () {
-    // The shares must be within 3 points, and a stall of the machine can cost more than that.
-    this.retries(3);
+  it('passes the cap and pacing of the shipped stand-in, names the GPU and driver, and leaves nothing', async () => {
+    await node.simulateTime();
     const { status, stdout, stderr } = await node.ration('--checks', 'long,cap', '--seconds', '1.5');
     assert.equal(status, 0, stdout + stderr);
     const [{ model, uuid }] = node.driver.gpus;
     assert.ok(stdout.startsWith(`GPU 0: ${model} (${uuid}), driver ${node.driver.version}\n`), stdout);
     assert.equal(stdout.match(/^cap .* 512 MiB +512 MiB +384 to 512 +pass/gm).length, CAP_CASES);
-    assert.match(stdout, /^long +long kernels +25\.0% +2\d\.\d% +22 to 28 +pass\nlong .* 50\.0% .* pass\n$/m);
+    assert.match(
+      stdout,
+      /^long +long kernels +25\.0% +2[45]\.\d% +22 to 28 +pass\nlong .* 50\.0% +(49|50)\.\d% .* pass\n$/m,
+    );
     assert.deepEqual([readdirSync(node.stateDir), node.loads()], [[], []]);
   });
 
   it('fails both without the stand-in, in JSON and in its exit status', async () => {
+    await node.simulateTime();
     const args = ['--stand-in=false', '--checks', 'cap,long', '--seconds', '1', '-o', 'json'];
     const { status, stdout, stderr } = await node.ration(...args);
     assert.deepEqual([status, stderr], [1, 'ration: 13 of 13 cases failed, in: cap, long\n']);
@@ -58,15 +57,20 @@ describe('what `ration verify` finds', function () {
   });
 
   it('fails the cap of a stand-in that only paces', async () => {
-    const results = await node.results({ nativeDir: await standInWith('-DNO_CAP'), checks: ['cap'] });
+    await useStandInWith('-DNO_CAP');
+    const results = await node.results({ checks: ['cap'] });
     assert.deepEqual(statusesOf(results, 'cap'), Array(CAP_CASES).fill('fail'));
   });
 
   it('fails the pacing of a stand-in that only caps', async () => {
-    const results = await node.results({ nativeDir: await standInWith(), checks: ['cap', 'long'] });
+    await useStandInWith();
+    const results = await node.results({ checks: ['cap', 'long'] });
     assert.deepEqual(statusesOf(results, 'cap'), Array(CAP_CASES).fill('pass'));
     assert.deepEqual(statusesOf(results, 'long'), ['fail', 'fail']);
-    assert.ok(results[CAP_CASES].got > PACED_AT_MOST, JSON.stringify(results[CAP_CASES]));
+    assert.deepEqual(
+      results.slice(CAP_CASES).map(({ got }) => Math.round(got)),
+      [100, 100],
+    );
   });
 
   it('gives a figure for each of three tenants, and for the launch overhead', async () => {

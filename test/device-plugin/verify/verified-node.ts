@@ -1,13 +1,15 @@
 import { spawn } from 'node:child_process';
-import { readdirSync, readlinkSync } from 'node:fs';
+import { mkdirSync, readdirSync, readlinkSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
 import { verify } from '../../../device-plugin/verify/verify.ts';
 import { addFakeCuda } from '../../fake-driver/cuda.ts';
+import { simulatedClock } from '../../fake-driver/simulated-clock.ts';
 import { attempt, exitOf } from '../../lab/command.ts';
 import { PROJECT_ROOT, RATION } from '../../lab/layout.ts';
 import { useSimulatedNode } from '../simulated-node.ts';
 
-export const NATIVE_DIR = join(PROJECT_ROOT, 'dist/native');
+const NATIVE_DIR = join(PROJECT_ROOT, 'dist/native');
 
 /** Call inside `describe`. A simulated node whose fake driver has CUDA, with ways to run `ration verify` on it. */
 export function useVerifiedNode(gpus = '2x16Gi') {
@@ -16,13 +18,15 @@ export function useVerifiedNode(gpus = '2x16Gi') {
   });
   const node = useSimulatedNode(gpus);
   const children = [];
+  let program;
   beforeEach(async () => {
+    [program, node.nativeDir] = [[RATION], NATIVE_DIR];
     node.libcuda = await addFakeCuda(node.driver);
   });
   afterEach(() => children.splice(0).forEach((child) => child.kill('SIGKILL')));
 
   const argv = (args) => [
-    RATION,
+    ...program,
     'verify',
     '--driver-root',
     node.driver.root,
@@ -31,6 +35,26 @@ export function useVerifiedNode(gpus = '2x16Gi') {
     ...args,
   ];
   return Object.assign(node, {
+    /**
+     * Runs this test's loads in simulated time, under the stand-ins in `standInDir`. The program finds its load beside
+     * itself, so it is run from a folder of links, where the load is a script that sets the clock.
+     */
+    async simulateTime(standInDir = NATIVE_DIR) {
+      const root = join(node.dir, 'package');
+      node.nativeDir = join(root, 'dist/native');
+      mkdirSync(node.nativeDir, { recursive: true });
+      const built = readdirSync(join(PROJECT_ROOT, 'dist')).filter((name) => name !== 'native');
+      for (const path of [...built.map((name) => `dist/${name}`), 'node_modules', 'package.json', 'proto'])
+        symlinkSync(join(PROJECT_ROOT, path), join(root, path));
+      for (const name of readdirSync(standInDir).filter((name) => name !== LOAD_PROGRAM))
+        symlinkSync(join(standInDir, name), join(node.nativeDir, name));
+      const { env } = await simulatedClock(join(root, 'clock'));
+      const settings = Object.entries(env).map(([name, value]) => `${name}='${value}'`);
+      const script = `#!/bin/sh\nexport ${settings.join(' ')}\nexec '${join(NATIVE_DIR, LOAD_PROGRAM)}'\n`;
+      writeFileSync(join(node.nativeDir, LOAD_PROGRAM), script, { mode: 0o755 });
+      program = ['--preserve-symlinks', '--preserve-symlinks-main', RATION.replace(PROJECT_ROOT, `${root}/`)];
+    },
+
     /** Runs the program, and gives `{ status, stdout, stderr }`. */
     ration: (...args) => attempt([process.execPath, ...argv(args)]),
 
@@ -46,7 +70,12 @@ export function useVerifiedNode(gpus = '2x16Gi') {
     /** Calls the function behind the program, and gives the first GPU's results. */
     async results(options) {
       const report = await verify({
-        ...{ driverRoot: node.driver.root, stateDir: node.stateDir, nativeDir: NATIVE_DIR, standIn: true },
+        ...{
+          driverRoot: node.driver.root,
+          stateDir: node.stateDir,
+          nativeDir: node.nativeDir,
+          standIn: true,
+        },
         ...{ allowBusy: false, seconds: 0.3, signal: new AbortController().signal, ...options },
       });
       return report.gpus[0].results;
