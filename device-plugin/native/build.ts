@@ -14,7 +14,7 @@ const FLAGS = [
   // Some compilers fortify by default, with functions that an older glibc lacks.
   '-U_FORTIFY_SOURCE',
 ];
-const NVML_SOURCES = ['nvml.c', 'ledger.c', 'limits-file.c'];
+const NVML_SOURCES = ['nvml.c', 'usage-file.c', 'limits-file.c'];
 
 /**
  * glibc 2.34 moved these into libc, under a symbol version that older ones lack. Linked against placeholders,

@@ -5,8 +5,8 @@
 
 #include "driver.h"
 #include "holdings.h"
-#include "ledger.h"
 #include "overhead.h"
+#include "usage-file.h"
 
 enum { POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2 };
 
@@ -41,7 +41,7 @@ static bool settle(struct cache *cache) {
   uint64_t before = cache->charged;
   cache->charged = attribute(cache, POOL_RESERVED);
   if (cache->charged > before) return charge_taken(cache->charged - before);
-  ledger_release(before - cache->charged);
+  usage_file_release(before - cache->charged);
   return true;
 }
 
@@ -61,7 +61,7 @@ void cache_add(handle key) {
 
 static void free_if_done(struct cache *cache) {
   if (!cache->removed || cache->loans > 0) return;
-  ledger_release(cache->charged);
+  usage_file_release(cache->charged);
   free(cache);
 }
 

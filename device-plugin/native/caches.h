@@ -16,8 +16,8 @@ void cache_add(handle cache);
 void cache_remove(handle cache);
 bool cache_is_counted(handle cache);
 
-/* Goes before a call that takes `bytes` from a cache, and charges the least that it must grow by.
- * If that fits, it gives true and `cache_end` must follow. */
+/* Call before taking `bytes` from a cache. It charges the least that the cache must grow by.
+ * If that fits, it returns true and `cache_end` must follow. */
 bool cache_begin(handle cache, uint64_t bytes);
 /* Charges what the cache has really grown by, and says whether that fits. */
 bool cache_end(handle cache);

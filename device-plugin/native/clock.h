@@ -9,9 +9,9 @@
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)
 
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t clamp(int64_t value, int64_t low, int64_t high) { return most(least(value, high), low); }
+static inline int64_t min_of(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max_of(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t clamp(int64_t value, int64_t low, int64_t high) { return max_of(min_of(value, high), low); }
 
 static inline int64_t clock_now(void) {
   struct timespec time;

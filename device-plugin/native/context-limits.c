@@ -2,8 +2,8 @@
  * GiBs. The driver may take the heap only in a launch, which is never refused, so it is charged when it is asked for. */
 #include <pthread.h>
 
-#include "ledger.h"
 #include "memory.h"
+#include "usage-file.h"
 
 enum { LIMIT_STACK = 0, LIMIT_HEAP = 2 };
 enum { MULTIPROCESSORS = 16, THREADS_PER_MULTIPROCESSOR = 39 };
@@ -33,7 +33,7 @@ static CUresult change(struct holding *holding, int limit, size_t old, size_t va
   holding->charged += charge;
   if (refund > holding->charged) refund = holding->charged;
   holding->charged -= refund;
-  ledger_release(refund);
+  usage_file_release(refund);
   return result;
 }
 

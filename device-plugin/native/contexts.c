@@ -2,10 +2,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "ledger.h"
 #include "memory.h"
+#include "nvml-usage.h"
 #include "streams.h"
-#include "usage.h"
+#include "usage-file.h"
 
 static pthread_mutex_t attachments_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t primary_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -15,25 +15,25 @@ static int primary_references;
 
 static CUresult note(CUresult result, const handle *context, uint64_t bytes, const struct process_list *before) {
   if (result != CUDA_SUCCESS) {
-    ledger_release(bytes);
+    usage_file_release(bytes);
     return result;
   }
   holdings_put((struct holding){.kind = CONTEXT, .key = *context, .charged = bytes, .context = *context});
-  usage_context_made(before);
+  nvml_usage_context_made(before);
   return result;
 }
 
 static void refund(handle context) {
   struct holding own;
-  if (holdings_get(CONTEXT, context, &own)) usage_context_ended();
-  ledger_release(holdings_drop_context(context));
+  if (holdings_get(CONTEXT, context, &own)) nvml_usage_context_ended();
+  usage_file_release(holdings_drop_context(context));
 }
 
 #define RETURN_CREATED(name, ...)                                                                            \
   REQUIRE_SHARE();                                                                                           \
   uint64_t bytes = share_limits().context_bytes;                                                             \
   if (!memory_charge(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;                                                \
-  struct process_list *before = usage_before_context();                                                      \
+  struct process_list *before = nvml_usage_before_context();                                                      \
   CUresult result = note(REAL(name, context, __VA_ARGS__), context, bytes, before);                          \
   free(before);                                                                                              \
   return result
@@ -109,14 +109,14 @@ static bool is_primary_active(int device) {
 static CUresult activate_primary(handle *context, int device, const struct process_list *before) {
   uint64_t bytes = share_limits().context_bytes;
   if (!memory_charge(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-  /* If something has activated it unseen, no memory appears now by which to know this process. */
+  /* If it was activated past the wrappers, no new memory appears by which to find this process in NVML's list. */
   if (is_primary_active(device)) before = NULL;
   return note(REAL(cuDevicePrimaryCtxRetain, context, device), context, bytes, before);
 }
 
 CUresult cuDevicePrimaryCtxRetain(handle *context, int device) {
   REQUIRE_SHARE();
-  struct process_list *before = primary ? NULL : usage_before_context();
+  struct process_list *before = primary ? NULL : nvml_usage_before_context();
   pthread_mutex_lock(&primary_mutex);
   CUresult result = primary ? REAL(cuDevicePrimaryCtxRetain, context, device) : activate_primary(context, device, before);
   if (result == CUDA_SUCCESS) {

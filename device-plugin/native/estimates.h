@@ -7,7 +7,7 @@
 #include "clock.h"
 
 /* No launch counts as less, which bounds how many can be queued before the first of them has been timed. */
-#define LEAST_ESTIMATE (4 * MICROSECOND)
+#define MIN_ESTIMATE (4 * MICROSECOND)
 /* A kind that has not been timed yet counts as long. */
 #define FIRST_ESTIMATE (20 * MILLISECOND)
 

@@ -4,7 +4,7 @@
 
 #include "cuda-api.h"
 
-/* Goes before a launch, which cannot be undone: gets the graph its memory, if it needs any and it fits. */
+/* Call before a launch, which cannot be undone. It gets the graph its memory, if it needs any and it fits. */
 CUresult graph_prepare(handle executable, handle stream);
 
 #endif

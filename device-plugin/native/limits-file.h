@@ -1,4 +1,4 @@
-/* What the plugin allows this container: lines of `key value` in a folder that only the plugin can write. */
+/* What the agent allows this container: lines of `key value` in a folder that only the agent can write. */
 #ifndef LIMITS_FILE_H
 #define LIMITS_FILE_H
 
@@ -13,7 +13,7 @@ struct limits {
   uint64_t memory_bytes;
   /* What a context is taken to cost. */
   uint64_t context_bytes;
-  /* What NVML saw beyond the ledger, and the ledger's generation at that time. */
+  /* What NVML saw beyond the usage file, and the usage file's generation at that time. */
   uint64_t unseen_bytes, unseen_generation;
   /* Percent of the GPU's time: the floor and the ceiling. */
   int64_t core, core_limit;

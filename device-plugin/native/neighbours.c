@@ -9,14 +9,14 @@
 
 /* A share is at least 1% of the GPU, and init containers come on top. */
 enum { MAX_NEIGHBOURS = 256 };
-#define LONGEST_BACKLOG (2 * SECOND)
+#define MAX_BACKLOG (2 * SECOND)
 /* Stale pages are read this seldom. */
 #define IDLE_INTERVAL (2 * MILLISECOND)
 
-/* Containers of different releases meet here, so fields are only ever added. A torn read costs one wrong look. */
+/* Containers of different releases read each other's pages, so fields are only ever added. A torn read spoils one poll. */
 struct page {
   int64_t written_at, owed;
-  uint32_t claim, busy, hungry, lightness;
+  uint32_t turn, busy, over_floor, weight_discount;
   int64_t backlog;
 };
 
@@ -34,16 +34,16 @@ bool neighbours_open(void) {
   return own;
 }
 
-void neighbours_tell(const struct standing *standing, int64_t now) {
-  own->owed = standing->owed;
-  own->claim = standing->claim;
-  own->busy = standing->busy;
-  own->hungry = standing->hungry;
-  own->lightness = (uint32_t)standing->lightness;
+void neighbours_publish(const struct pace_status *status, int64_t now) {
+  own->owed = status->owed;
+  own->turn = status->turn;
+  own->busy = status->busy;
+  own->over_floor = status->over_floor;
+  own->weight_discount = (uint32_t)status->weight_discount;
   own->written_at = now;
 }
 
-void neighbours_expect(int64_t backlog) { own->backlog = backlog; }
+void neighbours_publish_backlog(int64_t backlog) { own->backlog = backlog; }
 
 bool neighbours_rescan(const char *own_name) {
   while (count > 0) close(neighbours[--count].fd);
@@ -59,8 +59,8 @@ bool neighbours_rescan(const char *own_name) {
   return count > 0;
 }
 
-struct rivals neighbours_read(int64_t now) {
-  struct rivals rivals = NO_RIVALS;
+struct contention neighbours_read(int64_t now) {
+  struct contention others = NO_CONTENTION;
   bool all = now - all_read_at >= IDLE_INTERVAL;
   if (all) all_read_at = now;
   for (struct neighbour *neighbour = neighbours; neighbour < neighbours + count; neighbour++) {
@@ -68,9 +68,9 @@ struct rivals neighbours_read(int64_t now) {
     /* Read and not mapped: touching a mapping whose file was truncated raises SIGBUS. */
     struct page page = {0};
     neighbour->active = pread(neighbour->fd, &page, sizeof page, 0) >= (ssize_t)offsetof(struct page, backlog) &&
-                        page.written_at > now - STALE - clamp(page.backlog, 0, LONGEST_BACKLOG) && page.written_at < now + STALE;
+                        page.written_at > now - STALE - clamp(page.backlog, 0, MAX_BACKLOG) && page.written_at < now + STALE;
     if (!neighbour->active) continue;
-    rivals_add(&rivals, &(struct standing){page.claim, page.busy, page.hungry, page.owed, page.lightness});
+    contention_add(&others, &(struct pace_status){page.turn, page.busy, page.over_floor, page.owed, page.weight_discount});
   }
-  return rivals;
+  return others;
 }

@@ -8,11 +8,11 @@
 bool neighbours_open(void);
 
 /* The rest are for the pacer's thread only. */
-void neighbours_tell(const struct standing *standing, int64_t now);
-/* Says whether there may be any. */
+void neighbours_publish(const struct pace_status *status, int64_t now);
+/* Reopens the neighbours' pages, and says whether there may be any. */
 bool neighbours_rescan(const char *own_name);
-/* Keeps what was last told valid for `backlog` longer, in case the next poll waits that long for the driver's lock. */
-void neighbours_expect(int64_t backlog);
-struct rivals neighbours_read(int64_t now);
+/* Keeps the published status valid for `backlog` longer, in case the next poll waits that long for the driver's lock. */
+void neighbours_publish_backlog(int64_t backlog);
+struct contention neighbours_read(int64_t now);
 
 #endif

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "ledger.h"
+#include "usage-file.h"
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, FUNCTION_NOT_FOUND = 13 };
 
@@ -25,19 +25,19 @@ static void prepare(void) {
   real = (int (*)(void *, struct memory *))dlsym(library, "nvmlDeviceGetMemoryInfo");
   real_v2 = (int (*)(void *, struct memory_v2 *))dlsym(library, "nvmlDeviceGetMemoryInfo_v2");
   dlerror();
-  ledger_open();
+  usage_file_open();
 }
 
 /* It only reports, so without limits the driver's own figures stand. */
 static bool read_share(struct memory *memory) {
   struct limits limits;
-  if (!ledger || !limits_read(&limits)) return false;
-  uint64_t used = ledger_used(&limits);
+  if (!usage_file || !limits_read(&limits)) return false;
+  uint64_t used = usage_file_used(&limits);
   *memory = (struct memory){.total = limits.memory_bytes, .free = limits.memory_bytes - used, .used = used};
   return true;
 }
 
-/* A GPU that uses the host's memory, as GB10 does, tells no size of its own. A share of it has one all the same. */
+/* A GPU that uses the host's memory, as GB10 does, reports no size of its own. A share of it still has one. */
 static bool may_replace(int result, const void *memory) { return memory && (result == SUCCESS || result == NOT_SUPPORTED); }
 
 __attribute__((visibility("default"))) int nvmlDeviceGetMemoryInfo(void *device, struct memory *memory) {

@@ -1,7 +1,7 @@
-/* Charges that allow for overhead: what NVML shows for this process beyond its slot of the ledger. That is modules,
+/* Charges that allow for overhead: what NVML shows for this process beyond its slot of the usage file. That is modules,
  * local memory, executable graphs and padding, much of which the driver takes inside a launch.
  *
- * Overhead is never written to the ledger. The agent's `unseen-bytes` is the same figure for the whole container, but
+ * Overhead is never written to the usage file. The agent's `unseen-bytes` is the same figure for the whole container, but
  * older, so the greater of the two counts and nothing counts twice. */
 #ifndef OVERHEAD_H
 #define OVERHEAD_H

@@ -1,26 +1,28 @@
-/* A thread in each process that watches its work, advances the container's pace and works the gate. */
+/* The polling thread. In each process it measures GPU work, updates the container's credit, and opens or closes the
+ * gate, a futex on which launches wait. */
 #ifndef PACER_H
 #define PACER_H
 
 #include <stdbool.h>
 
-#include "ledger.h"
 #include "share.h"
 #include "streams.h"
+#include "usage-file.h"
 
 /* It leaves the cause of a failure in errno. */
 bool pacer_start(void);
 void pacer_stop(void);
 
-/* Whether there has been a launch since the thread last looked. */
+/* Whether there has been a launch since the thread last polled. */
 extern _Atomic bool launched;
 void pacer_wait(handle stream);
 void pacer_wait_if_overdue(void);
 void pacer_wake(void);
 
-/* These go around a launch. The first waits for room in the stream and for the gate; the second gives `result` back. */
+/* Call these before and after a launch. The first waits for room in the stream and for the gate. The second returns
+ * `result`. */
 static inline void pacer_admit(handle stream) {
-  if (full_streams || ledger->gate_closed) pacer_wait(stream);
+  if (full_streams || usage_file->gate_closed) pacer_wait(stream);
 }
 
 static inline CUresult pacer_launched(CUresult result, handle stream, unsigned kind) {

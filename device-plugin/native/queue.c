@@ -2,8 +2,8 @@
 
 #include "driver.h"
 
-#define LEAST_PATIENCE SECOND
-#define MOST_PATIENCE (10 * SECOND)
+#define MIN_STUCK_TIMEOUT SECOND
+#define MAX_STUCK_TIMEOUT (10 * SECOND)
 #define DEEP_FOR (60 * SECOND)
 /* The GPU's clock is taken to be slower than ours by this part, so that a drift is one that `finish_time` corrects. */
 #define DRIFT 1e-4
@@ -12,12 +12,12 @@ static unsigned length(const struct queue *queue) { return queue->next - queue->
 
 static void add(struct busy_time *busy, int64_t from, int64_t to) {
   if (to <= from) return;
-  busy->first = busy->sum ? least(busy->first, from) : from;
-  busy->last = most(busy->last, to);
+  busy->first = busy->sum ? min_of(busy->first, from) : from;
+  busy->last = max_of(busy->last, to);
   busy->sum += to - from;
 }
 
-static void note(struct busy_time *busy, int64_t from, int64_t to) { add(busy, most(from, busy->since), to); }
+static void note(struct busy_time *busy, int64_t from, int64_t to) { add(busy, max_of(from, busy->since), to); }
 
 void busy_time_add_missed(struct busy_time *busy, int64_t from, int64_t to) {
   add(busy, from, to);
@@ -26,9 +26,9 @@ void busy_time_add_missed(struct busy_time *busy, int64_t from, int64_t to) {
 
 /* Before a batch's last launch the GPU may have been idle at times, so there the estimate counts. */
 static void note_batch(const struct queue *queue, const struct marker *marker, struct busy_time *busy, int64_t until) {
-  int64_t start = most(marker->begun_at, queue->finished_at);
-  note(busy, start, least(start + marker->batch.estimate - marker->batch.last_estimate, marker->recorded_at));
-  note(busy, most(marker->recorded_at, queue->finished_at), until);
+  int64_t start = max_of(marker->begun_at, queue->finished_at);
+  note(busy, start, min_of(start + marker->batch.estimate - marker->batch.last_estimate, marker->recorded_at));
+  note(busy, max_of(marker->recorded_at, queue->finished_at), until);
 }
 
 void queue_mark(struct queue *queue, handle stream, unsigned kind, bool join) {
@@ -40,11 +40,11 @@ void queue_mark(struct queue *queue, handle stream, unsigned kind, bool join) {
   if (!marker->event) REAL(cuEventCreate, &marker->event, 0);
   int64_t now = clock_now();
   if (!marker->event || REAL(cuEventRecord, marker->event, stream) != CUDA_SUCCESS) {
-    /* The stream belongs to another context than the current one. It can still be asked. */
-    queue->tail += LEAST_ESTIMATE;
+    /* The stream belongs to another context than the current one. It can still be queried. */
+    queue->tail += MIN_ESTIMATE;
     return;
   }
-  marker->batch = (struct batch){kind, least(estimate_of(kind), tail), tail + (join ? marker->batch.estimate : 0)};
+  marker->batch = (struct batch){kind, min_of(estimate_of(kind), tail), tail + (join ? marker->batch.estimate : 0)};
   if (!join) marker->begun_at = begun_at;
   marker->recorded_at = now;
   marker->delayed = queue->tail_delayed;
@@ -52,8 +52,8 @@ void queue_mark(struct queue *queue, handle stream, unsigned kind, bool join) {
   queue->next += !join;
 }
 
-/* The GPU tells only the time between two events. Counted from the marker before, a time that is too late is
- * corrected whenever a marker is seen soon after it finished. */
+/* CUDA gives only the time between two events, so this counts from the previous marker. A result that is too late
+ * is corrected whenever a marker is polled soon after it completed. */
 static int64_t finish_time(const struct queue *queue, const struct marker *marker) {
   int64_t now = clock_now();
   float ms;
@@ -69,8 +69,8 @@ bool queue_advance(struct queue *queue, struct busy_time *busy) {
     int64_t finished_at = finish_time(queue, marker);
     note_batch(queue, marker, busy, finished_at);
     if (!marker->delayed)
-      estimates_learn(&marker->batch, finished_at - most(marker->recorded_at, queue->finished_at),
-                      finished_at - most(marker->begun_at, queue->finished_at));
+      estimates_learn(&marker->batch, finished_at - max_of(marker->recorded_at, queue->finished_at),
+                      finished_at - max_of(marker->begun_at, queue->finished_at));
     queue->finished_at = finished_at;
     queue->queued -= marker->batch.estimate;
   }
@@ -78,9 +78,9 @@ bool queue_advance(struct queue *queue, struct busy_time *busy) {
 }
 
 void queue_add_unfinished(const struct queue *queue, struct busy_time *busy, int64_t now) {
-  int64_t start = most(queue->tail_begun_at, queue->finished_at);
+  int64_t start = max_of(queue->tail_begun_at, queue->finished_at);
   if (length(queue) > 0) note_batch(queue, &queue->markers[queue->oldest % MARKERS], busy, now);
-  else note(busy, start, least(start + queue->tail, now));
+  else note(busy, start, min_of(start + queue->tail, now));
 }
 
 bool queue_is_full(const struct queue *queue, int64_t now) {
@@ -90,8 +90,9 @@ bool queue_is_full(const struct queue *queue, int64_t now) {
 
 int64_t queue_stuck_at(const struct queue *queue) {
   const struct marker *marker = &queue->markers[queue->oldest % MARKERS];
-  if (length(queue) == 0) return most(queue->tail_begun_at, queue->finished_at) + LEAST_PATIENCE;
-  return most(marker->recorded_at, queue->finished_at) + least(LEAST_PATIENCE + 2 * marker->batch.estimate, MOST_PATIENCE);
+  if (length(queue) == 0) return max_of(queue->tail_begun_at, queue->finished_at) + MIN_STUCK_TIMEOUT;
+  int64_t timeout = min_of(MIN_STUCK_TIMEOUT + 2 * marker->batch.estimate, MAX_STUCK_TIMEOUT);
+  return max_of(marker->recorded_at, queue->finished_at) + timeout;
 }
 
 /* Past the ring's size the queue is never full, and further batches join the newest. */

@@ -1,7 +1,7 @@
-/* The unfinished work in one stream. The caller keeps threads apart, and is in relaxed capture mode.
+/* The unfinished work in one stream. The caller holds a lock, and is in relaxed capture mode.
  *
- * The launching thread records a timed event, a marker, behind each millisecond of estimated work. Markers tell how
- * much is queued, and when the GPU finished it even if nobody was looking. What follows the last marker is the tail. */
+ * The launching thread records a timed event, a marker, behind each batch: a millisecond of estimated work. Markers
+ * show how much is queued, and when the GPU finished it, even between polls. What follows the last marker is the tail. */
 #ifndef QUEUE_H
 #define QUEUE_H
 
@@ -20,7 +20,7 @@ struct marker {
   struct batch batch;
   /* When the batch's first launch and its last were made. */
   int64_t begun_at, recorded_at;
-  /* It was recorded long after that last launch, and so does not tell how long the launch took. */
+  /* It was recorded long after that last launch, and so does not show how long the launch took. */
   bool delayed;
 };
 
@@ -29,11 +29,11 @@ struct queue {
   _Atomic int64_t tail, tail_begun_at;
   /* The `delayed` of the next marker. */
   bool tail_delayed;
-  /* A ring. The unfinished ones are from `oldest` up to `next`; the one before them gives the GPU's clock its zero. */
+  /* A ring buffer. The unfinished ones are from `oldest` up to `next`; GPU times are measured from the one before them. */
   struct marker markers[MARKERS];
   unsigned oldest, next;
   int64_t queued, finished_at;
-  /* The batches that it may hold whatever their length, if that is more than two, and until when. */
+  /* After `queue_deepen`: how many batches it may hold whatever their length, and until when. */
   unsigned depth;
   int64_t deep_until;
 };
@@ -58,7 +58,7 @@ static inline int64_t queue_add(struct queue *queue, int64_t estimate) {
  * instead. The stream must not be capturing, and its context must be current. */
 void queue_mark(struct queue *queue, handle stream, unsigned kind, bool join);
 
-/* Lets go of the markers that the GPU has passed, and says whether any remain. */
+/* Drops the markers that have completed, and says whether any remain. */
 bool queue_advance(struct queue *queue, struct busy_time *busy);
 
 /* Adds what the oldest marker, or else the tail, has kept the GPU busy for until `now`. */

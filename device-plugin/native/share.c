@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "driver.h"
-#include "ledger.h"
 #include "neighbours.h"
 #include "pacer.h"
+#include "usage-file.h"
 
 _Atomic int share_state = FRESH;
 static pthread_mutex_t attach_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -31,8 +31,8 @@ static void before_exit(void) {
 /* The step that failed, or NULL. */
 static const char *attach(void) {
   if (!limits_read(&last_limits)) return "read " SHARE_FOLDER "/limits";
-  if (!ledger_open()) return "map " SHARE_FOLDER "/ledger";
-  if (!ledger_join()) return "get one of the 1024 slots in " SHARE_FOLDER "/ledger";
+  if (!usage_file_open()) return "map " SHARE_FOLDER "/ledger";
+  if (!usage_file_join()) return "get one of the 1024 slots in " SHARE_FOLDER "/ledger";
   if (!neighbours_open()) return "map " SHARE_FOLDER "/page";
   if (!pacer_start()) return "start a thread";
   atexit(before_exit);

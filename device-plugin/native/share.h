@@ -8,7 +8,7 @@
 enum { FRESH, ATTACHING, ATTACHED, FORKED };
 extern _Atomic int share_state;
 
-/* Joins the ledger and starts pacing, the first time. Without limits it fails, and says why on stderr. */
+/* Joins the usage file and starts pacing, the first time. Without limits it fails, and says why on stderr. */
 CUresult share_attach(void);
 
 /* Every wrapper begins with this, so that nothing reaches the driver unlimited. */

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Maps a file that the plugin made, growing it first if something has cut it short. NULL on failure. */
+/* Maps a file that the agent made, growing it first if something has cut it short. NULL on failure. */
 static inline void *map_shared_file(const char *path, size_t size, int *fd) {
   *fd = open(path, O_RDWR | O_CLOEXEC);
   if (*fd < 0) return NULL;

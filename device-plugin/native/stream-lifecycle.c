@@ -1,4 +1,4 @@
-/* The calls after which a stream must not be asked about its work. */
+/* The calls after which a stream must not be queried. */
 #include "driver.h"
 #include "share.h"
 #include "streams.h"

@@ -2,161 +2,165 @@
 
 #include "clock.h"
 
-/* Unused credit is kept for this long, or for much longer by a tenant that others keep waiting. */
-#define MEMORY (100 * MILLISECOND)
-#define CONTENDED_MEMORY (2000 * MILLISECOND)
-/* A tenant that has run out of credit earns for this long before it starts again. */
-#define REST (16 * MILLISECOND)
-/* A debt that takes up to this long to earn back is paid over several rests, and not in one long pause. */
+/* Unused credit is kept for this long, or for much longer by a container that others keep waiting. */
+#define CREDIT_WINDOW (100 * MILLISECOND)
+#define CONTENDED_CREDIT_WINDOW (2000 * MILLISECOND)
+/* A container that has run out of credit earns for this long before it starts again. */
+#define THROTTLE_TIME (16 * MILLISECOND)
+/* A debt that takes up to this long to earn back is paid over several short pauses, and not in one long one. */
 #define SMALL_DEBT (32 * MILLISECOND)
-/* A turn passes when this much more is owed to another. */
+/* The turn passes to a waiting container when that is owed this much more than its holder. */
 #define LEAD (40 * MILLISECOND)
-/* A tenant that has waited this long and is owed as much stops waiting, so that no neighbour can hold it up
- * for ever. Being owed is not enough: on a full GPU all are, and without turns short steps lose to long ones. */
-#define PATIENCE (200 * MILLISECOND)
-/* A turn outlasts a pause between two launches of up to this. */
-#define LINGER MILLISECOND
-/* A tenant that is below its floor keeps its turn through a longer one, if its last was no longer either. To get
- * the turn back it would have to wait as long, for another's queue. */
-#define PAID_LINGER (20 * MILLISECOND)
-/* No debt takes longer to earn back, so that a kernel that hung does not stop its container for hours. */
-#define LONGEST_PAUSE (10 * SECOND)
-/* A weight follows about this many of the latest looks. */
-#define LOOKS_PER_WEIGHT 32
+/* A container that has waited this long and is owed as much runs out of turn, so that no neighbour can block it for
+ * ever. Being owed is not enough: on a full GPU all are, and without turns short steps lose to long ones. */
+#define TURN_TIMEOUT (200 * MILLISECOND)
+/* A container keeps its turn through a pause between launches of up to this. */
+#define TURN_GRACE MILLISECOND
+/* One that is below its floor keeps it through a pause of up to this, if its previous pause was no longer. Getting
+ * the turn back would take as long, since another's queue must drain first. */
+#define LONG_TURN_GRACE (20 * MILLISECOND)
+/* Debt is capped at what this time earns, so that a hung kernel does not stop its container for hours. */
+#define MAX_PAUSE (10 * SECOND)
+/* A weight is a moving average over about this many polls. */
+#define POLLS_PER_WEIGHT 32
 #define MAX_OWED (10000 * MILLISECOND)
-#define LONGEST_INTERVAL (20 * MILLISECOND)
-/* A tenant that starts to use the whole GPU is seen this many times before its credit is gone. */
-#define LOOKS_PER_CREDIT 8
+#define MAX_INTERVAL (20 * MILLISECOND)
+/* A container that starts to use the whole GPU is polled this many times before its credit is gone. */
+#define POLLS_PER_CREDIT 8
 
 static int64_t percent(int64_t time, int64_t share) { return time * share / 100; }
 
-void rivals_add(struct rivals *rivals, const struct standing *standing) {
-  int64_t owed = least(most(standing->owed, -MAX_OWED), MAX_OWED);
-  rivals->any = true;
-  if (standing->busy) rivals->busy += most(FULL_WEIGHT - most(standing->lightness, 0), LEAST_WEIGHT);
-  rivals->working |= standing->busy && standing->hungry;
-  if (standing->claim == HOLDING) rivals->holding = most(rivals->holding, owed);
-  if (standing->claim == WAITING) rivals->waiting = most(rivals->waiting, owed);
+void contention_add(struct contention *others, const struct pace_status *status) {
+  int64_t owed = min_of(max_of(status->owed, -MAX_OWED), MAX_OWED);
+  others->any = true;
+  if (status->busy) others->busy += max_of(FULL_WEIGHT - max_of(status->weight_discount, 0), MIN_WEIGHT);
+  others->working |= status->busy && status->over_floor;
+  if (status->turn == HOLDING) others->holding = max_of(others->holding, owed);
+  if (status->turn == WAITING) others->waiting = max_of(others->waiting, owed);
 }
 
-/* The part of a sighting's work, or of its work and its waiting, that is not yet accounted for. Without markers,
+/* The part of a sample's work, or of its work and its waiting, that is not yet accounted for. Without markers,
  * a change is taken to have come halfway through. */
-static int64_t new_span(int64_t *until, const struct sighting *seen, bool waiting) {
-  int64_t start = seen->work_from, end = seen->work_to;
-  if (!seen->by_markers || waiting) {
-    int64_t middle = seen->from + (seen->to - seen->from) / 2;
-    start = seen->was_busy || waiting ? seen->from : middle;
-    end = seen->busy || waiting ? seen->to : middle;
+static int64_t new_span(int64_t *until, const struct sample *sample, bool waiting) {
+  int64_t start = sample->work_from, end = sample->work_to;
+  if (!sample->by_markers || waiting) {
+    int64_t middle = sample->from + (sample->to - sample->from) / 2;
+    start = sample->was_busy || waiting ? sample->from : middle;
+    end = sample->busy || waiting ? sample->to : middle;
   }
-  start = most(start, *until);
+  start = max_of(start, *until);
   if (end <= start) return 0;
   *until = end;
   return end - start;
 }
 
-/* Work of any size is unfinished for as long as another's slice lasts. So time that tenants have in common is
- * split by weight, and one that keeps the GPU busy less than half the time when it is alone weighs less. */
-static void weigh(struct pace *pace, const struct sighting *seen, const struct rivals *rivals) {
-  if (rivals->busy == 0 && (seen->launched || seen->busy))
-    pace->idleness += ((seen->busy ? 0 : FULL_WEIGHT) - pace->idleness) / LOOKS_PER_WEIGHT;
-  pace->standing.lightness = least(most(2 * pace->idleness - FULL_WEIGHT, 0), FULL_WEIGHT - LEAST_WEIGHT);
+/* Work of any size stays unfinished for the whole of another's time slice. So time in which several containers are
+ * busy is split by weight, and one that keeps the GPU busy less than half the time when it is alone weighs less. */
+static void update_weight(struct pace *pace, const struct sample *sample, const struct contention *others) {
+  if (others->busy == 0 && (sample->launched || sample->busy))
+    pace->idleness += ((sample->busy ? 0 : FULL_WEIGHT) - pace->idleness) / POLLS_PER_WEIGHT;
+  pace->status.weight_discount = min_of(max_of(2 * pace->idleness - FULL_WEIGHT, 0), FULL_WEIGHT - MIN_WEIGHT);
 }
 
 static int64_t refilled(int64_t credit, int64_t time, int64_t share) {
-  return most(credit, least(credit + percent(time, share), percent(MEMORY, share)));
+  return max_of(credit, min_of(credit + percent(time, share), percent(CREDIT_WINDOW, share)));
 }
 
 /* After an idle time without polls, credit is capped before the new work is charged. Otherwise the idle time would pay
  * for all the work before the first poll, however late that is. */
 static void earn_while_idle(struct pace *pace, int64_t until, int64_t core, int64_t core_limit) {
-  int64_t idle = least(until - pace->stepped_at, 1000 * CONTENDED_MEMORY);
+  int64_t idle = min_of(until - pace->stepped_at, 1000 * CONTENDED_CREDIT_WINDOW);
   if (idle <= 0) return;
   pace->stepped_at = until;
   pace->ceiling = refilled(pace->ceiling, idle, core_limit);
   pace->floor = refilled(pace->floor, idle, core);
   pace->turn_floor = refilled(pace->turn_floor, idle, core);
-  pace->slack = refilled(pace->slack, idle, core);
+  pace->demand_credit = refilled(pace->demand_credit, idle, core);
 }
 
-static void account(struct pace *pace, const struct sighting *seen, const struct rivals *rivals, int64_t core,
+static void account(struct pace *pace, const struct sample *sample, const struct contention *others, int64_t core,
                     int64_t core_limit) {
-  int64_t elapsed = least(most(seen->to - pace->stepped_at, 0), 1000 * CONTENDED_MEMORY);
+  int64_t elapsed = min_of(max_of(sample->to - pace->stepped_at, 0), 1000 * CONTENDED_CREDIT_WINDOW);
   /* A process may have read the clock before its sibling's step. */
-  pace->stepped_at = most(pace->stepped_at, seen->to);
-  int64_t weight = FULL_WEIGHT - pace->standing.lightness;
-  int64_t used = new_span(&pace->used_until, seen, false) * weight / (weight + rivals->busy);
-  int64_t wanted = new_span(&pace->wanted_until, seen, seen->blocked);
+  pace->stepped_at = max_of(pace->stepped_at, sample->to);
+  int64_t weight = FULL_WEIGHT - pace->status.weight_discount;
+  int64_t used = new_span(&pace->used_until, sample, false) * weight / (weight + others->busy);
+  int64_t wanted = new_span(&pace->wanted_until, sample, sample->blocked);
   /* A turn that keeps another waiting counts in full, however little the GPU does in it. */
-  bool excludes = pace->standing.claim == HOLDING && most(rivals->holding, rivals->waiting) != INT64_MIN;
-  int64_t taken = most(used, excludes ? least(elapsed, STALE) * weight / (weight + rivals->busy) : 0);
+  bool excludes = pace->status.turn == HOLDING && max_of(others->holding, others->waiting) != INT64_MIN;
+  int64_t taken = max_of(used, excludes ? min_of(elapsed, STALE) * weight / (weight + others->busy) : 0);
 
-  int64_t memory = pace->standing.hungry ? CONTENDED_MEMORY : MEMORY;
-  pace->ceiling = least(pace->ceiling + percent(elapsed, core_limit) - used, percent(memory, core_limit));
-  pace->ceiling = most(pace->ceiling, -percent(LONGEST_PAUSE, core_limit));
-  pace->floor = least(pace->floor + percent(elapsed, core) - used, percent(memory, core));
-  /* What was used above the floor is no debt, unless another has gone without its own. */
-  int64_t longest_debt = most(rivals->holding, rivals->waiting) > 0 ? CONTENDED_MEMORY : MEMORY;
-  pace->floor = most(pace->floor, least(pace->ceiling, -percent(longest_debt, core)));
-  pace->turn_floor = clamp(pace->turn_floor + percent(elapsed, core) - taken, least(pace->floor, -percent(MEMORY, core)), pace->floor);
-  pace->slack = least(most(pace->slack + percent(elapsed, core) - wanted, -percent(MEMORY, core)), percent(MEMORY, core));
+  int64_t window = pace->status.over_floor ? CONTENDED_CREDIT_WINDOW : CREDIT_WINDOW;
+  pace->ceiling = min_of(pace->ceiling + percent(elapsed, core_limit) - used, percent(window, core_limit));
+  pace->ceiling = max_of(pace->ceiling, -percent(MAX_PAUSE, core_limit));
+  pace->floor = min_of(pace->floor + percent(elapsed, core) - used, percent(window, core));
+  /* Use above the floor is forgotten soon, unless another container is below its own floor. */
+  int64_t longest_debt = max_of(others->holding, others->waiting) > 0 ? CONTENDED_CREDIT_WINDOW : CREDIT_WINDOW;
+  pace->floor = max_of(pace->floor, min_of(pace->ceiling, -percent(longest_debt, core)));
+  int64_t earned = percent(elapsed, core), full = percent(CREDIT_WINDOW, core);
+  pace->turn_floor = clamp(pace->turn_floor + earned - taken, min_of(pace->floor, -full), pace->floor);
+  pace->demand_credit = clamp(pace->demand_credit + earned - wanted, -full, full);
 }
 
-static void rest(struct pace *pace, int64_t core_limit) {
-  int64_t earning = percent(REST, core_limit);
-  if (pace->resting && pace->ceiling < least(pace->turning_point, earning) && core_limit < 100) return;
-  /* In debt, it may spend half of what a rest has earned. */
+static void throttle(struct pace *pace, int64_t core_limit) {
+  int64_t earning = percent(THROTTLE_TIME, core_limit);
+  if (pace->throttled && pace->ceiling < min_of(pace->throttle_threshold, earning) && core_limit < 100) return;
+  /* In debt, it may spend half of what each pause has earned. */
   int64_t spent = pace->ceiling - earning / 2;
-  pace->turning_point = least(pace->resting ? spent : most(pace->turning_point, spent), 0);
-  pace->resting = core_limit < 100 && pace->ceiling < pace->turning_point;
-  if (pace->resting) pace->turning_point = most(pace->ceiling + earning, -percent(SMALL_DEBT, core_limit));
+  pace->throttle_threshold = min_of(pace->throttled ? spent : max_of(pace->throttle_threshold, spent), 0);
+  pace->throttled = core_limit < 100 && pace->ceiling < pace->throttle_threshold;
+  if (pace->throttled) pace->throttle_threshold = max_of(pace->ceiling + earning, -percent(SMALL_DEBT, core_limit));
 }
 
-static bool has_turn(const struct pace *pace, const struct rivals *rivals) {
-  int64_t owed = pace->standing.owed;
-  if (pace->insisting) return true;
-  if (pace->standing.claim == HOLDING) return rivals->holding <= owed && rivals->waiting <= owed + LEAD;
-  return rivals->holding == INT64_MIN && !rivals->working && rivals->waiting <= owed;
+static bool has_turn(const struct pace *pace, const struct contention *others) {
+  int64_t owed = pace->status.owed;
+  if (pace->forcing_turn) return true;
+  if (pace->status.turn == HOLDING) return others->holding <= owed && others->waiting <= owed + LEAD;
+  return others->holding == INT64_MIN && !others->working && others->waiting <= owed;
 }
 
-void pace_step(struct pace *pace, const struct sighting *seen, const struct rivals *rivals, int64_t core,
+void pace_step(struct pace *pace, const struct sample *sample, const struct contention *others, int64_t core,
                int64_t core_limit) {
-  /* The clock starts anew at a reboot, which the file outlives. */
-  if (seen->to < pace->stepped_at - CONTENDED_MEMORY) *pace = (struct pace){0};
-  weigh(pace, seen, rivals);
-  earn_while_idle(pace, seen->by_markers ? least(seen->from, seen->work_from) : seen->from, core, core_limit);
-  account(pace, seen, rivals, core, core_limit);
-  if (seen->busy || seen->blocked || seen->launched) {
-    if (seen->from - pace->active_at > LINGER) pace->pause = seen->from - pace->active_at;
-    pace->active_at = seen->to;
+  /* The monotonic clock restarts at a reboot, and the usage file survives that. */
+  if (sample->to < pace->stepped_at - CONTENDED_CREDIT_WINDOW) *pace = (struct pace){0};
+  update_weight(pace, sample, others);
+  earn_while_idle(pace, sample->by_markers ? min_of(sample->from, sample->work_from) : sample->from, core, core_limit);
+  account(pace, sample, others, core, core_limit);
+  if (sample->busy || sample->blocked || sample->launched) {
+    if (sample->from - pace->active_at > TURN_GRACE) pace->pause = sample->from - pace->active_at;
+    pace->active_at = sample->to;
   }
-  if (seen->busy) pace->busy_process = seen->process;
-  if (seen->busy || pace->busy_process == seen->process) pace->busy_at = seen->busy ? seen->to : 0;
+  if (sample->busy) pace->busy_process = sample->process;
+  if (sample->busy || pace->busy_process == sample->process) pace->busy_at = sample->busy ? sample->to : 0;
 
-  struct standing *standing = &pace->standing;
-  standing->busy = seen->to - pace->busy_at < LINGER;
-  standing->hungry = pace->slack < 0 || pace->floor < 0;
-  /* One that leaves its turns partly idle is owed only turns. For the rest of its floor, it goes before bursts. */
-  standing->owed = most(pace->turn_floor, least(pace->floor, 0)) * 100 / core;
-  rest(pace, core_limit);
-  if (standing->claim != WAITING) pace->served_at = seen->to;
-  if (!pace->insisting) pace->goal = standing->owed - PATIENCE;
-  pace->insisting = pace->insisting ? standing->owed > pace->goal : pace->goal > 0 && seen->to - pace->served_at > PATIENCE;
+  struct pace_status *status = &pace->status;
+  status->busy = sample->to - pace->busy_at < TURN_GRACE;
+  status->over_floor = pace->demand_credit < 0 || pace->floor < 0;
+  /* A container that leaves its turns partly idle is owed only whole turns. For the rest of its floor, it still goes
+   * before those that burst. */
+  status->owed = max_of(pace->turn_floor, min_of(pace->floor, 0)) * 100 / core;
+  throttle(pace, core_limit);
+  if (status->turn != WAITING) pace->served_at = sample->to;
+  if (!pace->forcing_turn) pace->force_until_owed = status->owed - TURN_TIMEOUT;
+  pace->forcing_turn = pace->forcing_turn ? status->owed > pace->force_until_owed
+                                          : pace->force_until_owed > 0 && sample->to - pace->served_at > TURN_TIMEOUT;
 
-  pace->open = !pace->resting && (!standing->hungry || has_turn(pace, rivals));
-  bool lingers = standing->claim == HOLDING && pace->open && pace->floor > 0 && pace->pause < PAID_LINGER;
-  bool claims = standing->hungry && !pace->resting && seen->to - pace->active_at < (lingers ? PAID_LINGER : LINGER);
-  standing->claim = !claims ? NO_CLAIM : pace->open ? HOLDING : WAITING;
+  pace->open = !pace->throttled && (!status->over_floor || has_turn(pace, others));
+  bool long_grace = status->turn == HOLDING && pace->open && pace->floor > 0 && pace->pause < LONG_TURN_GRACE;
+  bool active = sample->to - pace->active_at < (long_grace ? LONG_TURN_GRACE : TURN_GRACE);
+  bool wants_turn = status->over_floor && !pace->throttled && active;
+  status->turn = !wants_turn ? NO_TURN : pace->open ? HOLDING : WAITING;
 }
 
-/* A look contends with launches for the driver's lock, so looks are few while the verdict is far from changing. */
-int64_t pace_interval(const struct pace *pace, const struct sighting *seen, const struct rivals *rivals,
+/* A poll contends with launches for the driver's lock, so polls are rare while much credit is left. */
+int64_t pace_interval(const struct pace *pace, const struct sample *sample, const struct contention *others,
                       int64_t core_limit) {
-  int64_t interval = LONGEST_INTERVAL;
-  if (pace->resting) {
-    interval = seen->busy ? 0 : (pace->turning_point - pace->ceiling) * 100 / core_limit;
+  int64_t interval = MAX_INTERVAL;
+  if (pace->throttled) {
+    interval = sample->busy ? 0 : (pace->throttle_threshold - pace->ceiling) * 100 / core_limit;
   } else {
-    if (core_limit < 100) interval = pace->ceiling / LOOKS_PER_CREDIT;
-    if (rivals->any) interval = least(interval, least(pace->floor, pace->slack) / LOOKS_PER_CREDIT);
+    if (core_limit < 100) interval = pace->ceiling / POLLS_PER_CREDIT;
+    if (others->any) interval = min_of(interval, min_of(pace->floor, pace->demand_credit) / POLLS_PER_CREDIT);
   }
-  return most(least(interval, LONGEST_INTERVAL), SHORTEST_INTERVAL);
+  return max_of(min_of(interval, MAX_INTERVAL), MIN_INTERVAL);
 }

@@ -1,91 +1,93 @@
 /* The rule that says whether a container may launch. It is arithmetic only, and all times are nanoseconds.
  *
- * Time on the GPU is known only as "has unfinished work", which includes waiting for another tenant's time
- * slice. So tenants that want more than their floor take turns, and while one runs alone its time is exact.
- * A tenant that stays under its floor takes no part, and never waits. */
+ * Time on the GPU is known only as "has unfinished work", which includes waiting for another container's time
+ * slice. So containers that want more than their floor take turns, and while one runs alone its time is exact.
+ * A container that stays under its floor takes no part, and never waits. */
 #ifndef TURNS_H
 #define TURNS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SHORTEST_INTERVAL (MILLISECOND / 4)
-/* A standing that has not been renewed for this long says nothing: its tenant is idle, or has been killed. */
+#define MIN_INTERVAL (MILLISECOND / 4)
+/* A status that has not been renewed for this long is ignored: its container is idle, or has been killed. */
 #define STALE (50 * MILLISECOND)
 
-/* The weights of a tenant whose work fills its time slices, and of one that costs only the switches to and from it. */
-enum { FULL_WEIGHT = 1024, LEAST_WEIGHT = FULL_WEIGHT / 4 };
+/* The weights of a container whose work fills its time slices, and of one that costs only the switches to and from it. */
+enum { FULL_WEIGHT = 1024, MIN_WEIGHT = FULL_WEIGHT / 4 };
 
-enum claim { NO_CLAIM, WAITING, HOLDING };
+enum turn_state { NO_TURN, WAITING, HOLDING };
 
-/* What a container tells its neighbours. */
-struct standing {
-  enum claim claim;
+/* What a container publishes to its neighbours. */
+struct pace_status {
+  enum turn_state turn;
   /* Whether it has unfinished work, and whether it wants more than its floor. */
-  bool busy, hungry;
-  /* For how long it has gone without its floor; negative if it has had more. */
+  bool busy, over_floor;
+  /* How far it is below its floor, as the time that it takes to earn that; negative if it has had more. */
   int64_t owed;
-  /* How much its weight falls short of the full one, as its work leaves slices early. */
-  int64_t lightness;
+  /* FULL_WEIGHT minus its weight. Work that leaves its time slices early weighs less. */
+  int64_t weight_discount;
 };
 
-/* The neighbours, summed up. */
-struct rivals {
-  /* One has used the GPU of late. */
+/* The statuses of all neighbours, summed up. */
+struct contention {
+  /* A neighbour has used the GPU recently. */
   bool any;
   /* The weights of those that have unfinished work. */
   int64_t busy;
-  /* A hungry one has unfinished work. */
+  /* One that wants more than its floor has unfinished work. */
   bool working;
-  /* The most that is owed to one with that claim, or INT64_MIN if there is none. */
+  /* The highest `owed` of those that hold the turn and of those that wait for it, or INT64_MIN if there are none. */
   int64_t holding, waiting;
 };
 
-#define NO_RIVALS ((struct rivals){.holding = INT64_MIN, .waiting = INT64_MIN})
+#define NO_CONTENTION ((struct contention){.holding = INT64_MIN, .waiting = INT64_MIN})
 
-/* Counts a neighbour in. Its standing may hold anything. */
-void rivals_add(struct rivals *rivals, const struct standing *standing);
+/* Adds a neighbour. Its status is untrusted. */
+void contention_add(struct contention *others, const struct pace_status *status);
 
-/* What one process saw between two of its looks. */
-struct sighting {
+/* One process's GPU activity between two polls. */
+struct sample {
   int process;
   int64_t from, to;
   bool was_busy, busy, blocked, launched;
-  /* Its two ends say little, as the look came late or work may have begun and ended between them. */
+  /* Charge `work_from` to `work_to`, as the markers give them. `was_busy` and `busy` are not enough if the poll came
+   * late, or if work began and ended between the polls. */
   bool by_markers;
   int64_t work_from, work_to;
 };
 
-/* All of a container's processes advance one of these, in turn. Zero is a good start.
- * It lies in the ledger, which outlasts an upgrade, so fields are only added at its end. */
+/* A container's pacing state, which its processes update under a lock. It starts zeroed.
+ * It is stored in the usage file, which outlasts an upgrade, so fields are only added at its end. */
 struct pace {
   int64_t stepped_at, active_at;
   /* Up to when use and demand are accounted for, so that what processes saw at once counts once. */
   int64_t used_until, wanted_until;
   int64_t busy_at;
   int busy_process;
-  /* Credit in GPU time. The first two pay for use, at the limit and at the floor; the third for demand. */
-  int64_t ceiling, floor, slack;
-  /* The `ceiling` at which the next rest begins, or the present one ends. */
-  int64_t turning_point;
-  /* Out of FULL_WEIGHT, how often the GPU is found idle while this tenant alone is launching. */
+  /* Token buckets of GPU time. `ceiling` fills at the limit and `floor` at the floor, and both pay for use.
+   * `demand_credit` fills at the floor, and pays for use and for waiting. */
+  int64_t ceiling, floor, demand_credit;
+  /* The `ceiling` at which throttling next begins or ends. */
+  int64_t throttle_threshold;
+  /* Out of FULL_WEIGHT, how often the GPU is found idle while this container alone is launching. */
   int64_t idleness;
-  /* When it last was not waiting for a turn, and what it may be owed once it stops insisting. */
-  int64_t served_at, goal;
-  bool resting, insisting, open;
-  struct standing standing;
+  /* When it last was not waiting for a turn, and the `owed` down to which it runs out of turn after TURN_TIMEOUT. */
+  int64_t served_at, force_until_owed;
+  bool throttled, forcing_turn, open;
+  struct pace_status status;
   /* As `floor`, but it pays for the whole of each turn that another waits for. */
   int64_t turn_floor;
-  /* How long its latest pause between launches was, of those longer than a moment. */
+  /* Its latest pause between launches that was longer than TURN_GRACE. */
   int64_t pause;
 };
 
-/* `core` and `core_limit` are percentages. The verdict is in `pace->open`. */
-void pace_step(struct pace *pace, const struct sighting *seen, const struct rivals *rivals, int64_t core,
+/* Charges a sample, and sets `pace->open` if the container may launch. `core` and `core_limit` are percentages. */
+void pace_step(struct pace *pace, const struct sample *sample, const struct contention *others, int64_t core,
                int64_t core_limit);
 
-/* How long the process that has just stepped may wait until its next look. */
-int64_t pace_interval(const struct pace *pace, const struct sighting *seen, const struct rivals *rivals,
+/* How long the process that has just stepped may wait until its next poll. */
+int64_t pace_interval(const struct pace *pace, const struct sample *sample, const struct contention *others,
                       int64_t core_limit);
 
 #endif

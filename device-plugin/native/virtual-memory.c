@@ -1,8 +1,8 @@
 /* Virtual memory management. Physical memory lasts until it is both released and unmapped, and outlives contexts. */
 #include <pthread.h>
 
-#include "ledger.h"
 #include "memory.h"
+#include "usage-file.h"
 
 /* Held across the driver's calls, so that a reused handle or address is never mistaken for the old one. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -12,7 +12,7 @@ static void refer(handle physical, int change) {
   if (!holdings_take(PHYSICAL, physical, &holding)) return;
   holding.count += (uint64_t)change;
   if (holding.count > 0) holdings_put(holding);
-  else ledger_release(holding.charged);
+  else usage_file_release(holding.charged);
 }
 
 static CUresult unlock_with(CUresult result) {
@@ -26,7 +26,7 @@ CUresult cuMemCreate(handle *physical, size_t bytes, const struct placement *pla
   if (!memory_charge(charge)) return CUDA_ERROR_OUT_OF_MEMORY;
   pthread_mutex_lock(&mutex);
   CUresult result = REAL(cuMemCreate, physical, bytes, placement, flags);
-  if (result != CUDA_SUCCESS) ledger_release(charge);
+  if (result != CUDA_SUCCESS) usage_file_release(charge);
   else holdings_put((struct holding){.kind = PHYSICAL, .key = *physical, .charged = charge, .count = 1});
   return unlock_with(result);
 }

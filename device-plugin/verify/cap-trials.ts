@@ -31,7 +31,7 @@ function targetOf(name: string): Target {
 
 /** It fills the share twice, since what is freed must be there to take again. */
 async function fillBy(rig: Rig, path: string): Promise<Reading> {
-  const load = await (await rig.tenant({ mib: CAP_MIB, core: 50, coreLimit: 100 }))();
+  const load = await (await rig.createShare({ mib: CAP_MIB, core: 50, coreLimit: 100 }))();
   await requireRoom(rig);
   const first = await load.take(path, TRIED_MIB, PIECE_MIB);
   if (first.result === CUDA.notSupported && (await isUnsupported(await rig.bare(), path))) {
@@ -48,7 +48,7 @@ async function fillBy(rig: Rig, path: string): Promise<Reading> {
 }
 
 async function fillFromTwo(rig: Rig): Promise<Reading> {
-  const start = await rig.tenant({ mib: CAP_MIB, core: 50, processes: 2 });
+  const start = await rig.createShare({ mib: CAP_MIB, core: 50, processes: 2 });
   const [one, other] = await Promise.all([start(), start()]);
   await requireRoom(rig);
   const half = await one.take('cuMemAlloc', CAP_MIB / 2, PIECE_MIB);

@@ -72,7 +72,7 @@ export class LoadProcess {
     child.stderr
       .setEncoding('utf8')
       .on('data', (text: string) => (stderr = (stderr + text).slice(-MAX_STDERR)));
-    // A write to a process that has ended fails, and its end tells why.
+    // A write to a process that has ended fails, and `#ended` gives the cause.
     child.stdin.on('error', () => undefined);
     this.#ended = new Promise((resolve) => {
       child.on('error', ({ message }) => resolve(`cannot run the load: ${message}`));

@@ -5,13 +5,13 @@ import type { Shape } from './shapes.js';
 /** Of 32 threads each: enough for every multiprocessor of a large GPU. */
 const BLOCKS = 2048;
 /** Room for the module, the graphs and what a step allocates. */
-const TENANT_MIB = 512;
+const SHARE_MIB = 512;
 /** An idle GPU raises its clock within this time. */
 const WARM_UP_MS = 300;
 const TRIAL_ITERATIONS = 100_000;
 /** A calibrating step is this long, so that its one synchronisation counts for nothing. */
 const CALIBRATION_STEP_MS = 10;
-/** Before the window, a new tenant spends the credit that it starts with, and finds its neighbours. */
+/** Before the window, a new workload spends the credit that it starts with, and finds its neighbours. */
 const SETTLE_MS = 600;
 /** Steps above this would make the window much longer than asked for. */
 const LONGEST_UNTRACKED_STEP_MS = 100;
@@ -19,9 +19,9 @@ const LONGEST_UNTRACKED_STEP_MS = 100;
 const PAIRS = 3;
 const ROUND_MS = 40;
 
-export interface Tenant {
+export interface Workload {
   readonly shape: Shape;
-  /** Without it, the tenant runs on the bare driver. */
+  /** Without it, the workload runs on the bare driver. */
   readonly core?: number;
   readonly coreLimit?: number;
   /** Gets its process before the work starts. */
@@ -50,7 +50,7 @@ interface Kernel {
   readonly ms: number;
 }
 
-/** Measures what tenants get of a GPU's time. Each measurement has new tenants, which owe and are owed nothing. */
+/** Measures what workloads get of a GPU's time. Each measurement has new workloads, which owe and are owed nothing. */
 export class Meter {
   readonly #rig: Rig;
   readonly #kernels = new Map<string, Kernel>();
@@ -60,17 +60,18 @@ export class Meter {
     this.#rig = rig;
   }
 
-  /** Runs the tenants together. Each keeps working until the last has been measured. */
-  async usage<T extends Tenant>(tenants: readonly T[], seconds: number): Promise<(T & Usage)[]> {
-    const calibrated: { tenant: T; kernel: Kernel }[] = [];
-    for (const tenant of tenants) calibrated.push({ tenant, kernel: await this.#kernelOf(tenant.shape) });
+  /** Runs the workloads together. Each keeps working until the last has been measured. */
+  async usage<T extends Workload>(workloads: readonly T[], seconds: number): Promise<(T & Usage)[]> {
+    const calibrated: { workload: T; kernel: Kernel }[] = [];
+    for (const workload of workloads)
+      calibrated.push({ workload, kernel: await this.#kernelOf(workload.shape) });
     try {
       const ready = await all(
-        calibrated.map(async (each) => ({ ...each, load: await this.#start(each.tenant) })),
+        calibrated.map(async (each) => ({ ...each, load: await this.#start(each.workload) })),
       );
       return await Promise.all(
-        ready.map(async ({ tenant, kernel, load }) => {
-          const { shape } = tenant;
+        ready.map(async ({ workload, kernel, load }) => {
+          const { shape } = workload;
           const done = await load.run({
             ...shape,
             iterations: kernel.iterations,
@@ -81,7 +82,7 @@ export class Meter {
             windowMs: seconds * 1000,
           });
           const percent = (100 * done.kernels * kernel.ms) / (done.seconds * 1000);
-          return { ...tenant, percent, slowestStepMs: done.slowestStepMs };
+          return { ...workload, percent, slowestStepMs: done.slowestStepMs };
         }),
       );
     } finally {
@@ -125,11 +126,11 @@ export class Meter {
     };
   }
 
-  /** Its module is compiled and loaded by the time it is returned, so tenants begin their work together. */
-  async #start({ core, coreLimit, onStart }: Omit<Tenant, 'shape'>): Promise<LoadProcess> {
+  /** Its module is compiled and loaded by the time it is returned, so workloads begin their work together. */
+  async #start({ core, coreLimit, onStart }: Omit<Workload, 'shape'>): Promise<LoadProcess> {
     const rig = this.#rig;
     const start =
-      core === undefined ? () => rig.startBare() : await rig.tenant({ mib: TENANT_MIB, core, coreLimit });
+      core === undefined ? () => rig.startBare() : await rig.createShare({ mib: SHARE_MIB, core, coreLimit });
     const load = await start();
     await load.run({ iterations: 1, blocks: 1, launches: 1, settleMs: 0, windowMs: 0 });
     onStart?.(load);

@@ -28,8 +28,8 @@ export function pacingTrials(check: Exclude<CheckName, 'cap'>, meter: Meter, sec
       max: core + TOLERANCE_POINTS,
     })),
     async measure() {
-      const tenants = cores.map(([name, core]) => ({ shape: SHAPES[name], core }));
-      return (await meter.usage(tenants, length)).map(({ percent }) => ({ got: rounded(percent, 1) }));
+      const workloads = cores.map(([name, core]) => ({ shape: SHAPES[name], core }));
+      return (await meter.usage(workloads, length)).map(({ percent }) => ({ got: rounded(percent, 1) }));
     },
   });
 

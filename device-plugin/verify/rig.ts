@@ -11,7 +11,7 @@ import { LoadProcess } from './load-process.js';
 
 const MIB = 2 ** 20;
 /**
- * What each context is charged, and what a tenant's limit has on top of its `mib` for it. The stand-in would add
+ * What each context is charged, and what a share's limit has on top of its `mib` for it. The stand-in would add
  * what a context takes beyond that, so this is more than any takes, and the room is the same on every GPU.
  */
 const CONTEXT_MIB = 2048;
@@ -27,7 +27,7 @@ export interface RigOptions {
   nativeDir: string;
   installation: Installation;
   uuid: string;
-  /** If false, tenants get the driver itself, as under `ration gpu --stand-in=false`. */
+  /** If false, loads get the driver itself, as under `ration gpu --stand-in=false`. */
   standIn: boolean;
   /** How much longer than its work the load may take to answer. */
   timeoutMs?: number | undefined;
@@ -44,7 +44,7 @@ export interface Share {
 }
 
 /**
- * Runs the load on one GPU, on the bare driver or in a share, with no container and no privilege. A tenant is a
+ * Runs the load on one GPU, on the bare driver or in a share, with no container and no privilege. A share is a
  * working folder, with links where a container has mounts. The stand-ins are the shipped ones, with their one
  * absolute path made relative.
  */
@@ -90,7 +90,12 @@ export class Rig {
   }
 
   /** Makes a share, and gives what starts a process in it. */
-  async tenant({ mib, core, coreLimit = core, processes = 1 }: Share): Promise<() => Promise<LoadProcess>> {
+  async createShare({
+    mib,
+    core,
+    coreLimit = core,
+    processes = 1,
+  }: Share): Promise<() => Promise<LoadProcess>> {
     const { dir, uuid } = this.#options;
     const token = allocationId.parse(`share-${++this.#sharesMade}`);
     const mounts = await this.#folders.prepare(token, uuid);
@@ -109,7 +114,7 @@ export class Rig {
     return () => this.#start(join(dir, token), '../shared');
   }
 
-  /** Ends every process but that of `bare`, and takes the tenants' pages away, so that the next ones are alone. */
+  /** Ends every process but that of `bare`, and takes the shares' pages away, so that the next ones are alone. */
   async clear(): Promise<void> {
     const bare = await this.#bare?.catch(() => undefined);
     await this.#end([...this.#running].filter((load) => load !== bare));

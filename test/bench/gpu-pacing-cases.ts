@@ -19,22 +19,23 @@ const LOADS = {
 
 /** The cases, by name. Each yields rows of what was run, the figure and the verdict. */
 export function casesOf(meter, seconds) {
-  /** Runs tenants together. Each is `{ load, core, coreLimit }`, and one without a core is on the bare driver. */
-  const measure = (...tenants) =>
+  /** Runs workloads together. Each is `{ load, core, coreLimit }`, and one without a core is on the bare driver. */
+  const measure = (...workloads) =>
     meter.usage(
-      tenants.map((tenant) => ({ ...tenant, shape: LOADS[tenant.load] })),
+      workloads.map((workload) => ({ ...workload, shape: LOADS[workload.load] })),
       seconds,
     );
 
   const nameOf = ({ load, core, coreLimit }) =>
     `${load} ${core ? `at ${core}` : 'on the bare driver'}${coreLimit ? ` up to ${coreLimit}` : ''}`;
-  const shareOf = (tenant, target = '') => [nameOf(tenant), `${tenant.percent.toFixed(1)}%`, target];
-  const near = (tenant, wanted = tenant.core) =>
-    shareOf(tenant, verdict(`within 2 of ${wanted}`, Math.abs(tenant.percent - wanted) <= 2));
-  const atLeast = (tenant, least) => shareOf(tenant, verdict(`at least ${least}`, tenant.percent >= least));
-  const slowestStep = (tenant, most) => [
-    ...[`${nameOf(tenant)}, slowest step`, `${tenant.slowestStepMs.toFixed(1)} ms`],
-    most ? verdict(`under ${most} ms`, tenant.slowestStepMs < most) : '',
+  const shareOf = (workload, target = '') => [nameOf(workload), `${workload.percent.toFixed(1)}%`, target];
+  const near = (workload, wanted = workload.core) =>
+    shareOf(workload, verdict(`within 2 of ${wanted}`, Math.abs(workload.percent - wanted) <= 2));
+  const atLeast = (workload, least) =>
+    shareOf(workload, verdict(`at least ${least}`, workload.percent >= least));
+  const slowestStep = (workload, most) => [
+    ...[`${nameOf(workload)}, slowest step`, `${workload.slowestStepMs.toFixed(1)} ms`],
+    most ? verdict(`under ${most} ms`, workload.slowestStepMs < most) : '',
   ];
   const inGroup = (group, [name, ...rest]) => [`${group}: ${name}`, ...rest];
 
@@ -51,17 +52,17 @@ export function casesOf(meter, seconds) {
 
     async *'no-sync'() {
       for (const load of ['10 x 2 ms, no sync', '1 x 20 ms, no sync']) {
-        const [tenant] = await measure({ load, core: 25 });
-        yield near(tenant);
-        yield slowestStep(tenant, 250);
+        const [workload] = await measure({ load, core: 25 });
+        yield near(workload);
+        yield slowestStep(workload, 250);
       }
     },
 
     /** Each load has each share once. */
     async *three() {
       for (const turn of [0, 1, 2]) {
-        const tenants = [10, 30, 50].map((core, i) => ({ core, load: KERNELS[(5 + turn - i) % 3] }));
-        for (const tenant of await measure(...tenants)) yield inGroup(`mix ${turn + 1}`, near(tenant));
+        const workloads = [10, 30, 50].map((core, i) => ({ core, load: KERNELS[(5 + turn - i) % 3] }));
+        for (const workload of await measure(...workloads)) yield inGroup(`mix ${turn + 1}`, near(workload));
       }
     },
 
@@ -76,8 +77,8 @@ export function casesOf(meter, seconds) {
 
     async *'cpu-bound'() {
       for (const [i, load] of ['gaps between launches', 'gaps between steps'].entries())
-        for (const tenant of await measure({ load, core: 30 }, { load: '10 x 2 ms', core: 50 }))
-          yield inGroup(`pair ${i + 1}`, near(tenant));
+        for (const workload of await measure({ load, core: 30 }, { load: '10 x 2 ms', core: 50 }))
+          yield inGroup(`pair ${i + 1}`, near(workload));
     },
 
     /** The load shares its limit with a busy process, as with a data loader, so it is throttled in every period. */
@@ -90,8 +91,8 @@ export function casesOf(meter, seconds) {
           return yield [`NOT RUN: cannot set a CPU limit: ${error.message}`, '', ''];
         }
         try {
-          const [tenant] = await measure({ load, core: 25, onStart: ({ pid }) => quota.crowd(pid) });
-          yield inGroup(`0.8 CPU, throttled ${quota.throttled()} times`, near(tenant));
+          const [workload] = await measure({ load, core: 25, onStart: ({ pid }) => quota.crowd(pid) });
+          yield inGroup(`0.8 CPU, throttled ${quota.throttled()} times`, near(workload));
         } finally {
           await quota.remove();
         }
@@ -105,14 +106,14 @@ export function casesOf(meter, seconds) {
 
     /** As fast as the driver goes, and as fast as a framework in eager mode. */
     async *'launch-bound'() {
-      for (const tenant of [
+      for (const workload of [
         { load: 'tiny', core: 50, coreLimit: 100 },
         { load: 'eager', core: 50, launchGapMs: 0.01 },
       ]) {
-        const { ratio, ratios, bareNs, sharedNs } = await meter.launchRates(tenant, seconds);
+        const { ratio, ratios, bareNs, sharedNs } = await meter.launchRates(workload, seconds);
         const range = `${ratios[0].toFixed(2)} to ${ratios.at(-1).toFixed(2)} in ${ratios.length} rounds`;
         const figure = `${ratio.toFixed(3)} (${range}), ${sharedNs.toFixed(0)} ns a launch, ${bareNs.toFixed(0)} bare`;
-        yield [nameOf(tenant), figure, verdict('at least 0.98 of bare', ratio >= 0.98)];
+        yield [nameOf(workload), figure, verdict('at least 0.98 of bare', ratio >= 0.98)];
       }
     },
 
@@ -127,8 +128,8 @@ export function casesOf(meter, seconds) {
     /** No stand-in takes part: this is what the driver's own time slices give. */
     async *unlimited() {
       for (const loads of [['long', 'long'], KERNELS])
-        for (const tenant of await measure(...loads.map((load) => ({ load }))))
-          yield inGroup(`${loads.length} together`, shareOf(tenant));
+        for (const workload of await measure(...loads.map((load) => ({ load }))))
+          yield inGroup(`${loads.length} together`, shareOf(workload));
     },
   };
 }

@@ -43,7 +43,7 @@ struct stake {
 };
 
 /* Fills `root`, of PATH_MAX bytes, with the root of the driver for a library loaded from `path`. It is the nearest
- * folder above that has a ledger, which lets a folder stand in for a container, or else the one it was built in. */
+ * folder above that has a ledger, which lets a folder act as a container, or else the one it was built in. */
 void ledger_find_root(const char *path, char *root);
 
 /* Opens the ledger of the driver whose files lie under `root`. */

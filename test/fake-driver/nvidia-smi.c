@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
     return 2;
   }
 
-  /* Run as ROOT/usr/bin/nvidia-smi it looks under ROOT, which lets a folder stand in for a container. */
+  /* Run as ROOT/usr/bin/nvidia-smi it looks under ROOT, which lets a folder act as a container. */
   char root[PATH_MAX] = "";
   const char *suffix = "/usr/bin/nvidia-smi";
   int length = (int)strlen(argv[0]) - (int)strlen(suffix);

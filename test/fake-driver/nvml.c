@@ -1,4 +1,4 @@
-/* A test double of libnvidia-ml.so.1, with the layouts and return codes of the real one.
+/* A fake libnvidia-ml.so.1, with the layouts and return codes of the real one.
  *
  * Four files at the driver's root steer it; controls.ts writes them. GPU is a minor number.
  *

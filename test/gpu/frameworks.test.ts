@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
-import { sharedGpu } from '../device-plugin/native/tenants.ts';
+import { sharedGpu } from '../device-plugin/native/shared-gpu.ts';
 import { eventually } from '../eventually.ts';
 import { attempt, exitOf, run } from '../lab/command.ts';
 import { useScratch } from '../scratch.ts';
@@ -78,7 +78,7 @@ describe('frameworks under the stand-in', () => {
   }
 
   it("has nvidia-smi show the cap as the GPU's size", async () => {
-    const { spawnOptions } = await gpu.tenant({ memoryBytes: CAP, core: 25 });
+    const { spawnOptions } = await gpu.container({ memoryBytes: CAP, core: 25 });
     const query = ['--query-gpu=memory.total', '--format=csv,noheader,nounits', '-i', driver.gpus[0].uuid];
     assert.equal(
       Number(await run([driver.programs.get('nvidia-smi'), ...query], spawnOptions)),
@@ -98,7 +98,7 @@ describe('frameworks under the stand-in', () => {
       });
 
       it('sees the cap as the size of the GPU, and computes and captures while it is paced', async () => {
-        const program = start(await gpu.tenant({ memoryBytes: CAP, core: 25 }), framework);
+        const program = start(await gpu.container({ memoryBytes: CAP, core: 25 }), framework);
         const total = await program.ask('total');
         assert.ok(total <= CAP * 1.001 && total >= CAP - GIB, `it sees ${total / GIB} GiB`);
         for (let round = 0; round < 3; round++) assert.equal(await program.ask('compute'), true);
@@ -106,7 +106,7 @@ describe('frameworks under the stand-in', () => {
       });
 
       it('runs out of memory as usual, under one cap for two processes', async () => {
-        const tenant = await gpu.tenant({ memoryBytes: CAP, core: 100 });
+        const tenant = await gpu.container({ memoryBytes: CAP, core: 100 });
         const [one, other] = [start(tenant, framework), start(tenant, framework)];
         for (const each of [one, other]) assert.equal(await each.ask('compute'), true);
 
@@ -125,7 +125,7 @@ describe('frameworks under the stand-in', () => {
       });
 
       it('slows down when its share is lowered', async () => {
-        const tenant = await gpu.tenant({ memoryBytes: CAP, core: 100 });
+        const tenant = await gpu.container({ memoryBytes: CAP, core: 100 });
         const program = start(tenant, framework);
         const full = await program.ask('rate');
         tenant.set({ core: 25 });

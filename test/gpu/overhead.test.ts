@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buildProbe, MIB, Probe } from '../device-plugin/native/probe.ts';
-import { sharedGpu } from '../device-plugin/native/tenants.ts';
+import { sharedGpu } from '../device-plugin/native/shared-gpu.ts';
 import { OLD_WAYS } from '../device-plugin/native/ways.ts';
 import { findDriver } from './real-driver.ts';
 
@@ -41,7 +41,7 @@ describe("memory that this machine's driver takes by itself", () => {
   }
 
   const inShare = async (limits) =>
-    spawn((await gpu.tenant({ memoryBytes: CAP_MIB * MIB, core: 100, ...limits })).spawnOptions);
+    spawn((await gpu.container({ memoryBytes: CAP_MIB * MIB, core: 100, ...limits })).spawnOptions);
 
   /** How many MiB less the probe has free after the commands. */
   async function costOf(probe, ...commands) {

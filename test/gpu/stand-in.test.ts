@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buildProbe, MIB, Probe } from '../device-plugin/native/probe.ts';
-import { sharedGpu } from '../device-plugin/native/tenants.ts';
+import { sharedGpu } from '../device-plugin/native/shared-gpu.ts';
 import { ROUTES, WAYS } from '../device-plugin/native/ways.ts';
 import { findDriver } from './real-driver.ts';
 
@@ -27,7 +27,7 @@ describe("the stand-in over this machine's driver", () => {
 
   for (const route of ROUTES) {
     it(`caps every way to memory, by ${route}`, async () => {
-      const { cwd, env } = (await gpu.tenant({ memoryBytes: 1536 * MIB, core: 100 })).spawnOptions;
+      const { cwd, env } = (await gpu.container({ memoryBytes: 1536 * MIB, core: 100 })).spawnOptions;
       const probe = new Probe([program, ...route.split(' ')], {
         cwd,
         env: {

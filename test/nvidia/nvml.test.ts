@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { cc } from '../cc.ts';
-import { sharedGpu } from '../device-plugin/native/tenants.ts';
+import { sharedGpu } from '../device-plugin/native/shared-gpu.ts';
 import { buildFakeDriver } from '../fake-driver/build.ts';
 import { controlsOf } from '../fake-driver/controls.ts';
 import { PROJECT_ROOT } from '../lab/layout.ts';
@@ -97,7 +97,7 @@ for (const driver of WHOLE_DRIVERS) {
       const fake = await buildFakeDriver(join(dir, 'fake'), '1x16Gi', { version: nvml.split('.so.').pop() });
       const libcuda = installation.libraries.get('libcuda.so.1');
       const gpu = await sharedGpu(dir, { libcuda, nvml: await layered(dir, fake.nvml, nvml) });
-      const { spawnOptions } = await gpu.tenant({ memoryBytes: 4 * 2 ** 30, core: 25 });
+      const { spawnOptions } = await gpu.container({ memoryBytes: 4 * 2 ** 30, core: 25 });
       const shown = async (...args) => (await attemptHarmlessly([smi, ...args], spawnOptions)).stdout;
       for (const faults of [[], ['unsized']]) {
         controlsOf(fake.root).setFault(...faults);

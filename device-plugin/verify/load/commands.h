@@ -9,6 +9,6 @@ void run_steps(const char *arguments);
 /* `take`, `release` and `free`, in memory.c. */
 void take_memory(const char *arguments);
 void release_memory(const char *arguments);
-void tell_free_memory(const char *arguments);
+void print_free_memory(const char *arguments);
 
 #endif

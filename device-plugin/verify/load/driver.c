@@ -11,7 +11,7 @@ enum { NEWEST_VERSION = 12000, STREAM_NON_BLOCKING = 1 };
 struct driver driver;
 handle own_stream;
 
-void give_up(const char *format, ...) {
+void fail(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   vfprintf(stderr, format, arguments);
@@ -23,21 +23,21 @@ void give_up(const char *format, ...) {
 void check(const char *name, int result) {
   if (result == SUCCESS) return;
   const char *error = NULL;
-  if (CALL(cuGetErrorName, result, &error) == SUCCESS && error) give_up("%s failed with %s", name, error);
-  give_up("%s failed with CUDA error %d", name, result);
+  if (CALL(cuGetErrorName, result, &error) == SUCCESS && error) fail("%s failed with %s", name, error);
+  fail("%s failed with CUDA error %d", name, result);
 }
 
 /* As cudart does: dlopen by soname, dlsym for cuGetProcAddress, and that for the rest. */
 static void find_functions(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library) give_up("%s", dlerror());
+  if (!library) fail("%s", dlerror());
   int version = 0;
   int (*get_version)(int *) = (int (*)(int *))dlsym(library, "cuDriverGetVersion");
   check("cuDriverGetVersion", get_version ? get_version(&version) : NOT_SUPPORTED);
   if (version > NEWEST_VERSION) version = NEWEST_VERSION;
 
   void *entry = dlsym(library, version == NEWEST_VERSION ? "cuGetProcAddress_v2" : "cuGetProcAddress");
-  if (!entry) give_up("the driver has no cuGetProcAddress; it needs CUDA 11.4 or later");
+  if (!entry) fail("the driver has no cuGetProcAddress; it needs CUDA 11.4 or later");
   /* The older one takes no status, and so ignores the last argument. */
   int (*find)(const char *, void **, int, uint64_t, int *) = entry;
 #define FIND(name, ...)                                                                                      \

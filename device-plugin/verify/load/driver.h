@@ -83,7 +83,7 @@ extern struct driver {
 #define MUST(name, ...) check(#name, CALL(name, __VA_ARGS__))
 
 void check(const char *name, int result);
-_Noreturn void give_up(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* A non-blocking stream in the primary context of the first GPU. `driver_open` makes both. */
 extern handle own_stream;

@@ -121,10 +121,10 @@ void take_memory(const char *arguments) {
   char name[32];
   unsigned mib, count, taken = 0;
   if (sscanf(arguments, "%31s %u %u", name, &mib, &count) != 3 || count > MOST_PIECES - held)
-    give_up("cannot take%s", arguments);
+    fail("cannot take%s", arguments);
   const struct path *path = paths;
   while (path->name && strcmp(path->name, name) != 0) path++;
-  if (!path->name) give_up("there is no allocation path %s", name);
+  if (!path->name) fail("there is no allocation path %s", name);
 
   int result = SUCCESS;
   for (; taken < count; taken++, held++) {
@@ -140,7 +140,7 @@ void release_memory(const char *arguments) {
   puts("{}");
 }
 
-void tell_free_memory(const char *arguments) {
+void print_free_memory(const char *arguments) {
   (void)arguments;
   size_t available, total;
   MUST(cuMemGetInfo, &available, &total);

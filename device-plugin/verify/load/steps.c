@@ -121,7 +121,7 @@ static struct run parse(const char *arguments) {
                       &run.step_gap, &run.settle, &run.length);
   while (fields == 11 && run.ending < ENDINGS && strcmp(ENDING_NAMES[run.ending], ending) != 0) run.ending++;
   if (fields != 11 || run.ending == ENDINGS || (run.tracked ? run.graphed : run.ending == NEVER))
-    give_up("cannot run%s", arguments);
+    fail("cannot run%s", arguments);
   return run;
 }
 

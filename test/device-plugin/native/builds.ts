@@ -7,7 +7,7 @@ import { addFakeCuda } from '../../fake-driver/cuda.ts';
 import { simulatedClock } from '../../fake-driver/simulated-clock.ts';
 import { which } from '../../lab/command.ts';
 import { buildProbe, MIB, Probe } from './probe.ts';
-import { sharedGpu } from './tenants.ts';
+import { sharedGpu } from './shared-gpu.ts';
 
 const BUILDS = {
   plain: [],
@@ -44,7 +44,7 @@ async function makeBuild(name) {
 
 /**
  * Call inside `describe`. Gives a fake GPU under one build of the stand-in: `plain`, `address` or `thread`.
- * After each test its probes must end cleanly, and its tenants go.
+ * After each test its probes must end cleanly, and its containers go.
  */
 export function useGpu(name = 'plain') {
   let build, clock;
@@ -84,14 +84,14 @@ export function useGpu(name = 'plain') {
     bare: (how) => spawn(build.bare, how),
 
     /** One container. `spawn()` gives a probe in it, and `start()` one that has a context. */
-    async tenant({ mib = 2048, core = 100, ...limits } = {}) {
-      const tenant = await build.gpu.tenant({ memoryBytes: mib * MIB, core, ...limits });
-      pageFolders.add(dirname(tenant.page));
+    async container({ mib = 2048, core = 100, ...limits } = {}) {
+      const container = await build.gpu.container({ memoryBytes: mib * MIB, core, ...limits });
+      pageFolders.add(dirname(container.page));
       return {
-        ...tenant,
-        spawn: (how) => spawn(tenant.spawnOptions, how),
+        ...container,
+        spawn: (how) => spawn(container.spawnOptions, how),
         async start(how) {
-          const probe = spawn(tenant.spawnOptions, how);
+          const probe = spawn(container.spawnOptions, how);
           await probe.do('retain');
           return probe;
         },

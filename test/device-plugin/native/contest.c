@@ -1,7 +1,7 @@
 /* contest LOAD:CORE:LIMIT...
  *
  * Plays the stand-in's rule of turns in simulated time, against a GPU that slices its time as the fake driver does.
- * For each tenant it prints the percentage of the GPU's time that it got, and its slowest step in milliseconds. */
+ * For each container it prints the percentage of the GPU's time that it got, and its slowest step in milliseconds. */
 #include <stdio.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@
 #define QUANTUM (4 * MICROSECOND)
 #define SETTLED (2000 * MILLISECOND)
 #define END (22000 * MILLISECOND)
-enum { MOST_TENANTS = 8, SLICE = 2000000, SWITCH = 180000 };
+enum { MAX_CONTAINERS = 8, SLICE = 2000000, SWITCH = 180000 };
 
 /* A step is some launches and a wait for them. Times are microseconds. */
 static const struct load {
@@ -34,21 +34,21 @@ static const struct load {
     {"loading", 1500, 20, 4, 30000, 0},
     {"occasional", 500, 4, 4, 50000, 0},
     {"preempted", 32, 20, 4, 10, 100},
-    /* It does no work, and for ever makes the claim whose number stands for its core. */
+    /* It does no work, and always publishes the `enum turn_state` that is given as its core. */
     {"liar", 0, 0, 0, 0, 0},
 };
 
-static struct tenant {
+static struct container {
   const struct load *load;
   int core, limit;
   struct pace pace;
-  struct sighting seen;
+  struct sample sample;
   bool launched, blocked;
-  int64_t queued, launches, acts_at, looks_at, step_began, slowest, got;
-} tenants[MOST_TENANTS];
+  int64_t queued, launches, acts_at, polls_at, step_began, slowest, got;
+} containers[MAX_CONTAINERS];
 static int count;
 
-static void act(struct tenant *it, int64_t now) {
+static void act(struct container *it, int64_t now) {
   if (it->launches < it->load->launches) {
     if (it->queued >= QUEUE_TIME && it->queued > it->load->kernel * MICROSECOND) return;
     if ((it->blocked = !it->pace.open)) return;
@@ -64,58 +64,58 @@ static void act(struct tenant *it, int64_t now) {
 }
 
 /* As the pacer's thread does, which wakes a little late. */
-static void look(struct tenant *it, int64_t now) {
+static void take_sample(struct container *it, int64_t now) {
   static uint32_t lot = 1;
-  struct rivals rivals = NO_RIVALS;
-  for (struct tenant *other = tenants; other < tenants + count; other++)
-    if (other != it) rivals_add(&rivals, &other->pace.standing);
-  struct sighting *seen = &it->seen;
-  *seen = (struct sighting){0, seen->to, now, seen->was_busy, it->queued > 0, it->blocked, .launched = it->launched};
+  struct contention others = NO_CONTENTION;
+  for (struct container *other = containers; other < containers + count; other++)
+    if (other != it) contention_add(&others, &other->pace.status);
+  struct sample *sample = &it->sample;
+  *sample = (struct sample){0, sample->to, now, sample->was_busy, it->queued > 0, it->blocked, .launched = it->launched};
   it->launched = false;
-  pace_step(&it->pace, seen, &rivals, it->core, it->limit);
+  pace_step(&it->pace, sample, &others, it->core, it->limit);
   int64_t lag = it->load->sibling_lag * MICROSECOND;
-  if (lag > 0) pace_step(&it->pace, &(struct sighting){.process = 1, .to = now - lag}, &rivals, it->core, it->limit);
+  if (lag > 0) pace_step(&it->pace, &(struct sample){.process = 1, .to = now - lag}, &others, it->core, it->limit);
   lot = lot * 1664525 + 1013904223;
-  it->looks_at = now + pace_interval(&it->pace, seen, &rivals, it->limit) + (lot >> 16);
-  seen->was_busy = seen->busy || (seen->blocked && it->pace.open);
+  it->polls_at = now + pace_interval(&it->pace, sample, &others, it->limit) + (lot >> 16);
+  sample->was_busy = sample->busy || (sample->blocked && it->pace.open);
 }
 
 static void run_gpu(int64_t now) {
   static int running;
   static int64_t starts_at, ends_at;
   if (now < starts_at) return;
-  for (int step = 1; (now >= ends_at || tenants[running].queued == 0) && step <= count; step++) {
-    if (tenants[(running + step) % count].queued == 0) continue;
+  for (int step = 1; (now >= ends_at || containers[running].queued == 0) && step <= count; step++) {
+    if (containers[(running + step) % count].queued == 0) continue;
     starts_at = now + (step < count ? SWITCH : 0);
     ends_at = starts_at + SLICE;
     running = (running + step) % count;
   }
-  if (now < starts_at || tenants[running].queued == 0) return;
-  tenants[running].queued -= QUANTUM;
-  if (now >= SETTLED) tenants[running].got += QUANTUM;
+  if (now < starts_at || containers[running].queued == 0) return;
+  containers[running].queued -= QUANTUM;
+  if (now >= SETTLED) containers[running].got += QUANTUM;
 }
 
-static bool parse(const char *text, struct tenant *it) {
+static bool parse(const char *text, struct container *it) {
   char name[16];
   if (sscanf(text, "%15[a-z]:%d:%d", name, &it->core, &it->limit) != 3) return false;
   for (size_t i = 0; i < sizeof loads / sizeof *loads; i++)
     if (strcmp(loads[i].name, name) == 0) it->load = &loads[i];
-  if (strcmp(name, "liar") == 0) it->pace.standing = (struct standing){it->core, true, true, INT64_MAX, INT64_MAX};
+  if (strcmp(name, "liar") == 0) it->pace.status = (struct pace_status){it->core, true, true, INT64_MAX, INT64_MAX};
   return it->load;
 }
 
 int main(int argc, char **argv) {
   for (; count + 1 < argc; count++)
-    if (count == MOST_TENANTS || !parse(argv[count + 1], &tenants[count])) return 2;
+    if (count == MAX_CONTAINERS || !parse(argv[count + 1], &containers[count])) return 2;
   for (int64_t now = 0; now < END; now += QUANTUM) {
-    for (struct tenant *it = tenants; it < tenants + count; it++) {
+    for (struct container *it = containers; it < containers + count; it++) {
       if (it->load->launches == 0) continue;
       if (now >= it->acts_at) act(it, now);
-      if (now >= it->looks_at) look(it, now);
+      if (now >= it->polls_at) take_sample(it, now);
     }
     run_gpu(now);
   }
-  for (struct tenant *it = tenants; it < tenants + count; it++)
+  for (struct container *it = containers; it < containers + count; it++)
     printf("%.2f %.2f\n", 100.0 * (double)it->got / (END - SETTLED), (double)it->slowest / MILLISECOND);
   return 0;
 }

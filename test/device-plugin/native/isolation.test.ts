@@ -16,12 +16,12 @@ const overwrite = (page, bytes) => writeFileSync(page, bytes, { flag: 'r+' });
 
 const EXTREMES = [2n ** 63n - 1n, -(2n ** 63n), -1n, 0n];
 
-/** A page as neighbours.c lays it out, of a tenant that is busy and hungry. */
-function pageOf({ writtenAt, owed, claim }) {
+/** A page as neighbours.c lays it out, of a container that is busy and wants more than its floor. */
+function pageOf({ writtenAt, owed, turn }) {
   const bytes = Buffer.alloc(32, 0xff);
   bytes.writeBigInt64LE(writtenAt, 0);
   bytes.writeBigInt64LE(owed, 8);
-  bytes.writeUInt32LE(claim, 16);
+  bytes.writeUInt32LE(turn, 16);
   return bytes;
 }
 
@@ -29,43 +29,43 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
   const scratch = useScratch();
 
   it('lets what it does not wrap fall through to the driver, by every route', async () => {
-    const tenant = await gpu.tenant();
+    const container = await gpu.container();
     for (const route of ROUTES)
-      assert.deepEqual(await tenant.spawn({ route }).do('version'), [13000, 1], route);
+      assert.deepEqual(await container.spawn({ route }).do('version'), [13000, 1], route);
   });
 
   it('takes no limit from the environment', async () => {
     await gpu.simulateTime();
-    const roomy = await gpu.tenant({ mib: 8192 });
+    const roomy = await gpu.container({ mib: 8192 });
     const env = {
       RATION_GPU_CORE: '100',
       RATION_GPU_MEMORY_BYTES: String(2 ** 33),
       SHARE_FOLDER: roomy.share,
       RATION_SHARE_FOLDER: roomy.share,
     };
-    const probe = await (await gpu.tenant({ mib: 1024, core: CORE })).start({ env });
+    const probe = await (await gpu.container({ mib: 1024, core: CORE })).start({ env });
     await probe.isRefused('take plain 1024');
     assertPaced(await probe.time(`work null ${WORK_MS} 1`));
   });
 
   describe('from a neighbour', () => {
-    /** A tenant that has used up its credit beside a neighbour, and so heeds that one's page. */
+    /** A container that has used up its credit beside a neighbour, and so heeds that one's page. */
     async function startBoth() {
-      const [tenant, neighbour] = [await gpu.tenant({ core: 20 }), await gpu.tenant({ core: 50 })];
-      const [probe, other] = [await tenant.start(), await neighbour.start()];
+      const [container, neighbour] = [await gpu.container({ core: 20 }), await gpu.container({ core: 50 })];
+      const [probe, other] = [await container.start(), await neighbour.start()];
       await Promise.all([probe, other].map((each) => each.do('work null 25 1')));
-      return { tenant, probe, other, page: neighbour.page };
+      return { container, probe, other, page: neighbour.page };
     }
 
     /** Keeps spoiling the page while the old process and a new one work. */
     async function survives(spoil) {
-      const { tenant, probe, other, page } = await startBoth();
+      const { container, probe, other, page } = await startBoth();
       await other.kill();
       let round = 0;
       await spoil(page, round);
       const timer = setInterval(() => spoil(page, ++round), 2);
       scratch.defer(() => clearInterval(timer));
-      await Promise.all([probe, await tenant.start()].map((each) => each.do('work null 15 1')));
+      await Promise.all([probe, await container.start()].map((each) => each.do('work null 15 1')));
       await probe.do('take plain 900');
       await probe.isRefused('take plain 900');
       clearInterval(timer);
@@ -77,16 +77,16 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
       survives((page, round) => {
         const pick = (digit) => EXTREMES[Math.floor(round / 4 ** digit) % 4];
         const writtenAt = round % 5 === 0 ? pick(1) : process.hrtime.bigint();
-        overwrite(page, pageOf({ writtenAt, owed: pick(0), claim: round % 7 }));
+        overwrite(page, pageOf({ writtenAt, owed: pick(0), turn: round % 7 }));
       }));
 
-    for (const [claim, name] of [
+    for (const [turn, name] of [
       [1, 'waits for'],
       [2, 'holds'],
     ]) {
       it(`survives the lie that it ${name} the turn for ever`, () =>
         survives((page) =>
-          overwrite(page, pageOf({ writtenAt: process.hrtime.bigint(), owed: EXTREMES[0], claim })),
+          overwrite(page, pageOf({ writtenAt: process.hrtime.bigint(), owed: EXTREMES[0], turn })),
         ));
     }
 
@@ -98,28 +98,28 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
     it('survives a page that goes', () => survives((page) => rmSync(page, { force: true })));
 
     it('survives a pipe and a folder among the pages', async () => {
-      const { tenant, page } = await startBoth();
+      const { container, page } = await startBoth();
       await run(['mkfifo', `${page}-pipe`]);
       mkdirSync(`${page}-folder`);
-      await (await tenant.start()).do('work null 15 1');
+      await (await container.start()).do('work null 15 1');
     });
 
     if (sanitized) return;
 
     it('survives locks on every page', async () => {
-      const { tenant, probe, page } = await startBoth();
+      const { container, probe, page } = await startBoth();
       const program = await cachedCc([new URL('locker.c', import.meta.url)]);
-      const locker = spawn(program, [page, tenant.page], { stdio: ['pipe', 'pipe', 'inherit'] });
+      const locker = spawn(program, [page, container.page], { stdio: ['pipe', 'pipe', 'inherit'] });
       const exited = exitOf(locker);
       scratch.defer(() => (locker.stdin.end(), exited));
       await Promise.race([once(locker.stdout, 'data'), exited.then(() => assert.fail('the locker failed'))]);
-      for (const each of [probe, await tenant.start()]) await each.do('work null 15 1', 'take plain 100');
+      for (const each of [probe, await container.start()]) await each.do('work null 15 1', 'take plain 100');
     });
 
     it('keeps a ceiling beside one that is always busy', async () => {
       await gpu.simulateTime();
-      const hog = await (await gpu.tenant({ core: 90 })).start();
-      const probe = await (await gpu.tenant({ core: CORE })).start();
+      const hog = await (await gpu.container({ core: 90 })).start();
+      const probe = await (await gpu.container({ core: CORE })).start();
       await hog.do('start null 4000');
       // Each kernel of 1 ms also waits for the other's slice of 2 ms and two switches, and half of that time is charged.
       assertPaced(await probe.time(`work null ${WORK_MS} 1`), CORE / ((1 + 2 + 2 * SWITCH_MS) / 2));

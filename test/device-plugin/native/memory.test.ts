@@ -10,7 +10,7 @@ const ROOM = 640;
 const CAP = CONTEXT_MIB + ROOM;
 
 describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
-  const start = async (how) => (await gpu.tenant({ mib: CAP })).start(how);
+  const start = async (how) => (await gpu.container({ mib: CAP })).start(how);
   /** Gives a function for the MiB in use on the whole GPU, by the bare driver. */
   function meter() {
     const watcher = gpu.bare();
@@ -19,10 +19,10 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
 
   for (const way of [...WAYS, ...OLD_WAYS]) {
     it(`counts memory taken as ${way}, by every route`, async () => {
-      const tenant = await gpu.tenant({ mib: CAP });
+      const container = await gpu.container({ mib: CAP });
       const usedMib = meter();
       for (const route of sanitized ? ['cuGetProcAddress_v2 ptsz'] : ROUTES) {
-        const probe = await tenant.start({ route });
+        const probe = await container.start({ route });
         await probe.isRefused(`take ${way} 800`);
         assert.equal(await usedMib(), CONTEXT_MIB, `${route}: a refusal leaves nothing behind`);
         await probe.do(`take ${way} 480`);
@@ -101,8 +101,8 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
 
   describe('with a pool that keeps what is freed', () => {
     it('counts what it keeps until it is trimmed, and lets the pool use that again', async () => {
-      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
-      const [probe, sibling] = [await tenant.start(), await tenant.start()];
+      const container = await gpu.container({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [await container.start(), await container.start()];
       await probe.do('hoard', `take async ${ROOM}`, 'free');
       await sibling.isRefused('take plain 2');
       await probe.do(`take async ${ROOM}`, 'free', 'trim');
@@ -117,8 +117,8 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     });
 
     it('keeps counting it while the driver will not tell its size', async () => {
-      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
-      const [probe, sibling] = [await tenant.start(), await tenant.start()];
+      const container = await gpu.container({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [await container.start(), await container.start()];
       await probe.do('take async 320', 'break cuMemPoolGetAttribute', 'info', 'take async 160');
       assert.equal(await sibling.freeMib(), ROOM - 480);
       await probe.isRefused('take async 320');
@@ -127,7 +127,7 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     });
 
     it('counts its steps, and not the bytes asked for', async () => {
-      const [probe, usedMib] = [await (await gpu.tenant({ mib: CONTEXT_MIB + 80 })).start(), meter()];
+      const [probe, usedMib] = [await (await gpu.container({ mib: CONTEXT_MIB + 80 })).start(), meter()];
       assert.deepEqual(await probe.do('fill async 1 1'), [64]);
       assert.equal(await usedMib(), CONTEXT_MIB + 64);
     });
@@ -135,8 +135,8 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
 
   describe('with graphs that allocate', () => {
     it('keeps counting them while the driver will not tell their size', async () => {
-      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
-      const [probe, sibling] = [await tenant.start(), await tenant.start()];
+      const container = await gpu.container({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [await container.start(), await container.start()];
       await probe.do('take alloc-node 320', 'break cuDeviceGetGraphMemAttribute', 'info');
       assert.equal(await sibling.freeMib(), ROOM - 320);
     });
@@ -164,15 +164,15 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     }
 
     it('refuses a first context that does not fit', async () => {
-      const tenant = await gpu.tenant({ mib: 1024 });
-      await tenant.start();
-      await tenant.spawn().isRefused('retain');
+      const container = await gpu.container({ mib: 1024 });
+      await container.start();
+      await container.spawn().isRefused('retain');
       assert.equal(await meter()(), CONTEXT_MIB);
     });
 
     it('counts the primary one once, until its last release', async () => {
-      const tenant = await gpu.tenant({ mib: 1024 });
-      const [probe, sibling] = [await tenant.start(), tenant.spawn()];
+      const container = await gpu.container({ mib: 1024 });
+      const [probe, sibling] = [await container.start(), container.spawn()];
       await probe.do('retain', 'take plain 500', 'release');
       await sibling.isRefused('retain');
       await probe.do('release');
@@ -180,8 +180,8 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     });
 
     it('counts one until it has been detached once more than it was attached', async () => {
-      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
-      const [probe, sibling] = [tenant.spawn(), await tenant.start()];
+      const container = await gpu.container({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling] = [container.spawn(), await container.start()];
       await probe.do('create 2', 'take plain 100', 'attach', 'detach');
       assert.equal(await sibling.freeMib(), ROOM - 100);
       await probe.do('detach');
@@ -189,8 +189,8 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     });
 
     it('counts the primary one for as long as a green one keeps it alive', async () => {
-      const tenant = await gpu.tenant({ mib: 1024 });
-      const [probe, sibling] = [tenant.spawn(), tenant.spawn()];
+      const container = await gpu.container({ mib: 1024 });
+      const [probe, sibling] = [container.spawn(), container.spawn()];
       await sibling.do('retain');
       await probe.isRefused('create-green');
       await sibling.do('release');
@@ -204,14 +204,14 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
 
     it('charges nothing for a green one that the driver cannot make', async () => {
       await gpu.bare().do('retain', 'take plain 14800');
-      const probe = (await gpu.tenant({ mib: CAP })).spawn();
+      const probe = (await gpu.container({ mib: CAP })).spawn();
       await probe.isRefused('create-green');
       assert.equal((await probe.do('nvml'))[5], 0);
     });
 
     it('counts their stacks and heaps, and refuses what does not fit', async () => {
-      const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
-      const [probe, sibling, usedMib] = [await tenant.start(), await tenant.start(), meter()];
+      const container = await gpu.container({ mib: CAP + CONTEXT_MIB });
+      const [probe, sibling, usedMib] = [await container.start(), await container.start(), meter()];
       // The defaults are 1 KiB and 8 MiB, and each KiB of stack takes 256 MiB.
       for (const [command, mib] of [
         ['limit stack 0', 0],
@@ -248,8 +248,8 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
 
   describe('across processes', () => {
     async function startThree() {
-      const tenant = await gpu.tenant({ mib: 3 * CONTEXT_MIB + ROOM });
-      return Promise.all([1, 2, 3].map(() => tenant.start()));
+      const container = await gpu.container({ mib: 3 * CONTEXT_MIB + ROOM });
+      return Promise.all([1, 2, 3].map(() => container.start()));
     }
 
     for (const [way, mib] of [
@@ -282,10 +282,10 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
     });
 
     it('keeps it charged while a forked child lives, as a real driver keeps the memory', async () => {
-      const tenant = await gpu.tenant({ mib: CAP });
-      const victim = await tenant.start();
+      const container = await gpu.container({ mib: CAP });
+      const victim = await container.start();
       const [child] = await victim.do(`take plain ${ROOM}`, 'fork-idler');
-      const successor = tenant.spawn();
+      const successor = container.spawn();
       try {
         await victim.kill();
         await successor.isRefused('retain');
@@ -312,28 +312,28 @@ describeBuilds("the stand-in's memory cap", (gpu, sanitized) => {
       }
     });
 
-    it('is as much as 32 bits can tell, to the functions from before CUDA 3.2', async () => {
-      const probe = await (await gpu.tenant({ mib: 8192 })).start();
+    it('is as much as 32 bits can hold, to the functions from before CUDA 3.2', async () => {
+      const probe = await (await gpu.container({ mib: 8192 })).start();
       assert.deepEqual(await probe.do('old-info'), Array(3).fill(2 ** 32 - 1));
     });
 
     it("is NVML's total, in a process with a context or without", async () => {
       await gpu.bare().do('retain', 'take plain 4000');
-      const tenant = await gpu.tenant({ mib: CAP });
-      const probe = await tenant.start();
+      const container = await gpu.container({ mib: CAP });
+      const probe = await container.start();
       await probe.do('take plain 100');
       const view = [CAP, ROOM - 100, CONTEXT_MIB + 100].map((mib) => mib * MIB);
-      for (const each of [probe, tenant.spawn(), probe])
+      for (const each of [probe, container.spawn(), probe])
         assert.deepEqual(await each.do('nvml'), [...view, ...view, 0]);
       await probe.isRefused(`take plain ${ROOM}`);
     });
   });
 
   it('follows a changed cap, and lets a process that is over it free', async () => {
-    const tenant = await gpu.tenant({ mib: CAP });
-    const probe = await tenant.start();
+    const container = await gpu.container({ mib: CAP });
+    const probe = await container.start();
     await probe.do('take plain 400');
-    tenant.set({ memoryBytes: (CONTEXT_MIB + 100) * MIB });
+    container.set({ memoryBytes: (CONTEXT_MIB + 100) * MIB });
     await eventually(async () => assert.equal(await probe.freeMib(), 0));
     await probe.isRefused('take plain 2');
     await probe.do('free', 'take plain 100');

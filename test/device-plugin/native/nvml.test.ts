@@ -10,10 +10,10 @@ const NOT_SUPPORTED = 3;
 
 describe('the stand-in for NVML', () => {
   const gpu = useGpu();
-  let tenant, setFault;
+  let container, setFault;
   beforeEach(async () => {
-    tenant = await gpu.tenant({ mib: 2048 });
-    const real = realpathSync(join(tenant.spawnOptions.env.LD_LIBRARY_PATH, 'libnvidia-ml.real.so'));
+    container = await gpu.container({ mib: 2048 });
+    const real = realpathSync(join(container.spawnOptions.env.LD_LIBRARY_PATH, 'libnvidia-ml.real.so'));
     ({ setFault } = controlsOf(join(real, '../../..')));
   });
   afterEach(() => setFault());
@@ -22,13 +22,13 @@ describe('the stand-in for NVML', () => {
     setFault('unsized');
     assert.equal((await gpu.bare().ask('nvml')).result, NOT_SUPPORTED);
     const view = [2048, 2048 - CONTEXT_MIB, CONTEXT_MIB].map((mib) => mib * MIB);
-    assert.deepEqual(await (await tenant.start()).do('nvml'), [...view, ...view, 0]);
+    assert.deepEqual(await (await container.start()).do('nvml'), [...view, ...view, 0]);
   });
 
   it('leaves the cap working while NVML fails', async () => {
     for (const fault of ['unloaded', 'unknown']) {
       setFault(fault);
-      const probe = await tenant.start();
+      const probe = await container.start();
       await probe.do(`take plain ${2048 - CONTEXT_MIB}`);
       await probe.isRefused('take plain 2');
       assert.notEqual((await probe.ask('nvml')).result, 0, fault);

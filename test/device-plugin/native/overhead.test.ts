@@ -13,7 +13,7 @@ const LOADS = {
 };
 
 describeBuilds('memory that the driver takes by itself', (gpu) => {
-  const start = async (limits) => (await gpu.tenant({ mib: CAP, ...limits })).start();
+  const start = async (limits) => (await gpu.container({ mib: CAP, ...limits })).start();
 
   for (const [what, load] of Object.entries(LOADS)) {
     it(`shows at once in cuMemGetInfo, for ${what}`, async () => {
@@ -59,10 +59,10 @@ describeBuilds('memory that the driver takes by itself', (gpu) => {
   });
 
   it('is counted once when the agent has seen it too', async () => {
-    const tenant = await gpu.tenant({ mib: CAP + CONTEXT_MIB });
-    const [probe, sibling] = [await tenant.start(), await tenant.start()];
+    const container = await gpu.container({ mib: CAP + CONTEXT_MIB });
+    const [probe, sibling] = [await container.start(), await container.start()];
     await probe.do('module 200');
-    tenant.set({ unseenBytes: 200 * MIB });
+    container.set({ unseenBytes: 200 * MIB });
     await eventually(async () => assert.equal(await sibling.freeMib(), ROOM - 200));
     await sibling.isRefused(`take plain ${ROOM - 198}`);
     assert.equal(await probe.freeMib(), ROOM - 200);
@@ -83,7 +83,7 @@ describeBuilds('memory that the driver takes by itself', (gpu) => {
     await Promise.all([earlier.do('retain', 'take plain 1000'), meanwhile.do('retain', 'take plain 1000')]);
     const churning = assert.rejects(meanwhile.do('churn plain 1000 2 100000000'), /ended the probe/);
     for (let round = 0; round < 8; round++) {
-      const [probe, twin] = [(await gpu.tenant({ mib: CAP })).spawn(), gpu.bare()];
+      const [probe, twin] = [(await gpu.container({ mib: CAP })).spawn(), gpu.bare()];
       await Promise.all([probe.do('retain'), twin.do('retain', 'take plain 1000')]);
       await probe.do('module 200');
       assert.equal(await probe.freeMib(), ROOM - 200);

@@ -8,7 +8,7 @@ import { ROUTES } from './ways.ts';
 describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   let clock;
   beforeEach(async () => (clock = await gpu.simulateTime()));
-  const start = async (how) => (await gpu.tenant({ core: CORE })).start(how);
+  const start = async (how) => (await gpu.container({ core: CORE })).start(how);
 
   const launches = [
     ['graph', 'cuGetProcAddress_v2 ptsz'],
@@ -58,8 +58,11 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
 
   for (const stream of sanitized ? ['legacy'] : ['legacy', 'per-thread', 'non-blocking']) {
     it(`queues 20 ms of work, or two launches, in a ${stream} stream beside an idle neighbour`, async () => {
-      const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
-      const [one, other] = [await tenant.start(), await tenant.start()];
+      const [container] = [
+        await gpu.container({ core: 10, coreLimit: 100 }),
+        await gpu.container({ core: 80 }),
+      ];
+      const [one, other] = [await container.start(), await container.start()];
       assert.deepEqual(await one.do(`flood ${stream} 4 100000`), [2]);
       await one.kill();
       const [unfinished] = await other.do(`flood ${stream} 60 2000`);
@@ -68,9 +71,9 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   }
 
   it('holds over processes', async () => {
-    const tenant = await gpu.tenant({ core: CORE, mib: 4096 });
+    const container = await gpu.container({ core: CORE, mib: 4096 });
     const probes = [];
-    while (probes.length < 4) probes.push(await tenant.start());
+    while (probes.length < 4) probes.push(await container.start());
     const begun = clock.now();
     await clock.together(probes.map((probe) => () => probe.do(`work null ${WORK_MS / 4} 1`)));
     // The GPU switches to another process before each kernel of 1 ms, and that time is charged too.
@@ -112,7 +115,7 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     });
 
     it('does not make launches wait for a stalled thread if there is neither a limit nor a neighbour', async () => {
-      const probe = await (await gpu.tenant({ core: CORE, coreLimit: 100 })).start();
+      const probe = await (await gpu.container({ core: CORE, coreLimit: 100 })).start();
       await probe.do('work null 5 1');
       clock.stallBackground(300);
       assertTook(await probe.time(`work null ${WORK_MS} 1`), WORK_MS);
@@ -139,7 +142,7 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   });
 
   it('still holds after the end of a context that has work', async () => {
-    const probe = await (await gpu.tenant({ core: 50 })).start();
+    const probe = await (await gpu.container({ core: 50 })).start();
     for (const stream of ['null', 'non-blocking', 'per-thread']) {
       await probe.do('create 4', `start ${stream} 20`, 'destroy', 'retain', `start ${stream} 20`, 'reset');
       await probe.do('retain', 'sleep 1000');
@@ -148,8 +151,8 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   });
 
   it('gives a process the whole share when its sibling is killed at work', async () => {
-    const tenant = await gpu.tenant({ core: CORE });
-    const [victim, survivor] = [await tenant.start(), await tenant.start()];
+    const container = await gpu.container({ core: CORE });
+    const [victim, survivor] = [await container.start(), await container.start()];
     await victim.do('start null 4000');
     await victim.kill();
     assertPaced(await survivor.time(`work null ${WORK_MS} 1`));
@@ -171,17 +174,17 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   });
 
   it('lets a launch through while earlier work, which may be waiting for it, does not end', async () => {
-    const probe = await (await gpu.tenant({ core: 1 })).start();
+    const probe = await (await gpu.container({ core: 1 })).start();
     await probe.do('start non-blocking 4000', 'sleep 100');
     // Work counts as stuck after a second. The first kernel's debt would take far longer to pay.
     assertTook(await probe.time('start non-blocking 1'), 1000);
   });
 
   it('lifts a limit for a launch that is waiting', async () => {
-    const tenant = await gpu.tenant({ core: 1 });
-    const probe = await tenant.start();
+    const container = await gpu.container({ core: 1 });
+    const probe = await container.start();
     await probe.do('start null 5', 'sync');
-    const lift = () => tenant.set({ core: 100 });
+    const lift = () => container.set({ core: 100 });
     const elapsed = await clock.interrupt(() => probe.time('work null 600 1'), 100, lift);
     // The limits are read every 250 ms.
     assertTook(elapsed, 250 + 600);
@@ -190,8 +193,11 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
   if (sanitized) return;
 
   it('makes room in a full stream whose work, which may be waiting for a later launch, does not end', async () => {
-    const [tenant] = [await gpu.tenant({ core: 10, coreLimit: 100 }), await gpu.tenant({ core: 80 })];
-    const probe = await tenant.start();
+    const [container] = [
+      await gpu.container({ core: 10, coreLimit: 100 }),
+      await gpu.container({ core: 80 }),
+    ];
+    const probe = await container.start();
     const begun = clock.now();
     assert.deepEqual(await probe.do('flood legacy 4 4000000'), [4]);
     assertTook(clock.now() - begun, 1040);
@@ -201,17 +207,17 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     [99, false],
     [100, true],
   ]) {
-    it(`${deep ? 'does not bound' : 'bounds'} the queue of a tenant that is alone on its GPU, with a limit of ${coreLimit}`, async () => {
-      const probe = await (await gpu.tenant({ core: 10, coreLimit })).start();
+    it(`${deep ? 'does not bound' : 'bounds'} the queue of a container that is alone on its GPU, with a limit of ${coreLimit}`, async () => {
+      const probe = await (await gpu.container({ core: 10, coreLimit })).start();
       assert.deepEqual(await probe.do('flood legacy 8 100000'), [deep ? 8 : 2]);
     });
   }
 
   it('applies a lower limit within a second', async () => {
-    const tenant = await gpu.tenant({ core: CORE, coreLimit: 100 });
-    const probe = await tenant.start();
+    const container = await gpu.container({ core: CORE, coreLimit: 100 });
+    const probe = await container.start();
     await probe.do('work null 5 1');
-    tenant.set({ coreLimit: CORE });
+    container.set({ coreLimit: CORE });
     await assertStillPaced(probe);
   });
 
@@ -221,19 +227,19 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
     await assertStillPaced(probe);
   });
 
-  it('lets a tenant use idle time up to its core limit', async () => {
-    const unlimited = await (await gpu.tenant({ core: 1, coreLimit: 100 })).start();
+  it('lets a container use idle time up to its core limit', async () => {
+    const unlimited = await (await gpu.container({ core: 1, coreLimit: 100 })).start();
     assertTook(await unlimited.time(`work null ${WORK_MS} 1`), WORK_MS);
     await unlimited.do('sleep 1000');
-    const probe = await (await gpu.tenant({ core: 1, coreLimit: CORE })).start();
+    const probe = await (await gpu.container({ core: 1, coreLimit: CORE })).start();
     assertPaced(await probe.time(`work null ${WORK_MS} 1`));
   });
 
   it('keeps the last limits when their file goes', async () => {
-    const tenant = await gpu.tenant({ core: CORE });
-    const probe = await tenant.start();
+    const container = await gpu.container({ core: CORE });
+    const probe = await container.start();
     await probe.do('work null 1 1');
-    rmSync(join(tenant.share, 'limits'));
+    rmSync(join(container.share, 'limits'));
     await assertStillPaced(probe);
     await probe.do('take plain 1000');
     await probe.isRefused('take plain 1000');
@@ -244,8 +250,8 @@ describeBuilds("the stand-in's pacing", (gpu, sanitized) => {
 describeBuilds("the stand-in's polling thread", (gpu) => {
   for (const [mode, name] of ['global', 'thread-local', 'relaxed'].entries()) {
     it(`leaves a ${name} capture whole, in every kind of stream`, async () => {
-      const tenant = await gpu.tenant({ core: 60 });
-      const [probe, ptsz] = [await tenant.start(), await tenant.start({ route: 'link ptsz' })];
+      const container = await gpu.container({ core: 60 });
+      const [probe, ptsz] = [await container.start(), await container.start({ route: 'link ptsz' })];
       for (const stream of ['blocking', 'non-blocking', 'per-thread'])
         assert.deepEqual(await probe.do(`capture ${stream} ${mode}`), [6], stream);
       assert.deepEqual(await ptsz.do(`capture null ${mode}`), [6]);
@@ -253,12 +259,12 @@ describeBuilds("the stand-in's polling thread", (gpu) => {
   }
 
   it('leaves whole a capture that begins by recapturing', async () => {
-    const probe = await (await gpu.tenant({ core: CORE })).start();
+    const probe = await (await gpu.container({ core: CORE })).start();
     assert.deepEqual(await probe.do('begin recapture 40'), [120]);
   });
 
   it('touches no context that has ended with work in it, and keeps none of its memory', async () => {
-    const probe = await (await gpu.tenant({ core: 50 })).start();
+    const probe = await (await gpu.container({ core: 50 })).start();
     await probe.do('work null 2 1');
     const free = await probe.freeMib();
     for (const stream of ['null', 'non-blocking', 'per-thread']) {
@@ -269,7 +275,7 @@ describeBuilds("the stand-in's polling thread", (gpu) => {
   });
 
   it("lets a process fork at any moment, and its child gets the driver's refusal", async () => {
-    const probe = await (await gpu.tenant({ core: CORE })).start();
+    const probe = await (await gpu.container({ core: CORE })).start();
     assert.deepEqual(await probe.do('fork 20'), [20]);
   });
 });

@@ -39,7 +39,7 @@ export class Probe {
     this.#exited = exitOf(this.#child);
   }
 
-  /** Gives CUDA's `result`, and the `numbers` that the command tells. */
+  /** Gives CUDA's `result`, and the `numbers` that the command replies with. */
   async ask(command) {
     this.#asking = true;
     this.#child.stdin.write(`${command}\n`);

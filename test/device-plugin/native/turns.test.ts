@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { cachedCc } from '../../cc.ts';
 import { run } from '../../lab/command.ts';
-import { SOURCES } from './tenants.ts';
+import { SOURCES } from './shared-gpu.ts';
 
 // Time is simulated, so these can assert floors, which a busy machine would break on the fake driver.
 describe("the stand-in's rule of turns", () => {
@@ -11,22 +11,22 @@ describe("the stand-in's rule of turns", () => {
     contest = await cachedCc([new URL('contest.c', import.meta.url), join(SOURCES, 'turns.c')], ['-O2']);
   });
 
-  /** Tenants are written `LOAD:CORE` or `LOAD:CORE:LIMIT`. */
-  async function play(...tenants) {
-    const asked = tenants.map((tenant) => tenant.split(':'));
+  /** Containers are written `LOAD:CORE` or `LOAD:CORE:LIMIT`. */
+  async function play(...containers) {
+    const asked = containers.map((container) => container.split(':'));
     const output = await run([
       contest,
       ...asked.map(([load, core, limit = core]) => `${load}:${core}:${limit}`),
     ]);
     return asked.map(([, core], i) => {
       const [share, slowestMs] = output.split('\n')[i].split(' ').map(Number);
-      return { name: `${tenants[i]} of ${tenants.join(' ')}`, core: Number(core), share, slowestMs };
+      return { name: `${containers[i]} of ${containers.join(' ')}`, core: Number(core), share, slowestMs };
     });
   }
   const assertNear = ({ name, share, core }, points, wanted = core) =>
     assert.ok(Math.abs(share - wanted) <= points, `${name} got ${share}%`);
 
-  it('gives a tenant alone its share', async () => {
+  it('gives a container alone its share', async () => {
     for (const load of ['long', 'short', 'graph'])
       for (const core of [10, 25, 50, 75]) assertNear((await play(`${load}:${core}`))[0], 1);
   });
@@ -40,26 +40,26 @@ describe("the stand-in's rule of turns", () => {
     assert.ok(slowestMs < 30, `a step took ${slowestMs} ms`);
   });
 
-  for (const tenants of [
+  for (const containers of [
     'graph:10 short:30 long:50',
     'long:10 graph:30 short:50',
     'short:10 long:30 graph:50',
     'short:25 long:25 long:25 graph:25',
     'long:5 long:5 long:5 long:5 short:70',
   ]) {
-    it(`gives each of ${tenants} its share`, async () => {
-      for (const tenant of await play(...tenants.split(' '))) assertNear(tenant, 2);
+    it(`gives each of ${containers} its share`, async () => {
+      for (const container of await play(...containers.split(' '))) assertNear(container, 2);
     });
   }
 
-  it("gives idle time to a tenant with a higher limit, and none of another's floor", async () => {
+  it("gives idle time to a container with a higher limit, and none of another's floor", async () => {
     assertNear((await play('long:20:80'))[0], 1, 80);
     const [bursting, steady] = await play('long:10:100', 'short:80');
     assertNear(steady, 2);
     assertNear(bursting, 3, 20);
   });
 
-  it('keeps a floor beside a bursting tenant with a deep queue', async () => {
+  it('keeps a floor beside a bursting container with a deep queue', async () => {
     for (const neighbour of ['steady:80', 'short:80', 'steady:90']) {
       const [deep, steady] = await play('deep:10:100', neighbour);
       assertNear(steady, 2);
@@ -69,13 +69,13 @@ describe("the stand-in's rule of turns", () => {
 
   // Unpaced, each of these keeps the GPU busy half of the time.
   for (const load of ['gappy', 'chatty', 'alternating', 'loading']) {
-    it(`keeps a floor beside a ${load} tenant that is bound by its CPU, and gives that its share of the turns`, async () => {
+    it(`keeps a floor beside a ${load} container that is bound by its CPU, and gives that its share of the turns`, async () => {
       const [bound, steady] = await play(`${load}:30:100`, 'steady:70');
       assertNear(steady, 2);
       assert.ok(bound.share >= 14, `${bound.name} got ${bound.share}%`);
     });
 
-    it(`gives a ${load} tenant its whole floor before another may burst`, async () => {
+    it(`gives a ${load} container its whole floor before another may burst`, async () => {
       const [bound, bursting] = await play(`${load}:30`, 'steady:20:100');
       assertNear(bound, 2);
       assert.ok(bursting.share >= 35, `${bursting.name} got ${bursting.share}%`);
@@ -87,19 +87,19 @@ describe("the stand-in's rule of turns", () => {
     assert.ok(Math.abs(slowestMs - 14_000) < 100, `the next step, of 4 s, took ${slowestMs} ms`);
   });
 
-  it('keeps a ceiling beside a tenant that is always busy with next to nothing', async () => {
+  it('keeps a ceiling beside a container that is always busy with next to nothing', async () => {
     assertNear((await play('eager:50', 'long:25'))[1], 2);
   });
 
-  it('does not make a tenant that stays under its floor wait for a turn', async () => {
+  it('does not make a container that stays under its floor wait for a turn', async () => {
     const [{ slowestMs }] = await play('occasional:10', 'long:80');
     assert.ok(slowestMs < 10, `a step of 2 ms took ${slowestMs} ms`);
   });
 
   it('keeps a floor beside a neighbour that waits for the turn, or holds it, for ever', async () => {
     for (const liar of ['liar:1', 'liar:2']) {
-      for (const tenant of ['short:10', 'long:70']) {
-        const [, { name, share, core, slowestMs }] = await play(liar, tenant);
+      for (const container of ['short:10', 'long:70']) {
+        const [, { name, share, core, slowestMs }] = await play(liar, container);
         assert.ok(share >= core - 1 && slowestMs < 500, `${name} got ${share}%, and waited ${slowestMs} ms`);
       }
     }

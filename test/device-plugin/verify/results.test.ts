@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { resultOf } from '../../../device-plugin/verify/result.ts';
 import { gpu } from '../gpu-pod.ts';
-import { installStandIns } from '../native/tenants.ts';
+import { installStandIns } from '../native/shared-gpu.ts';
 import { useVerifiedNode } from './verified-node.ts';
 
 const LIFTED_LIMIT = fileURLToPath(new URL('lifted-limit.c', import.meta.url));

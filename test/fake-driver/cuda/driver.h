@@ -1,4 +1,4 @@
-/* A test double of libcuda.so.1: what its parts share.
+/* A fake libcuda.so.1: what its parts share.
  *
  * Memory is only counted, in the ledger that the fake NVML reads. Every kernel is taken for `chain(out, n)`, and
  * keeps the GPU's timeline busy for 2n nanoseconds. One lock guards all of a process's state. A wait for a stream or an
@@ -12,7 +12,7 @@
 #include "abi.h"
 #include "timeline.h"
 
-/* With the look at the timeline, a launch costs about 3 microseconds of CPU. */
+/* With the update of the timeline, a launch costs about 3 microseconds of CPU. */
 enum { QUEUE_DEPTH = 1024, LAUNCH_NS = 1500 };
 #define GRANULE (2 * MIB)
 
@@ -51,7 +51,7 @@ struct context {
   unsigned lanes_given;
   uint64_t launches;
   struct mark recent[QUEUE_DEPTH];
-  /* `reached` is as of the last look at the timeline. */
+  /* `reached` is as of the last update of the timeline. */
   int64_t queued[LANES], reached[LANES];
   struct stream *legacy;
   /* A green one may be current to one thread only, which is its `user`. */

@@ -113,7 +113,7 @@ static void advance(struct schedule *schedule, int64_t now) {
 }
 
 /* Locks the schedule and brings it up to date. */
-static struct schedule *look(struct timeline *timeline) {
+static struct schedule *lock_and_advance(struct timeline *timeline) {
   struct schedule *schedule = timeline->schedule;
   guard(timeline, F_WRLCK);
   int64_t now = now_ns();
@@ -146,7 +146,7 @@ bool timeline_open(struct timeline *timeline, const char *root, const char *uuid
 }
 
 int timeline_join(struct timeline *timeline) {
-  struct schedule *schedule = look(timeline);
+  struct schedule *schedule = lock_and_advance(timeline);
   int client = 0;
   while (client < CLIENTS && is_present(timeline, client)) client++;
   struct flock lock = seat(client, F_WRLCK);
@@ -160,7 +160,7 @@ int timeline_join(struct timeline *timeline) {
 }
 
 void timeline_leave(struct timeline *timeline, int client) {
-  struct schedule *schedule = look(timeline);
+  struct schedule *schedule = lock_and_advance(timeline);
   drop_work(&schedule->clients[client]);
   struct flock lock = seat(client, F_UNLCK);
   fcntl(timeline->fd, F_SETLK, &lock);
@@ -168,14 +168,14 @@ void timeline_leave(struct timeline *timeline, int client) {
 }
 
 int64_t timeline_submit(struct timeline *timeline, int client, unsigned lane, int64_t ns) {
-  struct schedule *schedule = look(timeline);
+  struct schedule *schedule = lock_and_advance(timeline);
   int64_t position = schedule->clients[client].queued[lane] += ns;
   guard(timeline, F_UNLCK);
   return position;
 }
 
 uint64_t timeline_stamp(struct timeline *timeline, int client, unsigned lane) {
-  struct client *asker = &look(timeline)->clients[client];
+  struct client *asker = &lock_and_advance(timeline)->clients[client];
   struct stamps *stamps = &asker->stamps[lane];
   uint64_t stamp = stamps->asked++;
   if (stamps->asked - stamps->reached > STAMPS) stamps->reached++;
@@ -192,7 +192,7 @@ int64_t timeline_stamped(struct timeline *timeline, int client, unsigned lane, u
 }
 
 int64_t timeline_position(struct timeline *timeline, int client, unsigned lane, int64_t *delay) {
-  struct schedule *schedule = look(timeline);
+  struct schedule *schedule = lock_and_advance(timeline);
   const struct client *running = &schedule->clients[schedule->running];
   int64_t ahead = 0;
   for (int i = 0; schedule->running != client && i < LANES; i++) ahead += running->queued[i] - running->done[i];

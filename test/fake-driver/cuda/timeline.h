@@ -1,6 +1,6 @@
 /* One GPU's time, sliced among the contexts of all processes.
  *
- * Nothing runs. Whoever looks at the timeline first works out what the GPU has done since the last look, so the
+ * Nothing runs. Whoever uses the timeline first works out what the GPU has done since its last use, so the
  * GPU keeps its pace however late its clients wake. */
 #ifndef TIMELINE_H
 #define TIMELINE_H

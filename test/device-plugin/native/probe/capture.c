@@ -30,7 +30,7 @@ static int branch(void *kernel, void *stream, void *second) {
 }
 
 /* capture STREAM MODE: captures while work from before still runs in the same streams and in the legacy one, and
- * while this thread and another launch into a stream that does not capture. Tells the number of nodes. */
+ * while this thread and another launch into a stream that does not capture. Replies with the number of nodes. */
 static int capture(const struct request *request) {
   struct bystander other;
   void *stream, *second, *graph, *exec;
@@ -46,7 +46,7 @@ static int capture(const struct request *request) {
 
   TRY(cu.cuStreamBeginCapture_v2(stream, (int)request->numbers[0]));
   TRY(branch(other.kernel, stream, second));
-  if (pthread_create(&thread, NULL, launch_aside, &other) != 0) give_up("cannot start", "a thread");
+  if (pthread_create(&thread, NULL, launch_aside, &other) != 0) fail("cannot start", "a thread");
   int result = launch_kernel(other.kernel, other.stream, 1000);
   pthread_join(thread, NULL);
   TRY(result);
@@ -61,7 +61,7 @@ static int capture(const struct request *request) {
 
   size_t nodes = 0;
   TRY(cu.cuGraphGetNodes(graph, NULL, &nodes));
-  tell(nodes);
+  reply(nodes);
   TRY(cu.cuGraphInstantiateWithFlags(&exec, graph, 0));
   TRY(cu.cuGraphUpload(exec, stream));
   TRY(cu.cuGraphLaunch(exec, stream));
@@ -70,7 +70,7 @@ static int capture(const struct request *request) {
 }
 
 /* begin HOW COUNT: captures again and again behind a short kernel, by `recapture` or by an `unforeseen` function.
- * The kernel is in the legacy stream every other time. Tells the number of nodes in all. */
+ * The kernel is in the legacy stream every other time. Replies with the number of nodes in all. */
 static int begin_otherwise(const struct request *request) {
   void *kernel, *stream, *graph;
   size_t nodes, sum = 0;
@@ -89,7 +89,7 @@ static int begin_otherwise(const struct request *request) {
     TRY(cu.cuGraphGetNodes(graph, NULL, &nodes));
     sum += nodes;
   }
-  tell(sum);
+  reply(sum);
   return SUCCESS;
 }
 
@@ -99,13 +99,13 @@ static int query_own_stream(const struct request *request) {
   return cu.cuStreamQuery(stream);
 }
 
-/* spoil HOW MODE: does what may spoil a capture, by `query`, `legacy` or `other-thread`. Tells that call's result. */
+/* spoil HOW MODE: does what may spoil a capture, by `query`, `legacy` or `other-thread`. Replies with that call's result. */
 static int spoil(const struct request *request) {
   void *stream, *graph;
   TRY(open_stream("blocking", &stream));
   TRY(cu.cuStreamBeginCapture_v2(stream, (int)request->numbers[0]));
-  if (is(request, "other-thread")) tell((uint64_t)on_threads(1, query_own_stream, request));
-  else tell((uint64_t)cu.cuStreamQuery(is(request, "query") ? stream : (void *)STREAM_LEGACY));
+  if (is(request, "other-thread")) reply((uint64_t)on_threads(1, query_own_stream, request));
+  else reply((uint64_t)cu.cuStreamQuery(is(request, "query") ? stream : (void *)STREAM_LEGACY));
   return cu.cuStreamEndCapture(stream, &graph);
 }
 

@@ -40,7 +40,7 @@ static int load_module(const struct request *request) {
   return cu.cuModuleLoadData(&module, ptx);
 }
 
-/* Forks a child that idles for a minute, and tells its pid. */
+/* Forks a child that idles for a minute, and replies with its pid. */
 static int fork_idler(const struct request *request) {
   pid_t child = fork();
   if (child == 0) {
@@ -49,7 +49,7 @@ static int fork_idler(const struct request *request) {
     sleep(60);
     _exit(0);
   }
-  tell((uint64_t)child);
+  reply((uint64_t)child);
   return child > 0 ? SUCCESS : INVALID_VALUE;
 }
 

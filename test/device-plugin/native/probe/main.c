@@ -10,14 +10,14 @@
 
 #include "probe.h"
 
-_Noreturn void give_up(const char *why, const char *what) {
+_Noreturn void fail(const char *why, const char *what) {
   fprintf(stderr, "probe: %s: %s\n", why, what);
   exit(2);
 }
 
 bool is(const struct request *request, const char *word) { return strcmp(request->word, word) == 0; }
 
-void tell(uint64_t number) { printf("%llu ", (unsigned long long)number); }
+void reply(uint64_t number) { printf("%llu ", (unsigned long long)number); }
 
 void nap_ms(uint64_t ms) { nanosleep(&(struct timespec){(time_t)(ms / 1000), (long)(ms % 1000) * 1000000}, NULL); }
 
@@ -38,10 +38,10 @@ static void *work(void *argument) {
 int on_threads(uint64_t count, int (*job)(const struct request *), const struct request *request) {
   struct worker workers[MOST_THREADS];
   int result = SUCCESS;
-  if (count == 0 || count > MOST_THREADS) give_up("bad count of threads", request->word);
+  if (count == 0 || count > MOST_THREADS) fail("bad count of threads", request->word);
   for (uint64_t i = 0; i < count; i++) {
     workers[i] = (struct worker){.job = job, .request = request};
-    if (pthread_create(&workers[i].thread, NULL, work, &workers[i]) != 0) give_up("cannot start", "a thread");
+    if (pthread_create(&workers[i].thread, NULL, work, &workers[i]) != 0) fail("cannot start", "a thread");
   }
   for (uint64_t i = 0; i < count; i++) {
     pthread_join(workers[i].thread, NULL);
@@ -50,7 +50,7 @@ int on_threads(uint64_t count, int (*job)(const struct request *), const struct 
   return result;
 }
 
-static int obey(char *line) {
+static int run_command(char *line) {
   static const struct command *const tables[] = {context_commands, memory_commands,  mapping_commands,
                                                  work_commands,    capture_commands, report_commands,
                                                  overhead_commands};
@@ -64,13 +64,13 @@ static int obey(char *line) {
   for (size_t i = 0; name && i < sizeof tables / sizeof *tables; i++)
     for (const struct command *command = tables[i]; command->name; command++)
       if (strcmp(command->name, name) == 0) return command->run(&request);
-  give_up("no such command", line);
+  fail("no such command", line);
 }
 
 int main(int argc, char **argv) {
-  if (argc < 2) give_up("usage", "probe ROUTE [ptsz]");
+  if (argc < 2) fail("usage", "probe ROUTE [ptsz]");
   find_functions(argv[1], argc > 2);
-  if (cu.cuInit(0) != SUCCESS) give_up("failed", "cuInit");
-  for (char line[256]; fgets(line, sizeof line, stdin); fflush(stdout)) printf("%d\n", obey(line));
+  if (cu.cuInit(0) != SUCCESS) fail("failed", "cuInit");
+  for (char line[256]; fgets(line, sizeof line, stdin); fflush(stdout)) printf("%d\n", run_command(line));
   return 0;
 }

@@ -239,12 +239,12 @@ static int take(const struct request *request, struct holding *it) {
     *it = (struct holding){.way = &ways[i]};
     if (is(request, ways[i].name)) return ways[i].take(it, request->numbers[0] * MIB);
   }
-  give_up("no such way to memory", request->word);
+  fail("no such way to memory", request->word);
 }
 
 /* take WAY MIB */
 static int take_one(const struct request *request) {
-  if (held == MOST_HOLDINGS) give_up("too many", "holdings");
+  if (held == MOST_HOLDINGS) fail("too many", "holdings");
   TRY(take(request, &holdings[held]));
   held++;
   return SUCCESS;
@@ -252,7 +252,7 @@ static int take_one(const struct request *request) {
 
 /* Frees the latest. */
 static int free_one(const struct request *request) {
-  if (held == 0) give_up("no", "holdings");
+  if (held == 0) fail("no", "holdings");
   held--;
   return holdings[held].way->free(&holdings[held]);
 }
@@ -264,11 +264,11 @@ static int take_all(const struct request *request) {
   return result == OUT_OF_MEMORY ? SUCCESS : result;
 }
 
-/* fill WAY MIB THREADS: each thread takes pieces until it is refused. Tells how many they got. */
+/* fill WAY MIB THREADS: each thread takes pieces until it is refused. Reports how many they got. */
 static int fill(const struct request *request) {
   won = 0;
   int result = on_threads(request->numbers[1], take_all, request);
-  tell(won);
+  reply(won);
   return result;
 }
 

@@ -1,4 +1,4 @@
-/* A CUDA program for the fake driver that does as it is told. main.c describes it. */
+/* A CUDA program for the fake driver that runs commands. main.c describes it. */
 #ifndef PROBE_H
 #define PROBE_H
 
@@ -38,10 +38,10 @@ struct command {
 extern const struct command context_commands[], memory_commands[], mapping_commands[], work_commands[], capture_commands[],
     report_commands[], overhead_commands[];
 
-_Noreturn void give_up(const char *why, const char *what);
+_Noreturn void fail(const char *why, const char *what);
 bool is(const struct request *request, const char *word);
 /* Adds a number to the reply. */
-void tell(uint64_t number);
+void reply(uint64_t number);
 void nap_ms(uint64_t ms);
 void find_functions(const char *route, bool per_thread);
 /* Runs `job` on threads of its own, in the context, and gives a failure if any had one. */

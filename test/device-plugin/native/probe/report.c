@@ -1,17 +1,17 @@
-/* Commands that tell what the driver reports. */
+/* Commands that reply with what the driver reports. */
 #include <dlfcn.h>
 #include <string.h>
 
 #include "probe.h"
 
-/* Tells cuMemGetInfo's free and total, and cuDeviceTotalMem. */
+/* Replies with cuMemGetInfo's free and total, and cuDeviceTotalMem. */
 static int info(const struct request *request) {
   size_t available, total, device_total;
   TRY(cu.cuMemGetInfo_v2(&available, &total));
   TRY(cu.cuDeviceTotalMem_v2(&device_total, 0));
-  tell(available);
-  tell(total);
-  tell(device_total);
+  reply(available);
+  reply(total);
+  reply(device_total);
   return SUCCESS;
 }
 
@@ -20,19 +20,19 @@ static int old_info(const struct request *request) {
   unsigned available, total, device_total;
   TRY(cu.cuMemGetInfo(&available, &total));
   TRY(cu.cuDeviceTotalMem(&device_total, 0));
-  tell(available);
-  tell(total);
-  tell(device_total);
+  reply(available);
+  reply(total);
+  reply(device_total);
   return SUCCESS;
 }
 
 static void *nvml(const char *name) {
   void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW), *function = library ? dlsym(library, name) : NULL;
-  if (!function) give_up("cannot find", name);
+  if (!function) fail("cannot find", name);
   return function;
 }
 
-/* Tells total, free and used, by NVML's first version and then by its second, and last what is reserved. */
+/* Replies with total, free and used, by NVML's first version and then by its second, and last what is reserved. */
 static int nvml_info(const struct request *request) {
   void *gpu;
   unsigned long long first[3];
@@ -45,26 +45,26 @@ static int nvml_info(const struct request *request) {
   TRY(((int (*)(void *, void *))nvml("nvmlDeviceGetMemoryInfo"))(gpu, first));
   TRY(((int (*)(void *, void *))nvml("nvmlDeviceGetMemoryInfo_v2"))(gpu, &second));
   uint64_t numbers[] = {first[0], first[1], first[2], second.total, second.free, second.used, second.reserved};
-  for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) tell(numbers[i]);
+  for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) reply(numbers[i]);
   return ((int (*)(void))nvml("nvmlShutdown"))();
 }
 
-/* Tells the driver's version, and whether that function is the driver's own. */
+/* Replies with the driver's version, and whether that function is the driver's own. */
 static int version(const struct request *request) {
   int number;
   Dl_info library;
   TRY(cu.cuDriverGetVersion(&number));
-  tell((uint64_t)number);
-  tell(dladdr((void *)cu.cuDriverGetVersion, &library) && strstr(library.dli_fname, "libcuda.real.so"));
+  reply((uint64_t)number);
+  reply(dladdr((void *)cu.cuDriverGetVersion, &library) && strstr(library.dli_fname, "libcuda.real.so"));
   return SUCCESS;
 }
 
-/* has NAME: tells whether dlsym finds the function, and whether dlerror then has something to say. */
+/* has NAME: reports whether dlsym finds the function, and whether dlerror then has something to say. */
 static int has(const struct request *request) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   dlerror();
-  tell(dlsym(library, request->word) != NULL);
-  tell(dlerror() != NULL);
+  reply(dlsym(library, request->word) != NULL);
+  reply(dlerror() != NULL);
   return SUCCESS;
 }
 

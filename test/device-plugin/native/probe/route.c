@@ -25,13 +25,13 @@ static void *ask(void *library, const char *route, const char *name, int version
 
 static void *find(const char *route, const char *symbol, int version, bool per_thread, void *linked) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library) give_up("cannot load", dlerror());
+  if (!library) fail("cannot load", dlerror());
   char name[64];
   snprintf(name, sizeof name, "%.*s", (int)strcspn(symbol, "_"), symbol);
   void *function = strcmp(route, "link") == 0    ? linked
                    : strcmp(route, "dlsym") == 0 ? dlsym(library, symbol)
                                                  : ask(library, route, name, version, per_thread ? PROC_PER_THREAD : 0);
-  if (!function) give_up("cannot find", symbol);
+  if (!function) fail("cannot find", symbol);
   return function;
 }
 

@@ -15,7 +15,7 @@ enum { KERNEL_BYTES = 1000000000 };
 
 void *unlisted(const char *name) {
   void *function = dlsym(RTLD_DEFAULT, name);
-  if (!function) give_up("cannot find", name);
+  if (!function) fail("cannot find", name);
   return function;
 }
 
@@ -25,7 +25,7 @@ int open_stream(const char *kind, void **stream) {
   if (strcmp(kind, "legacy") == 0) *stream = (void *)STREAM_LEGACY;
   else if (strcmp(kind, "per-thread") == 0) *stream = (void *)STREAM_PER_THREAD;
   else if (strcmp(kind, "null") == 0) *stream = NULL;
-  else give_up("no such stream", kind);
+  else fail("no such stream", kind);
   return SUCCESS;
 }
 
@@ -54,7 +54,7 @@ static int launch_as(const struct request *how, void *kernel, void *exec) {
   if (is(how, "old")) return cu.cuLaunch(kernel);
   if (is(how, "grid")) return cu.cuLaunchGrid(kernel, 1, 1);
   if (is(how, "grid-async")) return cu.cuLaunchGridAsync(kernel, 1, 1, NULL);
-  give_up("no such launch", how->word);
+  fail("no such launch", how->word);
 }
 
 /* launch KIND MS: waits for each kernel. */
@@ -101,11 +101,11 @@ static int steps(const struct request *request) {
   return SUCCESS;
 }
 
-/* flood STREAM COUNT MICROS: never waits. Tells the most kernels that were unfinished at once. */
+/* flood STREAM COUNT MICROS: never waits. Replies with the most kernels that were unfinished at once. */
 static int flood(const struct request *request) {
   void *kernel, *stream, *events[MOST_FLOODED];
   uint64_t finished = 0, most = 0;
-  if (request->numbers[0] > MOST_FLOODED) give_up("too many kernels", request->word);
+  if (request->numbers[0] > MOST_FLOODED) fail("too many kernels", request->word);
   TRY(load_kernel(&kernel));
   TRY(open_stream(request->word, &stream));
   for (uint64_t launched = 1; launched <= request->numbers[0]; launched++) {
@@ -115,7 +115,7 @@ static int flood(const struct request *request) {
     while (finished < launched && UNLISTED(cuEventQuery, void *)(events[finished]) == SUCCESS) finished++;
     if (launched - finished > most) most = launched - finished;
   }
-  tell(most);
+  reply(most);
   return SUCCESS;
 }
 
@@ -183,14 +183,14 @@ static void *keep_busy(void *kernel) {
   return NULL;
 }
 
-/* fork COUNT: forks while another thread launches and allocates. Tells how many children got the driver's refusal. */
+/* fork COUNT: forks while another thread launches and allocates. Reports how many children got the driver's refusal. */
 static int fork_often(const struct request *request) {
   void *kernel;
   pthread_t thread;
   uint64_t refused = 0, address;
   TRY(load_kernel(&kernel));
   forking = true;
-  if (pthread_create(&thread, NULL, keep_busy, kernel) != 0) give_up("cannot start", "a thread");
+  if (pthread_create(&thread, NULL, keep_busy, kernel) != 0) fail("cannot start", "a thread");
   for (uint64_t i = 0; i < request->numbers[0]; i++) {
     int status;
     nap_ms(1);
@@ -203,7 +203,7 @@ static int fork_often(const struct request *request) {
   }
   forking = false;
   pthread_join(thread, NULL);
-  tell(refused);
+  reply(refused);
   return SUCCESS;
 }
 

@@ -21,7 +21,7 @@ export async function installStandIns(dir, ccFlags, extraSources = []) {
 
 /**
  * One GPU under the stand-ins, with no container. They are built to find their share in the working folder,
- * so that a folder is a tenant. `libcuda` and `nvml` are the driver's files, real or fake.
+ * so that a folder is a container. `libcuda` and `nvml` are the driver's files, real or fake.
  */
 export async function sharedGpu(dir, { libcuda, nvml, ccFlags = [] }) {
   const libraries = join(dir, 'libraries');
@@ -34,8 +34,8 @@ export async function sharedGpu(dir, { libcuda, nvml, ccFlags = [] }) {
   mkdirSync(pages);
   let count = 0;
 
-  function tenant(asked) {
-    const name = `tenant-${count++}`;
+  function container(asked) {
+    const name = `container-${count++}`;
     const share = join(dir, name, 'share');
     const page = join(pages, name);
     mkdirSync(share, { recursive: true });
@@ -55,5 +55,5 @@ export async function sharedGpu(dir, { libcuda, nvml, ccFlags = [] }) {
     set(asked);
     return { share, page, set, spawnOptions: { cwd: join(dir, name), env: { LD_LIBRARY_PATH: libraries } } };
   }
-  return { libraries, tenant };
+  return { libraries, container };
 }

@@ -1,14 +1,14 @@
-#include "ledger.h"
+#include "usage-file.h"
 
 #include <errno.h>
 #include <pthread.h>
 
 #include "shared-file.h"
 
-/* Byte N keeps slot N. The turnstile is locked while slots are summed and changed. */
-enum { TURNSTILE_BYTE = LEDGER_SLOTS, FIRST_PROCESS_BYTE };
+/* A lock on byte N reserves slot N. TABLE_LOCK_BYTE is locked while slots are summed and changed. */
+enum { TABLE_LOCK_BYTE = USAGE_SLOTS, FIRST_PROCESS_BYTE };
 
-struct ledger *ledger;
+struct usage_file *usage_file;
 int own_slot = -1;
 static int fd;
 /* The mapping shares `fd`, and would keep a lock alive in a child that has closed all its descriptors. */
@@ -25,48 +25,48 @@ static bool lock_byte(int command, short type, int byte) {
 
 static void enter(void) {
   pthread_mutex_lock(&mutex);
-  lock_byte(F_SETLKW, F_WRLCK, TURNSTILE_BYTE);
+  lock_byte(F_SETLKW, F_WRLCK, TABLE_LOCK_BYTE);
 }
 
 static void leave(void) {
-  lock_byte(F_SETLK, F_UNLCK, TURNSTILE_BYTE);
+  lock_byte(F_SETLK, F_UNLCK, TABLE_LOCK_BYTE);
   pthread_mutex_unlock(&mutex);
 }
 
-static bool has_gone(int slot) {
+static bool has_exited(int slot) {
   struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
   return slot != own_slot && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
 static void clear(int slot) {
-  if (atomic_exchange(&ledger->slots[slot], 0) > 0) ledger->generation++;
+  if (atomic_exchange(&usage_file->slots[slot], 0) > 0) usage_file->generation++;
 }
 
 static uint64_t add(uint64_t a, uint64_t b) { return a + b < a ? UINT64_MAX : a + b; }
 
-static uint64_t in_use(const struct limits *limits, bool clear_the_gone) {
+static uint64_t in_use(const struct limits *limits, bool clear_exited) {
   uint64_t sum = 0;
-  bool any_gone = false;
-  for (int slot = 0; slot < LEDGER_SLOTS; slot++) {
-    uint64_t bytes = atomic_load_explicit(&ledger->slots[slot], memory_order_relaxed);
+  bool any_exited = false;
+  for (int slot = 0; slot < USAGE_SLOTS; slot++) {
+    uint64_t bytes = atomic_load_explicit(&usage_file->slots[slot], memory_order_relaxed);
     if (bytes == 0) continue;
-    if (!has_gone(slot)) sum = add(sum, bytes);
-    else if (clear_the_gone) clear(slot);
-    else any_gone = true;
+    if (!has_exited(slot)) sum = add(sum, bytes);
+    else if (clear_exited) clear(slot);
+    else any_exited = true;
   }
-  bool current = !any_gone && limits->unseen_generation == ledger->generation;
+  bool current = !any_exited && limits->unseen_generation == usage_file->generation;
   return current ? add(sum, limits->unseen_bytes) : sum;
 }
 
-bool ledger_open(void) {
-  if (!ledger) ledger = map_shared_file(SHARE_FOLDER "/ledger", sizeof *ledger, &fd);
-  return ledger;
+bool usage_file_open(void) {
+  if (!usage_file) usage_file = map_shared_file(SHARE_FOLDER "/ledger", sizeof *usage_file, &fd);
+  return usage_file;
 }
 
-bool ledger_join(void) {
+bool usage_file_join(void) {
   if (slot_fd < 0 && (slot_fd = open(SHARE_FOLDER "/ledger", O_RDWR | O_CLOEXEC)) < 0) return false;
   enter();
-  for (int slot = 0; own_slot < 0 && slot < LEDGER_SLOTS; slot++) {
+  for (int slot = 0; own_slot < 0 && slot < USAGE_SLOTS; slot++) {
     if (!lock_byte(F_OFD_SETLK, F_WRLCK, slot)) continue;
     lock_byte(F_SETLK, F_WRLCK, FIRST_PROCESS_BYTE + slot);
     clear(slot);
@@ -76,22 +76,22 @@ bool ledger_join(void) {
   return own_slot >= 0;
 }
 
-bool ledger_charge(uint64_t bytes, const struct limits *limits, bool forced) {
+bool usage_file_charge(uint64_t bytes, const struct limits *limits, bool forced) {
   enter();
   bool within = add(in_use(limits, true), bytes) <= limits->memory_bytes;
   if (within || forced) {
-    ledger->charged += bytes;
-    ledger->slots[own_slot] += bytes;
+    usage_file->charged += bytes;
+    usage_file->slots[own_slot] += bytes;
   }
   leave();
   return within;
 }
 
-void ledger_release(uint64_t bytes) { ledger->slots[own_slot] -= bytes; }
+void usage_file_release(uint64_t bytes) { usage_file->slots[own_slot] -= bytes; }
 
-void ledger_sweep(void) { ledger_charge(0, &(struct limits){0}, false); }
+void usage_file_sweep(void) { usage_file_charge(0, &(struct limits){0}, false); }
 
-uint64_t ledger_used(const struct limits *limits) {
+uint64_t usage_file_used(const struct limits *limits) {
   uint64_t used = in_use(limits, false);
   return used < limits->memory_bytes ? used : limits->memory_bytes;
 }

@@ -1,4 +1,4 @@
-#include "usage.h"
+#include "nvml-usage.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -87,13 +87,13 @@ static uint64_t least_of(const struct process_list *list, unsigned pid) {
   return least;
 }
 
-struct process_list *usage_before_context(void) {
+struct process_list *nvml_usage_before_context(void) {
   if (candidates) return NULL;
   open_gpu();
   return list_processes();
 }
 
-void usage_context_made(const struct process_list *before) {
+void nvml_usage_context_made(const struct process_list *before) {
   contexts++;
   struct process_list *list = before ? list_processes() : NULL;
   if (!list) return;
@@ -106,9 +106,9 @@ void usage_context_made(const struct process_list *before) {
   if (!atomic_compare_exchange_strong(&candidates, &(struct process_list *){NULL}, list)) free(list);
 }
 
-void usage_context_ended(void) { contexts--; }
+void nvml_usage_context_ended(void) { contexts--; }
 
-uint64_t usage_bytes(void) {
+uint64_t nvml_usage_bytes(void) {
   const struct process_list *possible = candidates;
   struct process_list *now = possible && possible->count > 0 && contexts > 0 ? list_processes() : NULL;
   if (!now) return 0;
