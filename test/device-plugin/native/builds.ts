@@ -47,13 +47,13 @@ async function makeBuild(name) {
  * After each test its probes must end cleanly, and its containers go.
  */
 export function useGpu(name = 'plain') {
-  let build, clock;
+  let build, plain, clock;
   const probes = [];
   const pageFolders = new Set();
   before(async function () {
     if (process.platform !== 'linux') this.skip();
     this.timeout(180_000);
-    build = await once(name, () => makeBuild(name));
+    [build, plain] = await Promise.all([name, 'plain'].map((each) => once(each, () => makeBuild(each))));
   });
   afterEach(async () => {
     const closings = await Promise.allSettled(probes.splice(0).map((probe) => probe.close()));
@@ -63,9 +63,9 @@ export function useGpu(name = 'plain') {
     for (const { status, reason } of closings) if (status === 'rejected') throw reason;
   });
 
-  function spawn(options, { route = 'link', env = {} } = {}) {
+  function spawn(command, options, { route = 'link', env = {} } = {}) {
     const probe = new Probe(
-      [...build.command, ...route.split(' ')],
+      [...command, ...route.split(' ')],
       {
         ...options,
         env: { ...SANITIZER_ENV, ...options.env, ...clock?.env, ...env },
@@ -80,8 +80,8 @@ export function useGpu(name = 'plain') {
     /** Runs the rest of this test's probes in simulated time, and gives the clock. Call it before the first. */
     simulateTime: async () => (clock = await simulatedClock(join(build.dir, `clock-${randomUUID()}`))),
 
-    /** A probe on the bare driver, which sees the whole GPU. */
-    bare: (how) => spawn(build.bare, how),
+    /** A probe on the bare driver, which sees the whole GPU. It has no stand-in, and so needs no sanitizer. */
+    bare: (how) => spawn(plain.command, plain.bare, how),
 
     /** One container. `spawn()` gives a probe in it, and `start()` one that has a context. */
     async container({ mib = 2048, core = 100, ...limits } = {}) {
@@ -89,9 +89,9 @@ export function useGpu(name = 'plain') {
       pageFolders.add(dirname(container.page));
       return {
         ...container,
-        spawn: (how) => spawn(container.spawnOptions, how),
+        spawn: (how) => spawn(build.command, container.spawnOptions, how),
         async start(how) {
-          const probe = spawn(container.spawnOptions, how);
+          const probe = spawn(build.command, container.spawnOptions, how);
           await probe.do('retain');
           return probe;
         },
