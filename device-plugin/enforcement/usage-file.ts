@@ -1,7 +1,7 @@
 import { constants } from 'node:fs';
 import { open } from 'node:fs/promises';
 
-// The layout is that of `struct ledger` in native/ledger.h.
+// The layout is that of `struct usage_file` in native/usage-file.h.
 const [CHARGED, GENERATION, SLOTS, SLOT_COUNT] = [0, 8, 16, 1024];
 const SIZE = SLOTS + 8 * SLOT_COUNT;
 

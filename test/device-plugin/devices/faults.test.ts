@@ -41,7 +41,7 @@ describe('the GPU agent when a GPU fails', () => {
 
     assert.match(
       (await node.told('node', 'GpuUnhealthy'))[0],
-      /^GPU 0 \(GPU-.*\) is marked unhealthy: .*Xid 48/,
+      /^GPU 0 \(GPU-.*\) is unhealthy: .*Xid 48/,
     );
     assert.match((await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy'))[1], /unhealthy: .*Xid 48/);
     await node.told(unaffected, 'GpuShareGranted');
