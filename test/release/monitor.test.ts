@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { load } from 'js-yaml';
-import { freePort, gpu, Sightings, soon, useFakeNode } from './fake-node.ts';
+import { freePort, gpu, Sightings, useFakeNode } from './fake-node.ts';
 import { assertExtends, assertKept, eventsOf, keysOf, metricsOf, RELEASED } from './names.ts';
 import { CHECKOUT } from './program.ts';
 
@@ -72,7 +72,7 @@ describe("the release's monitor", function () {
     const timing = ['--recheck-seconds', '1', '--evict-unfit', '--evict-after-seconds', '1'];
     agent = await node.start('monitor', [...extender, ...timing], {
       POD_NAMESPACE: 'ration',
-      POD_IP: '127.0.0.1',
+      POD_IP: 'localhost',
     });
     seen = new Sightings(async () => [...eventsOf(node.api), ...metricsOf(await agent.metrics())]);
     await seen.include('Warning ReportWithoutNode on Node');
@@ -104,12 +104,13 @@ describe("the release's monitor", function () {
     ]);
   });
 
-  it('holds the same Lease, in $POD_NAMESPACE', () =>
-    soon(() =>
-      assert.ok(
-        node.api.get({ kind: 'Lease', metadata: { namespace: 'ration', name: 'kube-ration-monitor' } }),
-      ),
-    ));
+  it('holds the same Lease, in $POD_NAMESPACE, and advertises $POD_IP in it', () => {
+    const lease = node.api.get({
+      kind: 'Lease',
+      metadata: { namespace: 'ration', name: 'kube-ration-monitor' },
+    });
+    assert.match(JSON.stringify(lease), new RegExp(`"http://localhost:${port}"`));
+  });
 
   it('keeps the keys of ration status --cluster', async () => {
     assertKept(

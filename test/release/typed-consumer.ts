@@ -484,7 +484,7 @@ export type HooksExports = [
       }
     >
   >,
-  Holds<Gives<typeof hooksStatusSchema, ZodType<HooksStatus>>>,
+  Holds<Gives<typeof hooksStatusSchema, { parse: (data: unknown) => HooksStatus }>>,
   Holds<Gives<typeof DEFAULT_NRI_SOCKET, string>>,
 ];
 
@@ -522,7 +522,7 @@ export type KubeExports = [
     >
   >,
   Holds<Gives<typeof kubeletUid, (options: Pick<Pod, 'metadata'>) => string>>,
-  Holds<Gives<typeof metadataSchema, ZodType<Pod['metadata']>>>,
+  Holds<Gives<typeof metadataSchema, { parse: (data: unknown) => Pod['metadata'] }>>,
   Holds<
     Gives<
       Pod,
@@ -590,7 +590,7 @@ export type KubeExports = [
   >,
   Holds<Gives<typeof podHasEnded, (options: { status: { phase: string } }) => boolean>>,
   Holds<Gives<typeof podLabel, (options: Pod) => string>>,
-  Holds<Gives<typeof podSchema, ZodType<Pod>>>,
+  Holds<Gives<typeof podSchema, { parse: (data: unknown) => Pod }>>,
   Holds<
     Gives<
       typeof watchNodePods,
