@@ -1,6 +1,7 @@
 // Preloaded into `ration`, which has no flag for its /proc and /sys. It then sees those under $FAKE_HOST.
 import fs from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
+import { Server } from 'node:net';
 
 const root = process.env.FAKE_HOST;
 const FAKED = /^\/(sys\/|proc\/(\d+\/|sys\/|self\/mountinfo))/;
@@ -54,4 +55,13 @@ process.kill = (pid, signal) => {
   if (fs.existsSync(`${root}/proc/${pid}/unkillable`))
     throw Object.assign(new Error('kill EPERM'), { code: 'EPERM' });
   return kill(pid, signal);
+};
+
+// A port that was free a moment ago may be taken, so the kernel picks each one. The file `port-ASKED` then has it.
+const { listen } = Server.prototype;
+Server.prototype.listen = function (first, ...rest) {
+  const asked = typeof first === 'number' ? first : first?.port;
+  if (!asked) return listen.call(this, first, ...rest);
+  this.once('listening', () => fs.writeFileSync(`${root}/port-${asked}`, String(this.address().port)));
+  return listen.call(this, first === asked ? 0 : { ...first, port: 0 }, ...rest);
 };

@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, readFileSync, realpathSync, rmSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { askAgents } from 'kube-ration/service';
@@ -18,6 +17,7 @@ import { assertKept } from './names.ts';
 import { PROGRAM, ration } from './program.ts';
 
 export const GPUS = '2x16Gi,2x24Gi';
+const PORTS = { gpu: 9461, blkio: 9462, monitor: 9463 };
 const TIMEOUT = { timeoutMs: 40_000, intervalMs: 150 };
 
 export const soon = (check) => eventually(check, TIMEOUT);
@@ -27,14 +27,6 @@ export const gpu = (core, memory) => ({
   ...(core && { 'kube-ration.io/gpu-core': String(core) }),
   ...(memory && { 'kube-ration.io/gpu-memory': String(memory) }),
 });
-
-export async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
-}
 
 /** A node of fakes, on which the built `ration` runs as a process. It has two NUMA nodes and the disk 7:1. */
 export class FakeNode {
@@ -96,17 +88,31 @@ export class FakeNode {
     return stdout;
   }
 
+  /** The port that an agent has got in place of `asked`. See fake-host.js. */
+  portFor(asked) {
+    const port = readFileSync(join(this.dir, `port-${asked}`), 'utf8');
+    assert.match(port, /^\d+$/);
+    return port;
+  }
+
+  async fetch(port, path, options) {
+    return fetch(`http://127.0.0.1:${this.portFor(port)}${path}`, options);
+  }
+
   /** Starts an agent, and gives it once it is ready. */
   async start(command, args = [], env = {}) {
-    const address = `127.0.0.1:${await freePort()}`;
-    const child = spawn(process.execPath, [PROGRAM, command, '--listen', address, ...args], {
-      env: { ...this.env, ...env },
-    });
+    const child = spawn(
+      process.execPath,
+      [PROGRAM, command, '--listen', `127.0.0.1:${PORTS[command]}`, ...args],
+      {
+        env: { ...this.env, ...env },
+      },
+    );
     let log = '';
     for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (log += text));
     const closed = once(child, 'close');
     const agent = {
-      get: (path) => fetch(`http://${address}${path}`),
+      get: (path) => this.fetch(PORTS[command], path),
       metrics: async () => (await agent.get('/metrics')).text(),
       status: async () =>
         (await askAgents(this.stateDir)).agents.find((each) => each.agent === command).status,

@@ -5,7 +5,7 @@ import { writeMachine } from '../device-plugin/cpus/machine-tree.ts';
 import { useFakeDriver } from '../device-plugin/driver-copy.ts';
 import { holdCommand } from '../fake-driver/build.ts';
 import { writeTree } from '../scratch.ts';
-import { freePort, gpu, GPUS, Sightings, soon, useFakeNode } from './fake-node.ts';
+import { gpu, GPUS, Sightings, soon, useFakeNode } from './fake-node.ts';
 import { assertExtends, assertKept, eventsOf, keysOf, metricsOf, RELEASED } from './names.ts';
 import { ration } from './program.ts';
 
@@ -189,13 +189,13 @@ describe("the release's GPU agent", function () {
 describe("the release's GPU agent, with --compat gpu-manager", function () {
   this.timeout(180_000);
   const installDriver = useFakeDriver(GPUS);
-  let node, driver, agent, pod, container, port;
-  const get = (path) => fetch(`http://127.0.0.1:${port}${path}`);
+  let node, driver, agent, pod, container;
+  const get = (path) => node.fetch(5678, path);
 
   useFakeNode(async (fakeNode) => {
-    [node, port] = [fakeNode, await freePort()];
+    node = fakeNode;
     driver = installDriver(node.driverRoot);
-    const query = ['--query-addr', '127.0.0.1', '--query-port', String(port)];
+    const query = ['--query-addr', '127.0.0.1'];
     const labels = ['--node-labels', 'gaia.tencent.com/gpu-model='];
     agent = await node.start('gpu', [...FAST, '--compat', 'gpu-manager', ...query, ...labels]);
     pod = await node.admit(

@@ -2,10 +2,11 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { load } from 'js-yaml';
-import { freePort, gpu, Sightings, useFakeNode } from './fake-node.ts';
+import { gpu, Sightings, useFakeNode } from './fake-node.ts';
 import { assertExtends, assertKept, eventsOf, keysOf, metricsOf, RELEASED } from './names.ts';
 import { CHECKOUT } from './program.ts';
 
+const EXTENDER_PORT = 9464;
 const consumerOf = ({ metadata }) => `${metadata.namespace}/${metadata.name}/${metadata.uid}`;
 
 function zone(gpuFields, allocations = []) {
@@ -17,7 +18,7 @@ function zone(gpuFields, allocations = []) {
 
 describe("the release's monitor", function () {
   this.timeout(120_000);
-  let node, agent, seen, port, replies;
+  let node, agent, seen, replies;
 
   const putPod = (name, spec, phase = 'Pending', metadata = {}) =>
     node.api.put({
@@ -36,10 +37,10 @@ describe("the release's monitor", function () {
     });
   }
   const post = async (verb, body) =>
-    (await fetch(`http://127.0.0.1:${port}/${verb}`, { method: 'POST', body: JSON.stringify(body) })).json();
+    (await node.fetch(EXTENDER_PORT, `/${verb}`, { method: 'POST', body: JSON.stringify(body) })).json();
 
   useFakeNode(async (fakeNode) => {
-    [node, port] = [fakeNode, await freePort()];
+    node = fakeNode;
     putNode('sound', '8', '32Gi');
     putReport('sound', { zones: [zone()] });
     putNode('malformed', '8', '32Gi');
@@ -64,7 +65,7 @@ describe("the release's monitor", function () {
 
     const extender = [
       '--extender-listen',
-      `127.0.0.1:${port}`,
+      `127.0.0.1:${EXTENDER_PORT}`,
       '--extender-bind',
       '--extender-wait-seconds',
       '0',
@@ -109,7 +110,7 @@ describe("the release's monitor", function () {
       kind: 'Lease',
       metadata: { namespace: 'ration', name: 'kube-ration-monitor' },
     });
-    assert.match(JSON.stringify(lease), new RegExp(`"http://localhost:${port}"`));
+    assert.match(JSON.stringify(lease), new RegExp(`"http://localhost:${node.portFor(EXTENDER_PORT)}"`));
   });
 
   it('keeps the keys of ration status --cluster', async () => {
