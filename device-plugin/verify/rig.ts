@@ -1,5 +1,5 @@
 import { access, constants, mkdir, rm, symlink } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+import { basename, join } from 'node:path';
 import { codeOf, RationError } from '../../shared/service/index.js';
 import type { Installation } from '../devices/installation.js';
 import { ShareFolders } from '../enforcement/share-folders.js';
