@@ -172,7 +172,10 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   pods.on('gpuPodChange', reconcile);
   devices.on('change', reconcile);
   cdi.on('change', reconcile);
-  enforcer?.on('writeFailed', reconcile);
+  // With a problem, the reconciler is retrying already.
+  enforcer?.on('writeFailed', () => {
+    if (reconciler.problem === undefined) reconcile();
+  });
   await reconciler.reconcile();
   signal.throwIfAborted();
 

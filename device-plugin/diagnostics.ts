@@ -6,7 +6,6 @@ export { locateDrivers, readInstallation, usualRoots } from './devices/installat
 export { NvmlClient, START_TIMEOUT_MS } from './devices/nvml-client.js';
 export { restrictionOf } from './devices/restrictions.js';
 export { checkCgroupTree, checkDriverVersion } from './enforcement/driver-limit/support.js';
-export { loadDevicePluginApi } from './kubelet/api.js';
-export { KubeletCheckpoint } from './kubelet/kubelet-checkpoint.js';
+export { probeCheckpoint } from './kubelet/kubelet-checkpoint.js';
 export { PluginFolder } from './kubelet/plugin-folder.js';
 export { gpuAgentStatus } from './model/status.js';

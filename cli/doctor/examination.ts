@@ -63,21 +63,21 @@ export async function examine(options: ExaminationOptions): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const each of checks(options, cri, api)) {
     if (options.agent && each.agent && each.agent !== options.agent) continue;
-    findings.push({ check: each.check, ...(await verdictOf(each, findings)) });
+    findings.push({ check: each.check, ...(await outcomeOf(each, findings)) });
   }
   cri.close();
   client?.close();
   return findings;
 }
 
-async function verdictOf(
+async function outcomeOf(
   { after = [], run, otherwise = "run as root, on the node or in the agent's pod", loss }: Check,
   earlier: readonly Finding[],
 ): Promise<Outcome> {
-  const obstacle = earlier.find(
+  const prerequisite = earlier.find(
     ({ check, status }) => after.includes(check) && (status === 'failed' || status === 'warning'),
   );
-  if (obstacle) return skipped(`the ${obstacle.check} check failed`);
+  if (prerequisite) return skipped(`the ${prerequisite.check} check failed`);
   try {
     return await run();
   } catch (error) {

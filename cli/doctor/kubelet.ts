@@ -1,13 +1,11 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type CpuPolicy, loadDiagnostics, type PluginFolder } from '../../device-plugin/index.js';
-import { DEFAULT_PROFILE } from '../../shared/gpu/profile.js';
 import { codeOf, ignoring, messageOf } from '../../shared/service/index.js';
 import { failed, ok, type Outcome, warning } from './finding.js';
 import { whyUnreachable } from './socket.js';
 
-const { kubeletCpuStatePath, readKubeletCpuPolicy, loadDevicePluginApi, KubeletCheckpoint } =
-  await loadDiagnostics();
+const { kubeletCpuStatePath, readKubeletCpuPolicy, probeCheckpoint } = await loadDiagnostics();
 
 const FIND_KUBELET = "start kubelet, run as root, and set --kubelet-root to kubelet's --root-dir";
 
@@ -16,18 +14,14 @@ const RIVAL_SOCKET = /^(nvidia|vcore|vmemory|volcano|aliyungpushare).*\.sock$/i;
 const RIVAL_RESOURCE = /^(nvidia\.com\/(gpu|mig-)|volcano\.sh\/v?gpu|aliyun\.com\/gpu)/;
 
 export async function checkKubeletSocket({ kubeletSocket }: PluginFolder): Promise<Outcome> {
-  const silence = await whyUnreachable(kubeletSocket);
-  return silence === undefined ? ok(`it listens at ${kubeletSocket}`) : failed(silence, FIND_KUBELET);
+  const problem = await whyUnreachable(kubeletSocket);
+  return problem === undefined ? ok(`it listens at ${kubeletSocket}`) : failed(problem, FIND_KUBELET);
 }
 
 export async function checkKubeletCheckpoint({ checkpoint }: PluginFolder): Promise<Outcome> {
   try {
-    const admitted = await new KubeletCheckpoint(
-      checkpoint,
-      DEFAULT_PROFILE.resourceNames,
-      loadDevicePluginApi(),
-    ).read();
-    return ok(admitted ? 'its format is known' : 'there is none until a device plugin registers');
+    const exists = await probeCheckpoint(checkpoint);
+    return ok(exists ? 'its format is known' : 'there is none until a device plugin registers');
   } catch (error) {
     return failed(messageOf(error), codeOf(error) === 'unsupported' ? 'upgrade kube-ration' : FIND_KUBELET);
   }

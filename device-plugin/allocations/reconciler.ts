@@ -5,7 +5,7 @@ import { hasStandIn } from '../cdi/spec.js';
 import type { Enforcer } from '../enforcement/enforcer.js';
 import { type Allocation, type AllocationId, groupByPod, ownerOf } from '../model/allocation.js';
 import type { Device } from '../model/device.js';
-import { allowsStart, granted, podCondition } from '../model/pod-status.js';
+import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
 import { observe, type Observed } from './observe.js';
 import { isFinished, type Observation, type Plan, plan } from './plan.js';
 import type { StatusCache } from './status-cache.js';
@@ -61,17 +61,26 @@ export class Reconciler {
     return this.reconcile();
   }
 
-  /** For a container that is about to start. Gives those of the pods that are ready for it, or rejects with the reason. */
-  async prepare(podUids: readonly string[]): Promise<readonly string[]> {
+  /**
+   * For a container that is about to start. `wanted` has the ids that the runtime may ask for, by pod UID. Gives the
+   * pods that are ready, or rejects with the reason.
+   */
+  async prepare(wanted: ReadonlyMap<string, readonly AllocationId[]>): Promise<string[]> {
     const { cdi, statuses } = this.#options;
     const noCdi = await cdi.currentProblem();
     if (noCdi) throw new Error(describeCondition(condition('NoCdi', noCdi)));
-    if (podUids.every((uid) => this.#isReady(uid))) return podUids;
+    const uids = [...wanted.keys()];
+    const isReady = (pod: PodStatus | undefined): pod is PodStatus =>
+      pod !== undefined &&
+      allowsStart(pod.condition) &&
+      (wanted.get(pod.uid) ?? []).every((id) => pod.allocations.some((each) => each.id === id));
+    const known = uids.map((uid) => statuses.get(uid));
+    if (known.every((pod) => isReady(pod) && this.#isUnchanged(pod))) return uids;
 
     await this.reconcile();
     // A pod with no status has ended, and only lingers in its source.
-    const live = podUids.flatMap((uid) => statuses.get(uid) ?? []);
-    if (live.length > 0 && live.every(({ uid }) => this.#isReady(uid))) return live.map(({ uid }) => uid);
+    const live = uids.flatMap((uid) => statuses.get(uid) ?? []);
+    if (live.length > 0 && live.every((pod) => isReady(pod))) return live.map(({ uid }) => uid);
     const blocked = live.find((pod) => !allowsStart(pod.condition));
     if (blocked) throw new Error(describeCondition(blocked.condition));
     throw new Error(this.#problem ?? 'the API server lists no such pod on this node; check --node-name');
@@ -80,11 +89,15 @@ export class Reconciler {
   /** Observes, decides, applies and reports. Says whether nothing is left to wait for. */
   async #pass(onProblem: (error: unknown) => undefined): Promise<boolean> {
     const { store, specs, devices, statuses, log } = this.#options;
-    const seen = await observe(this.#options, onProblem);
+    const seen = await observe(this.#options, onProblem).catch((error: unknown) => {
+      // Nothing can be read back while the CDI folder cannot be read.
+      statuses.setAllPlaced(condition('WriteFailed', messageOf(error)));
+      throw error;
+    });
     const decided = plan(seen);
 
     const { installation } = devices.snapshot;
-    if (installation) await specs.updateDeviceNodes(installation);
+    if (installation) await specs.updateDeviceNodes(installation, onProblem);
     store.assume(decided.allocations);
     const conditions = new Map(decided.unplaced);
     for (const { uid, allocations } of groupByPod(decided.allocations)) {
@@ -138,13 +151,12 @@ export class Reconciler {
     return granted(allocation);
   }
 
-  /** Whether a pod's condition lets it start, and none of its files has changed since it was read back. */
-  #isReady(uid: string): boolean {
-    const { statuses, specs, enforcer, devices } = this.#options;
-    const pod = statuses.get(uid);
-    const isUnchanged = ({ id }: Allocation): boolean =>
-      specs.isUnchanged(id, devices.snapshot.installation) && (enforcer?.isUnchanged(id) ?? true);
-    return pod !== undefined && allowsStart(pod.condition) && pod.allocations.every(isUnchanged);
+  /** Whether none of a pod's files has changed since it was read back. */
+  #isUnchanged({ allocations }: PodStatus): boolean {
+    const { specs, enforcer, devices } = this.#options;
+    return allocations.every(
+      ({ id }) => specs.isUnchanged(id, devices.snapshot.installation) && (enforcer?.isUnchanged(id) ?? true),
+    );
   }
 
   async #sweep(obsoleteSpecs: readonly AllocationId[], saved: readonly Allocation[]): Promise<void> {
@@ -166,7 +178,7 @@ function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[]): Conditio
 
 function missingGpu(allocation: Allocation): Condition {
   const gpus = allocation.grants.map(({ uuid }) => uuid).join(', ');
-  const message = `container "${ownerOf(allocation).container}" was given ${gpus}, which this node no longer offers; delete the pod`;
+  const message = `container "${ownerOf(allocation).container}" was given ${gpus}, which this node no longer has; delete the pod`;
   return condition('GpuMissing', message);
 }
 

@@ -49,6 +49,12 @@ export class StatusCache extends EventEmitter<{ update: [] }> implements PodStat
     if (allowsStart(before.condition)) this.#set(before, { ...before, condition: grantedTo(before) });
   }
 
+  /** For a failure that concerns every pod with an allocation. */
+  setAllPlaced(failure: Condition): void {
+    for (const before of this.all)
+      if (before.allocations.length > 0) this.#set(before, { ...before, condition: failure });
+  }
+
   /** `conditions` are by pod UID. A saved pod that has none could not be freed, and keeps its last. */
   update(
     saved: readonly Allocation[],

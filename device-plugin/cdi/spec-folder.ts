@@ -104,11 +104,12 @@ export class SpecFolder {
   }
 
   /** Makes every spec give its own GPUs or start nothing, whatever its pod's condition: kubelet does not always ask us. */
-  async updateDeviceNodes(driver: Installation): Promise<void> {
+  async updateDeviceNodes(driver: Installation, onProblem: (error: unknown) => void): Promise<void> {
     for (const [id, { spec, checkedFor }] of this.#entries) {
       if (checkedFor === driver) continue;
       const current = withCurrentNodes(spec, driver);
-      if (!isDeepStrictEqual(current, spec)) await this.#write(id, this.#entryFor(id, current));
+      if (!isDeepStrictEqual(current, spec))
+        await this.#write(id, this.#entryFor(id, current)).catch(onProblem);
     }
   }
 

@@ -93,7 +93,7 @@ function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, rec
     return {
       type: 'Normal',
       reason: 'GpuRecovered',
-      message: `${label} has ${probes}, and is offered again`,
+      message: `${label} has ${probes}, and takes pods again`,
     };
   }
   const message = `${label} is unhealthy: ${fault}. It returns once it has ${probes}; dmesg on the node says more`;

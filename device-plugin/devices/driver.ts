@@ -185,7 +185,7 @@ export class Driver extends EventEmitter<{ change: [] }> {
     }
   }
 
-  /** Without the driver's files nothing is offered anyway, and no GPU is to blame. */
+  /** Without the driver's files no pod is placed anyway, and no GPU is to blame. */
   #missProbe(problem: string): void {
     if (this.#installation && !this.#abort.signal.aborted) this.#observer?.unanswered(problem);
   }

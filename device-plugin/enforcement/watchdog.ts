@@ -58,6 +58,8 @@ export class Watchdog {
   #episodes = new Map<AllocationId, Map<OveruseKind, Episode>>();
   /** The containers that had a process on their GPU at the last poll. */
   #active: ReadonlySet<AllocationId> = new Set();
+  /** The usage file that each running container was first seen with. */
+  readonly #mounted = new Map<AllocationId, { containerId: string | undefined; inode: bigint }>();
   #polls = 0;
   readonly #pollNow = coalesce(() =>
     this.poll(performance.now()).catch((error: unknown) =>
@@ -98,6 +100,7 @@ export class Watchdog {
     this.#episodes = new Map(
       shares.map(({ id }) => [id, earlier.get(id) ?? new Map<OveruseKind, Episode>()]),
     );
+    for (const id of this.#mounted.keys()) if (!this.#episodes.has(id)) this.#mounted.delete(id);
     for (const { id, uuid } of shares)
       await enforcer?.folders.truncateIfOversized(id, uuid).catch(() => undefined);
     if (shares.length === 0 || isIdle) return;
@@ -142,7 +145,7 @@ export class Watchdog {
       if ('error' in ofGpu) return [];
       const processes = ofGpu.processes.filter(({ container }) => isConsumer(share, container));
       const isNew = processes.length > 0 && !wasActive.has(id);
-      return { share, processes, usageFile: usageFiles.get(id), isNew };
+      return { share, processes, usageFile: this.#ifMounted(id, processes, usageFiles.get(id)), isNew };
     });
     const nowActive = new Set(usageFiles.keys());
     for (const { share, processes } of found) {
@@ -151,6 +154,20 @@ export class Watchdog {
     }
     this.#active = nowActive;
     return { found, usage };
+  }
+
+  /** A usage file that was deleted and made again says nothing of a container that still has the old one mounted. */
+  #ifMounted(
+    id: AllocationId,
+    [first]: readonly OwnedProcess[],
+    file: UsageFile | undefined,
+  ): UsageFile | undefined {
+    if (!file || !first) return file;
+    const [containerId, mounted] = [first.container?.id, this.#mounted.get(id)];
+    if (mounted && mounted.containerId === containerId)
+      return mounted.inode === file.inode ? file : undefined;
+    this.#mounted.set(id, { containerId, inode: file.inode });
+    return file;
   }
 
   /** Whatever a container has done to its files costs only its own feedback. */

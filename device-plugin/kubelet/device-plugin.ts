@@ -65,7 +65,7 @@ export class DevicePlugin {
         api: this.#api,
         deviceLists,
         source: this.source,
-        beforeStart: async (podUids) => cpus.admit(await reconciler.prepare(podUids)),
+        beforeStart: async (pods) => cpus.admit(await reconciler.prepare(pods)),
       }),
     );
     await deviceLists.refresh();

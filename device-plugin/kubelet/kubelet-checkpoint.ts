@@ -1,11 +1,12 @@
 import * as z from 'zod';
+import { DEFAULT_PROFILE } from '../../shared/gpu/profile.js';
 import { RESOURCE_KINDS, type ResourceKind, type ResourceNames } from '../../shared/gpu/resources.js';
 import { readBoundedSync } from '../../shared/service/bounded-read.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import { ignoring, messageOf, RationError } from '../../shared/service/index.js';
 import type { AllocationId } from '../model/allocation.js';
 import { tokenOfCdiName } from './token.js';
-import type { DevicePluginApi } from './api.js';
+import { type DevicePluginApi, loadDevicePluginApi } from './api.js';
 
 /** Eight fully allocated GPUs come to some 100 KiB, but the file also lists the devices of every other plugin. */
 const MAX_KUBELET_CHECKPOINT_BYTES = 64 * 2 ** 20;
@@ -110,6 +111,14 @@ export class KubeletCheckpoint {
     const names = this.#api.cdiNamesIn(Buffer.from(reply, 'base64'));
     return names.map(tokenOfCdiName).find((token) => token !== undefined);
   }
+}
+
+/** For `ration doctor`: whether the file exists. It rejects if the agent could not read it. */
+export async function probeCheckpoint(path: string): Promise<boolean> {
+  return (
+    (await new KubeletCheckpoint(path, DEFAULT_PROFILE.resourceNames, loadDevicePluginApi()).read()) !==
+    undefined
+  );
 }
 
 function describe({ issues: [issue] }: z.ZodError): string {

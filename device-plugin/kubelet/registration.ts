@@ -55,7 +55,7 @@ export class Registration {
 
   get problem(): string | undefined {
     if (this.#attempt?.server.listing === 'open') return undefined;
-    if (!this.#options.hasGpu()) return 'there is no GPU to offer';
+    if (!this.#options.hasGpu()) return 'there is no GPU to list';
     return this.#failure ?? 'waiting for kubelet to list the devices';
   }
 

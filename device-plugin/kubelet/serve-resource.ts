@@ -1,5 +1,6 @@
 import type { ResourceKind, ResourceNames } from '../../shared/gpu/resources.js';
 import type { Service } from '../../shared/service/index.js';
+import type { AllocationId } from '../model/allocation.js';
 import type { DevicePluginApi } from './api.js';
 import type { DeviceListCache } from './device-list-cache.js';
 import type { PluginFolder } from './plugin-folder.js';
@@ -14,7 +15,7 @@ export interface ResourceDependencies {
   deviceLists: DeviceListCache;
   source: KubeletSource;
   /** Resolves when a container of one of these pods may start. Otherwise it rejects with the reason. */
-  beforeStart: (podUids: readonly string[]) => Promise<void>;
+  beforeStart: (pods: ReadonlyMap<string, readonly AllocationId[]>) => Promise<void>;
 }
 
 /** Serves one resource to kubelet until `service` stops. */

@@ -1,6 +1,7 @@
 import type { Profile } from '../../shared/gpu/profile.js';
 import type { ResourceKind } from '../../shared/gpu/resources.js';
 import { cdiName } from '../cdi/spec.js';
+import type { AllocationId } from '../model/allocation.js';
 import {
   type AllocationSource,
   DEVICE_PLUGIN_SOURCE,
@@ -35,7 +36,7 @@ export class KubeletSource implements AllocationSource {
   async list(): Promise<RequestedPods | undefined> {
     const admitted = await this.#checkpoint.read();
     if (!admitted) return undefined;
-    const pods = [...admitted.values()].map((pod) => ({ ...pod, first: firstToken(pod) }));
+    const pods = [...admitted.values()].map((pod) => ({ ...pod, first: tokensOf(pod).sort()[0] ?? '' }));
     pods.sort((a, b) => Number(a.first > b.first) - Number(a.first < b.first));
     return new Map(
       pods.map(({ uid, containers }) => [
@@ -50,21 +51,21 @@ export class KubeletSource implements AllocationSource {
     );
   }
 
-  /** The UIDs of the pods with a container that has exactly these device IDs. A deleted pod may be among them. */
-  async podsWith(kind: ResourceKind, deviceIds: readonly string[]): Promise<string[]> {
+  /** The pods with a container that has exactly these device IDs, by UID, each with its tokens. A deleted pod may be among them. */
+  async podsWith(kind: ResourceKind, deviceIds: readonly string[]): Promise<Map<string, AllocationId[]>> {
     const wanted = new Set(deviceIds);
     const matches = (ids: readonly string[]): boolean =>
       ids.length > 0 && ids.length === wanted.size && ids.every((id) => wanted.has(id));
-    const uids = [...((await this.#checkpoint.read())?.values() ?? [])]
+    const pods = [...((await this.#checkpoint.read())?.values() ?? [])]
       .filter(({ containers }) => containers.some(({ ids }) => matches(ids[kind])))
-      .map(({ uid }) => uid);
-    if (uids.length > 0) return uids;
+      .map((pod) => [pod.uid, tokensOf(pod)] as const);
+    if (pods.length > 0) return new Map(pods);
     throw new Error(
       `kubelet's checkpoint has no container with these ${deviceIds.length} ${this.#profile.resourceNames[kind]}; check --kubelet-root`,
     );
   }
 }
 
-function firstToken({ containers }: AdmittedPod): string {
-  return containers.flatMap(({ token }) => token ?? []).sort()[0] ?? '';
+function tokensOf({ containers }: AdmittedPod): AllocationId[] {
+  return containers.flatMap(({ token }) => token ?? []);
 }

@@ -119,16 +119,17 @@ export class EventRecorder {
   }
 
   /**
-   * Sends the other Events until one fails, so an outage costs one more request for each back-off. Those of other
-   * namespaces, and then the least tried, go first. Returns whether any was sent.
+   * Sends the other Events until one fails, so an outage costs one more request for each back-off. The least tried go
+   * first, and those of the failing Event's namespace count as tried already. Returns whether any was sent.
    */
   async #sendPast(failing: QueuedEvent): Promise<boolean> {
-    const sameNamespace = ({ path }: QueuedEvent): number => Number(path === failing.path);
+    const rank = ({ path, failures }: QueuedEvent): number =>
+      failures + (path === failing.path ? MAX_OWN_FAILURES : 0);
     let sentAny = false;
     for (;;) {
       const [next] = [...this.#backlog]
         .filter((event) => event !== failing)
-        .sort((a, b) => sameNamespace(a) - sameNamespace(b) || a.failures - b.failures);
+        .sort((a, b) => rank(a) - rank(b));
       if (!next || !(await this.#send(next))) return sentAny;
       sentAny = true;
     }

@@ -1,10 +1,19 @@
 import assert from 'node:assert/strict';
-import { existsSync, mkdirSync, readFileSync, rmdirSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  closeSync,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  rmdirSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { eventually } from '../../eventually.ts';
 import { sampleValue } from '../../samples.ts';
 import { useEnforcedNode } from '../enforcement/enforced-node.ts';
-import { gpu } from '../gpu-pod.ts';
+import { gpu, MIB } from '../gpu-pod.ts';
 
 const LIMIT = 'kube-ration.io/gpu-core-limit';
 
@@ -101,6 +110,44 @@ describe("an allocation's files", () => {
     rmdirSync(obstacle);
     await node.told(pod, 'GpuShareGranted', 'GpuShareRefused', 'GpuShareGranted');
     assert.equal(limits()['core-limit'], '70');
+  });
+
+  it('make its pod pending while the CDI folder cannot be read', async () => {
+    const { pod } = await started({ resyncMs: 20 });
+    await eventually(() => (remove(node.cdiDir), writeFileSync(node.cdiDir, '')));
+    await node.told(pod, 'GpuShareGranted', 'GpuShareRefused');
+    await node.granted();
+    remove(node.cdiDir);
+    await node.granted('one');
+  });
+
+  it('are there under the new id as soon as kubelet has allocated its container again', async () => {
+    const { pod } = await started();
+    for (let round = 0; round < 5; round++) {
+      await node.kubelet.admit(pod);
+      assert.equal((await node.kubelet.start(pod)).env.RATION_GPU_CORE, '30');
+    }
+  });
+
+  it("do not count a running container's memory twice when its usage file is made again", async () => {
+    const { pod, files, limits } = await started({ resyncMs: 20 });
+    const charged = Buffer.alloc(32);
+    charged.writeBigUInt64LE(BigInt(1000 * MIB), 24);
+    writeFileSync(files.usage, charged);
+    await node.hold(pod, 1500);
+    await eventually(() => assert.equal(limits()['unseen-bytes'], String(500 * MIB)));
+
+    // An open file keeps its inode, as the container's mount does.
+    const mounted = openSync(files.usage);
+    remove(files.usage);
+    await eventually(() => assert.ok(existsSync(files.usage)));
+    // A neighbour's figure shows that the watchdog has polled since.
+    const neighbour = await node.admit('two', gpu(20, 4));
+    const theirs = await node.confined(neighbour);
+    await node.hold(neighbour, 100);
+    await eventually(() => assert.equal(theirs.limits()['unseen-bytes'], String(100 * MIB)));
+    closeSync(mounted);
+    assert.equal(limits()['unseen-bytes'], '0');
   });
 
   it('have the core limit from the first write on', async () => {

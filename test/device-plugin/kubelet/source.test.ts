@@ -32,9 +32,12 @@ describe('the device plugin API as a source of allocations', () => {
   });
 
   it('finds the pod with exactly a set of device IDs, in any order', async () => {
-    const containers = [container('init', ['core-1', 'core-2']), container('main', ['core-2', 'core-1'])];
+    const containers = [
+      container('init', ['core-1', 'core-2'], 't1'),
+      container('main', ['core-2', 'core-1'], 't2'),
+    ];
     const source = sourceOf([{ uid: 'pod', containers }]);
-    assert.deepEqual(await source.podsWith('core', ['core-2', 'core-1']), ['pod']);
+    assert.deepEqual(await source.podsWith('core', ['core-2', 'core-1']), new Map([['pod', ['t1', 't2']]]));
     await assert.rejects(source.podsWith('core', ['core-1']), /no container with these 1 .*--kubelet-root/);
     await assert.rejects(source.podsWith('memory', []), /no container with these 0/);
   });

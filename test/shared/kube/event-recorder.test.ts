@@ -88,6 +88,15 @@ describe('EventRecorder', () => {
       assert.deepEqual(accepted, ['good']);
     });
 
+    it("sends an Event past failing ones in its own namespace and in another's", async () => {
+      const { record, accepted } = failing((message) => message === 'bad');
+      record('bad');
+      record('bad', 'db-0', 'other');
+      record('good');
+      await clock.tickAsync(60_000);
+      assert.deepEqual(accepted, ['good']);
+    });
+
     it('drops an Event that keeps failing while others are accepted, and logs that', async () => {
       const { record, log } = failing((message) => message === 'bad');
       record('bad');
