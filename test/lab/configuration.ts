@@ -24,7 +24,8 @@ export function writeCredentials(paths) {
 }
 
 /** Writes the settings of kubelet, containerd and the pod network. */
-export function writeNodeConfiguration(paths, { cgroupDriver, containerdRoot, cniPrograms, kubelet = {} }) {
+export function writeNodeConfiguration(paths, settings) {
+  const { cgroupDriver, containerdRoot, cniPrograms, kubelet = {}, nriTimeout = '2s' } = settings;
   writeJson(join(paths.config, 'kubelet.json'), {
     apiVersion: 'kubelet.config.k8s.io/v1beta1',
     kind: 'KubeletConfiguration',
@@ -83,6 +84,7 @@ options = { SystemdCgroup = ${cgroupDriver === 'systemd'} }
 [plugins."io.containerd.nri.v1.nri"]
 disable = false
 plugin_path = "/var/lib/nri/plugins"
+plugin_request_timeout = "${nriTimeout}"
 `,
   );
 }

@@ -1,79 +1,58 @@
 import { spawn } from 'node:child_process';
-import { closeSync, existsSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { closeSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { eventually } from '../eventually.ts';
+import { exitOf } from './command.ts';
+import { Crashes } from './crashes.ts';
+import { Service } from './service.ts';
 
-/** The last lines of a log, to go after an error message. */
-export function tail(log, lines = 25) {
-  return `Its log ends:\n${log.trimEnd().split('\n').slice(-lines).join('\n')}`;
-}
+const GRACE_MS = 5000;
 
-/**
- * One of the node's programs. Its pid is kept in a file, so that a test can stop what the lab started.
- * `probe` throws until the program serves.
- */
-export class Daemon {
-  #argv;
+/** A Go program may end a clean shutdown with an error. Its panic is 2, and klog's fatal error is 255. */
+export const GO_STOP_STATUSES = [0, 1];
+
+export const logFile = (paths, name) => join(paths.logs, `${name}.log`);
+/** It exists while the daemon runs. */
+export const pidFile = (paths, name) => join(paths.pids, name);
+
+/** One of the programs that make up the cluster. `probe` throws until it serves. */
+export class Daemon extends Service {
+  #paths;
   #probe;
-  #pidFile;
-  #logFile;
 
-  constructor(paths, { name, argv, probe }) {
-    this.name = name;
-    this.#argv = argv;
+  constructor(paths, { name, argv, probe, patience = { timeoutMs: 120_000, intervalMs: 100 } }) {
+    super({ patience, crashes: new Crashes(paths.logs) }, { name, argv, stopStatuses: GO_STOP_STATUSES });
+    this.#paths = paths;
     this.#probe = probe;
-    this.#pidFile = join(paths.pids, name);
-    this.#logFile = join(paths.logs, `${name}.log`);
-  }
-
-  /** Its process id, or undefined while it is not running. */
-  get pid() {
-    if (!existsSync(this.#pidFile)) return undefined;
-    const pid = Number(readFileSync(this.#pidFile, 'utf8'));
-    return existsSync(`/proc/${pid}`) ? pid : undefined;
   }
 
   log() {
-    return readFileSync(this.#logFile, 'utf8');
+    return readFileSync(logFile(this.#paths, this.name), { encoding: 'utf8', flag: 'a+' });
+  }
+
+  async spawn() {
+    const log = openSync(logFile(this.#paths, this.name), 'a');
+    const [program, ...args] = this.argv;
+    const child = spawn(program, args, { cwd: '/', detached: true, stdio: ['ignore', log, log] });
+    closeSync(log);
+    await once(child, 'spawn');
+    const file = pidFile(this.#paths, this.name);
+    writeFileSync(file, String(child.pid));
+    const exited = exitOf(child).finally(() => rmSync(file));
+    return { pid: child.pid, exited, kill: (signal) => child.kill(signal) };
   }
 
   /** Starts it unless it runs, and waits until it serves. */
   async start() {
-    if (!this.pid) {
-      const log = openSync(this.#logFile, 'a');
-      const [program, ...args] = this.#argv;
-      const child = spawn(program, args, { cwd: '/', detached: true, stdio: ['ignore', log, log] });
-      closeSync(log);
-      child.unref();
-      writeFileSync(this.#pidFile, String(child.pid));
-    }
+    await super.start();
     await this.until('come up', this.#probe);
   }
 
-  /** Waits until `check` stops throwing. If it never does, or the daemon exits, the error shows the log. */
-  async until(goal, check, patience = { timeoutMs: 120_000, intervalMs: 100 }) {
-    try {
-      await eventually(() => this.pid && check(), patience);
-      if (!this.pid) throw new Error('it exited');
-    } catch (cause) {
-      throw new Error(`${this.name} did not ${goal}: ${cause.message}\n${tail(this.log())}`, { cause });
-    }
-  }
-
   /** Signals it and waits until it is gone. It has five seconds before it is killed. */
-  async stop(signal = 'SIGTERM') {
-    const { pid } = this;
-    if (!pid) return;
-    process.kill(pid, signal);
-    const impatience = setTimeout(() => this.pid && process.kill(pid, 'SIGKILL'), 5000);
-    await eventually(() => {
-      if (this.pid) throw new Error(`${this.name} does not stop`);
-    }).finally(() => clearTimeout(impatience));
-    rmSync(this.#pidFile);
-  }
-
-  async restart(signal) {
-    await this.stop(signal);
-    await this.start();
+  async stop(signal) {
+    const stopped = super.stop(signal);
+    // `stopped` has the same outcome.
+    const timer = setTimeout(() => super.stop('SIGKILL').catch(() => {}), GRACE_MS);
+    return stopped.finally(() => clearTimeout(timer));
   }
 }

@@ -4,6 +4,7 @@ import { spawn } from 'node:child_process';
 import { join } from 'node:path';
 import { exitOf } from './command.ts';
 import { writeCredentials } from './configuration.ts';
+import { serveDaemonControl } from './daemon-control.ts';
 import { daemons } from './daemons.ts';
 import { isolate } from './isolation.ts';
 import { layout, NODE_NAME, PROJECT_ROOT } from './layout.ts';
@@ -16,11 +17,12 @@ async function startCluster(paths, nodeModule) {
   await isolate(paths);
   writeCredentials(paths);
   const apiServerReady = etcd.start().then(() => apiServer.start());
-  await Promise.all([
-    apiServerReady.then(() => Promise.all([controllerManager.start(), scheduler.start()])),
+  const [nodeDaemons] = await Promise.all([
     startNode(paths, apiServerReady),
+    apiServerReady.then(() => Promise.all([controllerManager.start(), scheduler.start()])),
   ]);
   await scheduler.until('stay up', () => {});
+  await serveDaemonControl([apiServer, ...nodeDaemons]);
   progress(`node "${NODE_NAME}" is ready after ${process.uptime().toFixed(1)} s`);
 }
 

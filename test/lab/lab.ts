@@ -3,9 +3,9 @@ import { join } from 'node:path';
 import { Accounts } from './accounts.ts';
 import { Agent } from './agent.ts';
 import { Cluster } from './cluster.ts';
-import { outputOf } from './command.ts';
+import { outputOf, statusOf } from './command.ts';
 import { CSI_DRIVER, startCsiDriver } from './csi/deployment.ts';
-import { daemons } from './daemons.ts';
+import { DaemonControl } from './daemon-control.ts';
 import { CRI_ENDPOINT, KUBELET_ROOT, layout, NODE_NAME, RATION } from './layout.ts';
 import { LocalMachine } from './machine.ts';
 import { INSTALL_NAMESPACE } from './manifests.ts';
@@ -18,6 +18,10 @@ const MKFS = {
   // Left to the kernel, these would be written in the background while a test measures.
   ext4: ['-E', 'lazy_itable_init=0,lazy_journal_init=0'],
 };
+
+const FAULT_STATUSES = ['SIGILL', 'SIGTRAP', 'SIGABRT', 'SIGBUS', 'SIGFPE', 'SIGSEGV'].map((signal) =>
+  statusOf(null, signal),
+);
 
 const unique = (prefix) => `${prefix}-${randomBytes(4).toString('hex')}`;
 
@@ -41,9 +45,10 @@ export class Lab extends Cluster {
     this.machine = machine;
     /** A folder on the node that goes with the lab. */
     this.scratch = machine.scratch;
-    const { kubelet, containerd, apiServer } = daemons(paths);
     /** Each has `stop(signal)`, `start()`, `restart(signal)` and `log()`. Starting waits until it serves. */
-    Object.assign(this, { kubelet, containerd, apiServer });
+    this.kubelet = new DaemonControl(paths, 'kubelet');
+    this.containerd = new DaemonControl(paths, 'containerd');
+    this.apiServer = new DaemonControl(paths, 'kube-apiserver');
   }
 
   /** Runs a program on the node and gives its output. A failure throws. */
@@ -52,8 +57,16 @@ export class Lab extends Cluster {
   }
 
   /** Runs the built `ration` on the node, and gives `{ status, stdout, stderr }`. */
-  ration(args, options) {
-    return this.machine.attempt([process.execPath, RATION, ...args], options);
+  async ration(args, options) {
+    const result = await this.machine.attempt([process.execPath, RATION, ...args], options);
+    // A caller that polls would only try again.
+    if (FAULT_STATUSES.includes(result.status))
+      this.machine.crashes.record({
+        program: `ration ${args[0]}`,
+        status: result.status,
+        log: result.stderr,
+      });
+    return result;
   }
 
   /**

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { cacheDir } from './cache.ts';
 import { inCgroupNamespace } from './cgroups.ts';
 import { dyingWithUs, exitOf, statusOf, systemPath } from './command.ts';
+import { Crashes } from './crashes.ts';
 import { claimFootprint, sweepDeadLabs } from './footprint.ts';
 import { busyboxImage, fioImage } from './images.ts';
 import { layout, tsxCommand } from './layout.ts';
@@ -31,16 +32,19 @@ function environment(paths) {
   };
 }
 
-async function enter({ cgroups, paths, command }, signal) {
+async function enter({ cgroups, paths, command, onOutput }, signal) {
   signal.throwIfAborted();
   const unshare = ['unshare', ...NAMESPACES, '--kill-child', 'sh', '-c', INIT, 'sh', ...command];
   const [program, ...args] = dyingWithUs(inCgroupNamespace(cgroups, unshare));
-  const child = spawn(program, args, { stdio: 'inherit', env: environment(paths) });
+  const stdio = onOutput ? ['ignore', 'pipe', 'pipe'] : 'inherit';
+  const child = spawn(program, args, { stdio, env: environment(paths) });
+  if (onOutput)
+    for (const stream of [child.stdout, child.stderr]) stream.setEncoding('utf8').on('data', onOutput);
   signal.addEventListener('abort', () => child.kill('SIGKILL'));
   return exitOf(child);
 }
 
-async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prepare }, signal) {
+async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prepare, onOutput }, signal) {
   await sweepDeadLabs();
   const programs = await nodePrograms(signal);
   const images = { 'busybox.tar': await busyboxImage(programs.busybox, signal) };
@@ -54,7 +58,10 @@ async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prep
     for (const [name, path] of Object.entries(images)) symlinkSync(path, join(paths.images, name));
     await prepare?.(paths, signal);
     const command = [...tsxCommand('test/lab/inside.ts'), node, ...argv];
-    return await enter({ cgroups, paths, command }, signal);
+    const status = await enter({ cgroups, paths, command, onOutput }, signal);
+    const crashes = new Crashes(paths.logs);
+    crashes.report();
+    return status || Number(crashes.failures().length > 0);
   } finally {
     await remove();
   }
@@ -62,11 +69,12 @@ async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prep
 
 /**
  * Runs `argv` beside a real one-node Kubernetes, removes the node, and gives the command's exit status:
- * 1 if the node did not come up, 128 plus the signal's number if we were interrupted. Throws
- * `ProgramsUnavailableError` before anything has started, if it must.
+ * 1 if the node did not come up or something crashed, 128 plus the signal's number if we were interrupted.
+ * Throws `ProgramsUnavailableError` before anything has started, if it must.
  *
- * With `fio: true`, pods can use `FIO_IMAGE`. For a node of another kind, `node` names the module that
- * starts it, and `prepare(paths, signal)` runs first, while there is still a network.
+ * With `fio: true`, pods can use `FIO_IMAGE`. `onOutput(text)` takes what is printed in the lab. For a node of
+ * another kind, `node` names the module that starts it, and `prepare(paths, signal)` runs first, while
+ * there is still a network.
  */
 export async function runInLab(argv, options = {}) {
   const obstacle = whyNoLab();

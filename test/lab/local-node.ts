@@ -4,12 +4,13 @@ import { run } from './command.ts';
 import { writeNodeConfiguration } from './configuration.ts';
 import { daemons, expectNodeReady } from './daemons.ts';
 
-/** Starts containerd and kubelet on this kernel. `apiServerReady` resolves when there is one to join. */
-export async function startNode(paths, apiServerReady) {
+/** Starts containerd and kubelet on this kernel, and gives them. `apiServerReady` resolves when there is one to join. */
+export async function startNode(paths, apiServerReady, settings) {
   writeNodeConfiguration(paths, {
     cgroupDriver: 'cgroupfs',
     containerdRoot: join(paths.data, 'containerd'),
     cniPrograms: paths.bin,
+    ...settings,
   });
   const { containerd, kubelet } = daemons(paths);
   await containerd.start();
@@ -18,4 +19,5 @@ export async function startNode(paths, apiServerReady) {
   await apiServerReady;
   await kubelet.start();
   await kubelet.until('make the node ready', () => expectNodeReady(paths));
+  return [containerd, kubelet];
 }

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { attempt, exitOf } from './command.ts';
+import { Crashes } from './crashes.ts';
 import { loopDevice } from './loop-device.ts';
 
 /** The machine that kubelet runs on, when that is this one. The VM offers the same methods. */
@@ -13,6 +14,8 @@ export class LocalMachine {
   constructor(paths) {
     this.scratch = paths.tmp;
     this.disks = paths.disks;
+    /** Undefined outside a lab. */
+    this.crashes = paths.logs && new Crashes(paths.logs);
   }
 
   /** Runs a program to its end, and gives `{ status, stdout, stderr }`. */

@@ -1,15 +1,30 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../eventually.ts';
-import { tail } from './daemon.ts';
+import { statusOf } from './command.ts';
+import { crashMessage, excerpt } from './crashes.ts';
+import { knownCrash } from './known-crashes.ts';
 
-/** A program that a test runs on the node, and whose output it keeps. */
+const RESTART_DELAY_MS = 500;
+
+/**
+ * A program that runs until it is stopped. Any other end is a crash, which goes to its machine's `crashes`.
+ * After a known crash the program is started again. After any other, `start` and `stop` throw.
+ *
+ * `stopStatuses` are the exit statuses with which it may answer `stop`, besides dying of the signal.
+ */
 export class Service {
   #machine;
+  #stopStatuses;
   #process;
   #output = '';
-  #status;
+  #running = false;
+  #signals = [];
+  #ended;
+  #crash;
 
-  constructor(machine, { name, argv, env }) {
+  constructor(machine, { name, argv, env, stopStatuses = [0] }) {
     this.#machine = machine;
+    this.#stopStatuses = stopStatuses;
     Object.assign(this, { name, argv, env });
   }
 
@@ -18,7 +33,7 @@ export class Service {
   }
 
   get running() {
-    return this.#process !== undefined && this.#status === undefined;
+    return this.#running;
   }
 
   /** All that it has printed, over all its starts. */
@@ -26,13 +41,19 @@ export class Service {
     return this.#output;
   }
 
+  /** Starts the process, and gives `{ pid, exited, kill }`. */
+  spawn() {
+    return this.#machine.spawn(this.argv, { env: this.env, onOutput: (text) => (this.#output += text) });
+  }
+
   /** Starts it, or starts it again with the same arguments. Does not wait until it is ready. */
   async start() {
-    if (this.running) return this;
-    const onOutput = (text) => (this.#output += text);
-    this.#process = await this.#machine.spawn(this.argv, { env: this.env, onOutput });
-    this.#status = undefined;
-    this.#process.exited.then((status) => (this.#status = status));
+    this.#throwIfCrashed();
+    if (this.#running) return this;
+    this.#signals = [];
+    await this.#launch();
+    this.#running = true;
+    this.#ended = this.#supervise().finally(() => (this.#running = false));
     return this;
   }
 
@@ -40,19 +61,60 @@ export class Service {
   async until(goal, check) {
     try {
       await eventually(() => this.running && check(), this.#machine.patience);
-      if (!this.running) throw new Error(`it exited with ${this.#status}`);
+      if (!this.running) throw new Error(`it exited with ${await this.#ended}`);
     } catch (cause) {
-      throw new Error(`${this.name} did not ${goal}: ${cause.message}\n${tail(this.log())}`, { cause });
+      throw new Error(`${this.name} did not ${goal}: ${cause.message}\n${excerpt(await this.log())}`, {
+        cause,
+      });
     }
   }
 
   /** Sends SIGTERM, if it runs, and gives its exit status. */
   async stop(signal = 'SIGTERM') {
-    if (this.running) await this.#process.kill(signal);
-    return this.#process.exited;
+    if (this.#running) {
+      this.#signals.push(signal);
+      await this.#process.kill(signal);
+    }
+    const status = await this.#ended;
+    this.#throwIfCrashed();
+    return status;
   }
 
   kill() {
     return this.stop('SIGKILL');
+  }
+
+  async #launch() {
+    const logStart = (await this.log()).length;
+    this.#process = { ...(await this.spawn()), logStart };
+  }
+
+  /** Gives the exit status, once the program has ended for good. */
+  async #supervise() {
+    for (;;) {
+      const status = await this.#process.exited;
+      if (this.#answersStop(status)) return status;
+      const log = (await this.log()).slice(this.#process.logStart);
+      const crash = { program: this.name, status, log, emulated: this.#machine.emulated };
+      const known = knownCrash(crash);
+      this.#machine.crashes?.record({ ...crash, known });
+      if (!known) {
+        this.#crash = crash;
+        return status;
+      }
+      await sleep(RESTART_DELAY_MS);
+      if (this.#signals.length > 0) return status;
+      await this.#launch();
+      // A `stop` during the launch has signalled the process that was already dead.
+      for (const signal of this.#signals) await this.#process.kill(signal);
+    }
+  }
+
+  #answersStop(status) {
+    return this.#signals.some((signal) => [statusOf(null, signal), ...this.#stopStatuses].includes(status));
+  }
+
+  #throwIfCrashed() {
+    if (this.#crash) throw new Error(crashMessage(this.#crash));
   }
 }

@@ -4,6 +4,7 @@ import { request } from 'node:https';
 import { join } from 'node:path';
 import { CORE, gpu, MEMORY } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
+import { GO_STOP_STATUSES } from '../lab/daemon.ts';
 import { Service } from '../lab/service.ts';
 import { useStagedCluster } from './staged-cluster.ts';
 
@@ -52,7 +53,11 @@ describe('the extender, with a real kube-scheduler', () => {
       }),
     );
     const argv = ['kube-scheduler', `--config=${config}`, '--secure-port=0'];
-    scheduler = await new Service(lab.machine, { name: 'the second scheduler', argv }).start();
+    scheduler = await new Service(lab.machine, {
+      name: 'the second scheduler',
+      argv,
+      stopStatuses: GO_STOP_STATUSES,
+    }).start();
   }
 
   async function startLeader(...args) {

@@ -7,6 +7,7 @@ import { buildFakeDriver, holdCommand } from '../fake-driver/build.ts';
 import { expectOk } from '../lab/daemons.ts';
 import { Lab } from '../lab/lab.ts';
 import { restartContainerd } from './containerd-settings.ts';
+import { restartKubeletWithPodsHeld } from './held-pods.ts';
 
 const CDI_DIR = '/var/run/cdi';
 const specs = () =>
@@ -76,27 +77,8 @@ describe('ration gpu on a real node loses nothing', () => {
     await lab.waitSucceeded(canary);
   }
 
-  /**
-   * kubelet admits its old pods at the next tick of a timer, which may come at any time after its socket appears.
-   * No plugin always wins that race, so here kubelet gets its pods only once the agent is ready.
-   */
   async function withPodsHeldBack(startKubelet) {
-    process.kill(lab.apiServer.pid, 'SIGSTOP');
-    try {
-      await lab.kubelet.stop();
-      await agent.until('notice that kubelet has gone', () =>
-        assert.rejects(expectOk(`${agent.url}/readyz`)),
-      );
-      await startKubelet();
-      await soon(async () => {
-        // kubelet may crash just after it starts. A node's service manager would start it again.
-        await lab.kubelet.start();
-        const registered = (await agent.metrics()).match(/^ration_gpu_registered\S+ 1$/gm);
-        assert.equal(registered?.length, 2);
-      });
-    } finally {
-      process.kill(lab.apiServer.pid, 'SIGCONT');
-    }
+    await restartKubeletWithPodsHeld(lab, agent, startKubelet);
     await kubeletHasResumed();
   }
 
@@ -115,8 +97,7 @@ describe('ration gpu on a real node loses nothing', () => {
   afterEach(async function () {
     if (this.currentTest.state !== 'failed') return;
     const warnings = lab.containerd.log().match(/.*level=(warning|error).*/g) ?? [];
-    const crashes = lab.kubelet.log().match(/^(panic:|fatal error:|F\d{4} ).*(\n.*){0,12}/gm) ?? [];
-    for (const lines of [agent.log().split('\n'), lab.kubelet.log().split('\n'), crashes, warnings])
+    for (const lines of [agent.log().split('\n'), lab.kubelet.log().split('\n'), warnings])
       console.error(`${lines.slice(-25).join('\n')}\n`);
     for (const part of [lab.apiServer, lab.containerd, agent, lab.kubelet]) await part.start();
     console.error(

@@ -9,6 +9,7 @@ import { buildFakeDriver } from '../fake-driver/build.ts';
 import { addFakeCuda, CONTEXT_MIB } from '../fake-driver/cuda.ts';
 import { DEBIAN_IMAGE } from '../images/glibc.ts';
 import { RATION_IMAGE } from '../images/ration.ts';
+import { objectPath } from '../lab/api.ts';
 import { serveApiToPods } from '../lab/api-service.ts';
 import { expectOk } from '../lab/daemons.ts';
 import { CSI_DRIVER, Lab } from '../lab/lab.ts';
@@ -107,6 +108,18 @@ describe('the shipped manifests as real pods', () => {
     stopServingApi = await serveApiToPods(lab);
     namespace = await lab.namespace();
     await lab.kubectl(['label', 'node', lab.nodeName, 'kube-ration.io/gpu=true']);
+  });
+  afterEach(async () => {
+    // kubelet would start a crashed agent again, and the lab would not hear of it.
+    const pods = await Promise.all([INSTALL_NAMESPACE, 'topolvm-system'].map((name) => podsIn(name)));
+    for (const pod of pods.flat())
+      for (const { name, lastState } of pod.status.containerStatuses ?? []) {
+        if (!lastState.terminated) continue;
+        const log = await lab
+          .api('GET', `${objectPath(pod)}/log?container=${name}&previous=true`)
+          .catch(String);
+        lab.machine.crashes.record({ program: name, status: lastState.terminated.exitCode, log });
+      }
   });
   afterEach(async function () {
     if (this.currentTest.state !== 'failed') return;

@@ -8,7 +8,7 @@ import { eventually } from '../eventually.ts';
 import { cgroupParents, isCgroupV2 } from '../lab/cgroups.ts';
 import { exitOf, which } from '../lab/command.ts';
 import { CSI_DRIVER, Lab } from '../lab/lab.ts';
-import { tsxCommand } from '../lab/layout.ts';
+import { PROJECT_ROOT, tsxCommand } from '../lab/layout.ts';
 import { TOOLS } from '../lab/prerequisites.ts';
 import { useScratch } from '../scratch.ts';
 
@@ -52,7 +52,8 @@ describe('the lab', () => {
 
   it('says why a pod does not run', async () => {
     const pod = await lab.create(lab.pod({ namespace, limits: { 'lab.test/absent': 1 } }));
-    await assert.rejects(lab.waitRunning(pod, { timeoutMs: 3000 }), /Insufficient lab.test\/absent/);
+    await eventually(async () => assert.notDeepEqual(await lab.events(pod), []), lab.patience);
+    await assert.rejects(lab.waitRunning(pod, { timeoutMs: 0 }), /Insufficient lab.test\/absent/);
   });
 
   it('keeps a pod running while kubelet, containerd and the API server restart', async () => {
@@ -134,7 +135,9 @@ describe('the lab', () => {
   });
 });
 
-describe('the launcher', () => {
+describe('the launcher', function () {
+  // Its labs share the CPU time of the one that they run in.
+  this.timeout(600_000);
   const scratch = useScratch();
   const launched = [];
   const TENANT = tsxCommand('test/lab/busy-tenant.ts');
@@ -167,7 +170,7 @@ describe('the launcher', () => {
 
   /** Waits until a lab prints `pattern`, and gives a function that lists what exists of that lab. */
   async function watch(inner, pattern) {
-    await eventually(() => assert.match(inner.output, pattern), { timeoutMs: 120_000 });
+    await eventually(() => assert.match(inner.output, pattern), { timeoutMs: 400_000 });
     const [name] = labFolders(inner.tmp);
     const cgroups = cgroupParents().map((parent) => join(parent, name));
     const namespace = await eventually(() => {
@@ -257,13 +260,33 @@ describe('the launcher', () => {
     assert.match(inner.output, /cannot obtain kubelet.*micromamba.* is not on PATH/);
   });
 
+  it('fails the test and the run in which a program crashes, keeps the logs, and only counts a known crash', async () => {
+    const mocha = `"$0" node_modules/mocha/bin/mocha.js --no-config --node-option import=tsx --timeout 0`;
+    const suite = '--require ./test/lab/crash-hooks.ts test/lab/crashing-suite.ts';
+    const inner = launch(['sh', '-c', `cd "$1"; ${mocha} ${suite}; true`, process.execPath, PROJECT_ROOT]);
+    assert.equal(await inner.exited, 1, inner.output);
+    assert.match(
+      inner.output,
+      /2 passing.*\n +1 failing\n+ +1\) "after each" hook.* for "loses kubelet and an agent"/,
+    );
+    assert.match(inner.output, /^lab: kubelet crashed with status 137/m);
+    assert.match(inner.output, /^lab: ration monitor crashed with status 137/m);
+    assert.match(inner.output, /^lab: known crash, [1-9]\d* ×: kubelet started without its runtime$/m);
+
+    const [, kept] = /^lab: the logs are kept in (.*)$/m.exec(inner.output);
+    const agentLog = readdirSync(kept).find((name) => name.endsWith('-ration-monitor.log'));
+    assert.match(readFileSync(join(kept, agentLog), 'utf8'), /"level":/);
+    assert.match(readFileSync(join(kept, 'kubelet.log'), 'utf8'), /Started kubelet/);
+    assert.deepEqual(labFolders(inner.tmp), []);
+  });
+
   it('shows the log of a daemon that does not come up', async () => {
     const bin = scratch.dir();
     const script = '#!/bin/sh\n[ "$1" = --version ] && echo 3.5.0 && exit\necho "out of luck"; exit 1\n';
     writeFileSync(join(bin, 'etcd'), script, { mode: 0o755 });
     const inner = launch(['true'], { PATH: `${bin}:${process.env.PATH}` });
     assert.equal(await inner.exited, 1);
-    assert.match(inner.output, /etcd did not come up: it exited\nIts log ends:\nout of luck/);
+    assert.match(inner.output, /etcd did not come up: it exited with 1\nIts log ends:\nout of luck/);
     assert.deepEqual(labFolders(inner.tmp), []);
   });
 });

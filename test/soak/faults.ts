@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { eventually } from '../eventually.ts';
 
 export const AGENTS = ['gpu', 'blkio'];
 export const DAEMONS = ['kubelet', 'containerd', 'apiServer'];
@@ -17,10 +16,9 @@ export function planFaults(random, targets, count) {
   }));
 }
 
-/** Stops a `Daemon` or an `Agent`, and starts it again. */
-export async function inflict(victim, { signal, downMs }, patience) {
+/** Stops a daemon or an agent, and starts it again. */
+export async function inflict(victim, { signal, downMs }) {
   await victim.stop(signal);
   await sleep(downMs);
-  // As systemd would: kubelet exits if it starts without its runtime.
-  await eventually(() => victim.start(), { ...patience, intervalMs: 500 });
+  await victim.start();
 }

@@ -223,9 +223,7 @@ export class Soak {
     this.say(`${signal} for ${target}, which stays down for ${downMs} ms`);
     this.inflicted[target] = (this.inflicted[target] ?? 0) + 1;
     this.#down.add(target);
-    await inflict(this.agents[target] ?? this.lab[target], fault, PATIENCE).catch((error) =>
-      this.#abort.abort(error),
-    );
+    await inflict(this.agents[target] ?? this.lab[target], fault).catch((error) => this.#abort.abort(error));
     this.#down.delete(target);
   }
 

@@ -2,7 +2,9 @@ import { once } from 'node:events';
 import { request } from 'node:http';
 import { createInterface } from 'node:readline';
 import { statusOf } from '../lab/command.ts';
+import { Crashes } from '../lab/crashes.ts';
 import { GUEST_ADDRESS, GUEST_SERVER_PORT } from './network.ts';
+import { readSettings } from './settings.ts';
 
 async function post(path, body) {
   const call = request({ host: GUEST_ADDRESS, port: GUEST_SERVER_PORT, method: 'POST', path, agent: false });
@@ -40,6 +42,11 @@ export class Guest {
   /** Under emulation all is slow, and each question takes time from what is being waited for. */
   patience = { timeoutMs: 300_000, intervalMs: 500 };
   #lastPort = 20_000;
+
+  constructor(paths) {
+    this.crashes = new Crashes(paths.logs);
+    this.emulated = readSettings(paths).accelerator === 'tcg';
+  }
 
   async attempt(argv, options = {}) {
     const output = { stdout: '', stderr: '' };

@@ -37,7 +37,11 @@ function machine({ qemu, image, accelerator }, kernelArguments) {
       ...['-numa', `node,nodeid=${node},cpus=${node},memdev=memory${node}`],
     ]),
     ...['-kernel', join(image, 'kernel'), '-initrd', join(image, 'initramfs')],
-    ...['-append', `console=ttyS0 quiet panic=-1 mitigations=off no_timer_check ${kernelArguments}`],
+    // An oops ends QEMU, which the lab takes for a crash.
+    ...[
+      '-append',
+      `console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check ${kernelArguments}`,
+    ],
   ];
 }
 

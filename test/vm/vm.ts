@@ -1,12 +1,10 @@
 import { existsSync } from 'node:fs';
 import { run } from '../lab/command.ts';
-import { expectOk } from '../lab/daemons.ts';
 import { Lab } from '../lab/lab.ts';
 import { SpareDisks } from './disks.ts';
 import { Guest } from './guest.ts';
-import { GUEST_ADDRESS } from './network.ts';
 import { settingsFile } from './settings.ts';
-import { Unit } from './unit.ts';
+import { journalOf } from './unit.ts';
 
 export { BUSYBOX_IMAGE, CSI_DRIVER, FIO_IMAGE } from '../lab/lab.ts';
 
@@ -28,9 +26,8 @@ export class Vm extends Lab {
 
   constructor(paths) {
     if (!existsSync(settingsFile(paths))) throw new Error('this lab has no VM: use `npm run test:vm`');
-    super(paths, new Guest());
-    this.kubelet = new Unit(this, 'kubelet', () => expectOk(`http://${GUEST_ADDRESS}:10248/healthz`));
-    this.containerd = new Unit(this, 'containerd', () => this.run(['ctr', 'version']));
+    super(paths, new Guest(paths));
+    for (const daemon of [this.kubelet, this.containerd]) daemon.log = () => journalOf(this, daemon.name);
   }
 
   /** The test reads the agent's metrics from outside its node. */

@@ -2,7 +2,6 @@ import { tsxCommand } from '../layout.ts';
 import { Service } from '../service.ts';
 
 export const CSI_DRIVER = 'csi.lab.test';
-const SEGFAULT = 139;
 
 /** Declares a CSI driver to the cluster, starts it on the node, and waits until kubelet has taken it. */
 export async function startCsiDriver(lab, name) {
@@ -17,15 +16,8 @@ export async function startCsiDriver(lab, name) {
   });
   const argv = [...tsxCommand('test/lab/csi/main.ts'), name];
   const driver = await new Service(lab.machine, { name: `CSI driver ${name}`, argv }).start();
-  const registered = () =>
-    driver.until('register', () => {
-      if (!driver.log().includes('registered with kubelet')) throw new Error('kubelet has not called');
-    });
-  await registered().catch(async (error) => {
-    // Under QEMU's emulation, Node may crash as it starts.
-    if (driver.running || (await driver.stop()) !== SEGFAULT) throw error;
-    await driver.start();
-    await registered();
+  await driver.until('register', () => {
+    if (!driver.log().includes('registered with kubelet')) throw new Error('kubelet has not called');
   });
   return driver;
 }
