@@ -4,6 +4,7 @@ import { eventually } from '../eventually.ts';
 import { holdCommand } from '../fake-driver/build.ts';
 import { sampleValue } from '../samples.ts';
 import { useGpuNode } from './gpu-node.ts';
+import { restartKubeletWithPodsHeld } from './held-pods.ts';
 
 describe('a failing GPU on a real node', () => {
   const node = useGpuNode({ args: ['--sample-seconds', '1', '--recovery-seconds', '2'] });
@@ -35,7 +36,7 @@ describe('a failing GPU on a real node', () => {
     assert.match(await lab.kubectl(['describe', 'node', lab.nodeName]), /GpuUnhealthy .*ration-gpu/);
 
     // The two pods now ask for more than the node has left.
-    await lab.kubelet.restart();
+    await restartKubeletWithPodsHeld(lab, agent);
     await agent.ready();
     await lab.delete(stricken);
     const added = await node.start({ limits: gpu(10, 4) });

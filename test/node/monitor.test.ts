@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { consumer, nodeObject, pin, reportObject, share, uuidOf } from '../monitor/objects.ts';
 import { samples } from '../samples.ts';
@@ -168,23 +167,26 @@ describe('the monitor on a real API server', () => {
     const left = async () =>
       (await lab.api('GET', `/api/v1/namespaces/${namespace}/pods`)).items.map(consumer);
 
-    const quick = ['--evict-after-seconds', '1', '--evict-interval-seconds', '2', '--leader-elect=false'];
-    const unasked = await stage.monitor(...quick, '--kubeconfig', lab.kubeconfig);
-    await sleep(1500);
-    assert.equal((await left()).length, 3);
-    await unasked.stop();
+    const flags = ['--evict-after-seconds', '1', '--leader-elect=false'];
+    const unasked = await stage.monitor(
+      ...flags,
+      '--evict-interval-seconds',
+      '1',
+      '--kubeconfig',
+      lab.kubeconfig,
+    );
 
-    const monitor = await stage.monitor(...quick, '--evict-unfit');
+    // Each evicts one pod and then rests for an hour. Those that started earlier have had their chance by then.
+    const asked = [];
+    for (const remaining of [2, 1]) {
+      asked.push(await stage.monitor(...flags, '--evict-interval-seconds', '3600', '--evict-unfit'));
+      for (const monitor of asked) await stage.shows(monitor, 'evictions_total', { outcome: 'evicted' }, 1);
+      assert.equal((await left()).length, remaining);
+    }
     for (const pod of owned)
       await stage.eventOf(pod, 'GpuShareEvicted', /fitted no GPU of node split for 1 s \(NoRoom\)/);
-    await stage.shows(monitor, 'evictions_total', { outcome: 'evicted' }, 2);
     assert.deepEqual(await left(), [consumer(bare)]);
-    const [first, second] = monitor
-      .log()
-      .split('\n')
-      .filter((line) => line.includes('GpuShareEvicted'))
-      .map((line) => Date.parse(JSON.parse(line).time));
-    assert.ok(second - first >= 1990);
+    assert.doesNotMatch(unasked.log(), /GpuShareEvicted|cannot evict/);
   });
 
   it('names the right that `ration status --cluster` lacks', async () => {
