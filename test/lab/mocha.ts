@@ -2,6 +2,10 @@ import { existsSync, readdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { PROJECT_ROOT } from './layout.ts';
 
+/** The test files of a folder, as paths from it. */
+export const testFiles = (folder) =>
+  readdirSync(join(PROJECT_ROOT, folder), { recursive: true }).filter((file) => file.endsWith('.test.ts'));
+
 /**
  * The command that runs the tests of `folder` with its mocharc.json. Mocha adds the files in `args` to
  * those of its configuration, so if there are any, it is told to ignore the rest.
@@ -9,8 +13,8 @@ import { PROJECT_ROOT } from './layout.ts';
 export function mochaCommand(folder, args) {
   const dir = join(PROJECT_ROOT, folder);
   const named = args.filter((arg) => arg.endsWith('.test.ts') && existsSync(arg)).map((arg) => resolve(arg));
-  const others = readdirSync(dir, { recursive: true })
-    .filter((file) => file.endsWith('.test.ts') && named.length > 0 && !named.includes(join(dir, file)))
+  const others = testFiles(folder)
+    .filter((file) => named.length > 0 && !named.includes(join(dir, file)))
     .flatMap((file) => ['--ignore', join(folder, file)]);
   const mocha = [process.execPath, join(PROJECT_ROOT, 'node_modules/mocha/bin/mocha.js')];
   return [...mocha, '--config', join(dir, 'mocharc.json'), ...others, ...args];
