@@ -1,13 +1,13 @@
-// Installs the dependencies if they are missing or stale, then builds. Every npm script that a person
-// runs starts here, so that each works alone in a fresh clone. It may import nothing but Node itself.
+// Installs the dependencies if they are missing or stale, and builds if anything has changed. Every npm script
+// that a person runs starts here, so that each works alone in a fresh clone. It may import no package.
 import { spawnSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
-
-const root = new URL('..', import.meta.url);
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { cacheFolder, digest, listFiles, ROOT } from './checkout.js';
 
 function lockedPackages(file) {
   try {
-    return JSON.parse(readFileSync(new URL(file, root), 'utf8')).packages;
+    return JSON.parse(readFileSync(join(ROOT, file), 'utf8')).packages;
   } catch {
     return {};
   }
@@ -15,7 +15,7 @@ function lockedPackages(file) {
 
 function npm(...args) {
   const { status } = spawnSync(process.execPath, [process.env.npm_execpath, ...args], {
-    cwd: root,
+    cwd: ROOT,
     stdio: ['ignore', process.stderr, process.stderr],
   });
   if (status !== 0) process.exit(status ?? 1);
@@ -34,4 +34,13 @@ if (stale) {
   console.error('Installing npm packages…');
   npm('ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error');
 }
-npm('run', '--silent', 'build');
+
+const stamp = join(cacheFolder('build'), 'digest');
+const sources = digest(listFiles().filter((file) => !/^(dist|docs|test)\//.test(file)));
+const outputs = () => listFiles().filter((file) => file.startsWith('dist/'));
+const state = () => `${sources} ${digest(outputs())}`;
+if (!existsSync(stamp) || readFileSync(stamp, 'utf8') !== state()) {
+  npm('run', '--silent', 'build');
+  // Without `cc` the build leaves the stand-ins out and succeeds. The next one may find it.
+  if (outputs().some((file) => file.startsWith('dist/native/'))) writeFileSync(stamp, state());
+}
