@@ -5,8 +5,8 @@ import { pod } from './pod.ts';
 
 /** The lab's API server. Objects are passed as manifests, such as those that `create` returns. */
 export class Cluster {
-  /** How long the waiting methods wait. */
-  patience = { timeoutMs: 90_000, intervalMs: 100 };
+  /** How long the waiting methods wait. Other labs may have most of the CPU time. */
+  patience = { timeoutMs: 180_000, intervalMs: 100 };
 
   constructor(paths) {
     this.paths = paths;
