@@ -5,6 +5,7 @@ import { cacheDir } from './cache.ts';
 import { inCgroupNamespace } from './cgroups.ts';
 import { dyingWithUs, exitOf, statusOf, systemPath } from './command.ts';
 import { Crashes } from './crashes.ts';
+import { bundleCsiDriver } from './csi/bundle.ts';
 import { claimFootprint, sweepDeadLabs } from './footprint.ts';
 import { busyboxImage, fioImage } from './images.ts';
 import { layout, tsxCommand } from './layout.ts';
@@ -56,6 +57,7 @@ async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prep
     for (const folder of paths.folders) mkdirSync(folder);
     for (const [name, path] of Object.entries(programs)) symlinkSync(path, join(paths.bin, name));
     for (const [name, path] of Object.entries(images)) symlinkSync(path, join(paths.images, name));
+    await bundleCsiDriver(paths);
     await prepare?.(paths, signal);
     const command = [...tsxCommand('test/lab/inside.ts'), node, ...argv];
     const status = await enter({ cgroups, paths, command, onOutput }, signal);

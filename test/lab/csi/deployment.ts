@@ -1,5 +1,5 @@
-import { tsxCommand } from '../layout.ts';
 import { Service } from '../service.ts';
+import { csiBundle } from './bundle.ts';
 
 export const CSI_DRIVER = 'csi.lab.test';
 
@@ -14,7 +14,7 @@ export async function startCsiDriver(lab, name) {
   await lab.create(declaration).catch((error) => {
     if (error.status !== 409) throw error;
   });
-  const argv = [...tsxCommand('test/lab/csi/main.ts'), name];
+  const argv = [process.execPath, csiBundle(lab.paths), name];
   const driver = await new Service(lab.machine, { name: `CSI driver ${name}`, argv }).start();
   await driver.until('register', () => {
     if (!driver.log().includes('registered with kubelet')) throw new Error('kubelet has not called');
