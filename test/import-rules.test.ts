@@ -18,7 +18,7 @@ describe('the linter', () => {
       "export * from '../../cli/table.js';",
       ['layers', 'no-cycle'],
     ],
-    ['keeps tests out of the source', 'cli/a.ts', "import './cc.js';", ['layers']],
+    ['keeps tests out of the source', 'cli/a.ts', "import '../test/cc.js';", ['layers']],
     [
       "keeps the GPU agent's folders in order",
       'device-plugin/cpus/a.ts',

@@ -45,11 +45,13 @@ export class NvmlClient {
   readonly exited: Promise<void>;
 
   constructor(library: string) {
-    // The extension is .ts where the sources run unbuilt.
-    const program = new URL(`./nvml-process${extname(import.meta.url)}`, import.meta.url);
+    // Where the sources run unbuilt, the child needs this process's TypeScript loader.
+    const extension = extname(import.meta.url);
+    const loader =
+      extension === '.ts' ? process.execArgv.filter((flag) => !flag.startsWith('--inspect')) : [];
+    const program = new URL(`./nvml-process${extension}`, import.meta.url);
     this.#child = fork(fileURLToPath(program), [library], {
-      // A debugger's port cannot be shared, but a module loader must be.
-      execArgv: [...process.execArgv.filter((flag) => !flag.startsWith('--inspect')), ...SMALL_ENGINE_FLAGS],
+      execArgv: [...loader, ...SMALL_ENGINE_FLAGS],
       env: { ...process.env, UV_THREADPOOL_SIZE: String(THREADS) },
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { startGpuAgent } from '../../device-plugin/agent.ts';
+import { startGpuAgent } from '../../dist/device-plugin/agent.js';
 import { eventually } from '../eventually.ts';
 import { holdCommand } from '../fake-driver/build.ts';
 import { useScratch } from '../scratch.ts';
@@ -15,9 +15,9 @@ import { CORE, MEMORY, VCUDA_CORE, VCUDA_MEMORY } from './gpu-pod.ts';
 
 /**
  * Call inside `describe`. Gives each test the fakes of a node with these GPUs, and no agent yet.
- * `start` may be that of the built agent, which alone has the scripts for hooks.
+ * It runs the built agent, whose NVML process starts in a third of the time, and which has the scripts for hooks.
  */
-export function useSimulatedNode(gpus = '2x16Gi', { driverVersion, start = startGpuAgent } = {}) {
+export function useSimulatedNode(gpus = '2x16Gi', { driverVersion } = {}) {
   const scratch = useScratch();
   const installDriver = useFakeDriver(gpus, driverVersion);
 
@@ -30,7 +30,7 @@ export function useSimulatedNode(gpus = '2x16Gi', { driverVersion, start = start
       scratch.defer(() => service.stop());
       const { kubeletRoot, procRoot } = node.tree;
       const launched = service.launch(() =>
-        start(service, {
+        startGpuAgent(service, {
           nodeName: 'node',
           kubeconfig: node.api.kubeconfig,
           criEndpoint: node.runtime.endpoint,
@@ -62,7 +62,7 @@ export function useSimulatedNode(gpus = '2x16Gi', { driverVersion, start = start
     specs: () => readdirSync(node.cdiDir).sort(),
 
     /** Waits until kubelet has this many healthy IDs of core and of memory. */
-    offering: (core, memory) =>
+    allocatable: (core, memory) =>
       eventually(() =>
         assert.deepEqual(
           [node.kubelet.devices(CORE).length, node.kubelet.devices(MEMORY).length],
@@ -71,7 +71,7 @@ export function useSimulatedNode(gpus = '2x16Gi', { driverVersion, start = start
       ),
 
     /** Waits until the Events about a pod, or about `'node'`, have these reasons. Gives their messages. */
-    told: (about, ...reasons) =>
+    eventsOf: (about, ...reasons) =>
       eventually(() => {
         const events = node.api.events(about === 'node' ? { metadata: { name: 'node' } } : about);
         assert.deepEqual(

@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
 import { annotationsFor } from '../../blkio-sidecar/policy/key-scope.ts';
 import { buildProgram } from '../../cli/program.ts';
+import { CPU_KEYS, GPU_KEYS } from '../../shared/annotation-keys.ts';
 import { IO_KEYS } from '../../shared/cgroup/index.ts';
+import { DEFAULT_PROFILE } from '../../shared/gpu/profile.ts';
 import { storageNode } from '../blkio-sidecar/storage-node.ts';
 import { writeMachine } from '../device-plugin/cpus/machine-tree.ts';
 import { useSimulatedNode } from '../device-plugin/simulated-node.ts';
@@ -50,11 +52,9 @@ describe('the reference', () => {
   });
 
   it('has each annotation and resource', () => {
-    const holders = [{ kind: 'pod', volumes: ['VOLUME'] }, { kind: 'PVC' }, { kind: 'StorageClass' }];
-    const ofIo = IO_KEYS.flatMap((key) => holders.flatMap((holder) => annotationsFor(holder, key)));
-    const others = sources.flatMap(
-      (text) => text.match(/(?<=')kube-ration\.io\/(gpu-[\w-]+|cpus|numa-[\w-]+)(?=')/g) ?? [],
-    );
+    const scopes = [{ kind: 'pod', volumes: ['VOLUME'] }, { kind: 'PVC' }, { kind: 'StorageClass' }];
+    const ofIo = IO_KEYS.flatMap((key) => scopes.flatMap((scope) => annotationsFor(scope, key)));
+    const others = [GPU_KEYS, CPU_KEYS, DEFAULT_PROFILE.resourceNames].flatMap(Object.values);
     const spelt = (name) =>
       IO_KEYS.map((key) => name.replace('KEY', key).replace('FILE', key.replace('-', '_')));
     const listed = [...namesUnder('Resources'), ...namesUnder('Annotations')].flatMap(spelt);

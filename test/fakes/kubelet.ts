@@ -61,12 +61,12 @@ export class Kubelet {
   }
 
   /** The IDs of a resource that its plugin lists as unhealthy. */
-  withdrawn(resource) {
+  unhealthy(resource) {
     return this.#plugins.get(resource)?.withdrawn ?? [];
   }
 
   /** The IDs of a resource that a pod holds. */
-  heldBy(pod, resource) {
+  assignedTo(pod, resource) {
     const entries = this.#entries.filter(
       (entry) => entry.uid === pod.metadata.uid && entry.resource === resource,
     );

@@ -57,7 +57,7 @@ describe('fuzzing binary files', () => {
     });
   });
 
-  it('charges a container no more than it uses, whatever it writes in its ledger', () => {
+  it('charges a container no more than it uses, whatever it writes in its usage file', () => {
     const path = join(scratch.dir(), 'ledger');
     const read = (bytes) => (writeFileSync(path, bytes), readUsageFile(path));
     const content = fc.uint8Array({ maxLength: 64, size: 'max' });

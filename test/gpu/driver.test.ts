@@ -79,7 +79,7 @@ describe("this machine's NVIDIA driver", () => {
     });
   });
 
-  describe('under the agent, with stand-ins for Kubernetes and cgroups', () => {
+  describe('under the agent, with fakes for Kubernetes and cgroups', () => {
     const node = useSimulatedNode();
     const scratch = useScratch();
 

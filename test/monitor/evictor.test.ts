@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
-import { stuckPods } from '../../monitor/evictor.ts';
+import { EventEmitter } from 'node:events';
+import sinon from 'sinon';
+import { evictUnfit, stuckPods } from '../../monitor/evictor.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { sampleValue } from '../samples.ts';
@@ -35,6 +37,35 @@ describe('the evictor', () => {
     const count = (outcome) => sampleValue(page, 'ration_monitor_evictions_total', { outcome }) ?? 0;
     assert.ok(count('failed') >= 3);
     assert.deepEqual([count('evicted'), api.events()], [0, []]);
+  });
+});
+
+describe('the evictor, on a fake clock', () => {
+  afterEach(() => sinon.restore());
+
+  it('waits for the delay, and then keeps the interval between two evictions', async () => {
+    const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
+    const metadata = { ownerReferences: [{ kind: 'ReplicaSet', uid: 'o', controller: true }] };
+    const pods = ['one', 'two'].map((name) => podObject(name, gpu(60, 4), { metadata }));
+    const waiting = pods.map((pod) => ({ consumer: consumer(pod), reason: 'NoRoom' }));
+    const info = nodeInfoOf({
+      report: reportObject('a', [[]], (status) => (status.waiting = waiting)),
+      pods,
+    });
+    const cluster = Object.assign(new EventEmitter(), {
+      current: true,
+      nodeInfo: () => info,
+      nodeInfos: () => [info],
+    });
+    const evictedAt = [];
+    const client = { request: async () => evictedAt.push(clock.now) };
+    const abort = new AbortController();
+    const dependencies = { client, cluster, events: { record() {} }, onOutcome() {} };
+    const running = evictUnfit({ afterMs: 60_000, intervalMs: 10_000 }, dependencies, abort.signal);
+    await clock.tickAsync(100_000);
+    abort.abort();
+    await running;
+    assert.deepEqual(evictedAt, [60_000, 70_000]);
   });
 });
 

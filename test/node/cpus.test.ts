@@ -94,7 +94,7 @@ describe('exclusive CPUs on a real node', () => {
     assert.deepEqual((await node.saved()).entries, []);
   });
 
-  it("holds through a container's restart, containerd's, a stranger's update and a resize", async () => {
+  it("holds through a container's restart, containerd's, another program's update and a resize", async () => {
     const { lab } = node;
     const [bystander, pod] = await Promise.all([node.bystander(), node.start(asking())]);
     await lab.exec(pod, 'main', ['kill', '-USR1', '1']).catch(() => {});
@@ -133,7 +133,7 @@ describe('exclusive CPUs on a real node', () => {
     await movesTo(lab, bystander, ALL);
   });
 
-  it('neither leaks nor double-books a CPU when it is killed in the middle of a decision', async () => {
+  it('neither leaks a CPU nor gives one twice when it is killed in the middle of a decision', async () => {
     const { lab, agent } = node;
     const pods = await Promise.all([node.start(asking()), node.start(asking({ annotations: {} }))]);
     const folder = dirname(cpuStatePath(agent.stateDir));

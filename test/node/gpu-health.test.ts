@@ -10,7 +10,7 @@ describe('a failing GPU on a real node', () => {
   const node = useGpuNode({ args: ['--sample-seconds', '1', '--recovery-seconds', '2'] });
   afterEach(() => node.driver.setFault());
 
-  it('is withdrawn and returns, while the pods on the other run on, through a restart of kubelet too', async () => {
+  it('becomes unhealthy and returns, while the pods on the other run on, through a restart of kubelet too', async () => {
     const { lab, driver, agent } = node;
     const self = { kind: 'Node', metadata: { name: lab.nodeName } };
     const on = (index, name, rest) =>
@@ -32,7 +32,7 @@ describe('a failing GPU on a real node', () => {
     await node.eventOf(self, 'GpuUnhealthy', /^GPU 0 .*Xid 79/);
     driver.setFault('lost 0');
     await node.eventOf(stricken, 'GpuUnhealthy', /Xid 79/);
-    await node.offering('100', '317');
+    await node.allocatable('100', '317');
     assert.match(await lab.kubectl(['describe', 'node', lab.nodeName]), /GpuUnhealthy .*ration-gpu/);
 
     // The two pods now ask for more than the node has left.
@@ -41,13 +41,13 @@ describe('a failing GPU on a real node', () => {
     await lab.delete(stricken);
     const added = await node.start({ limits: gpu(10, 4) });
     assert.equal(await node.gpuOf(added), driver.gpus[1].uuid);
-    await node.offering('100', '317');
+    await node.allocatable('100', '317');
     const whole = await node.create({ limits: gpu(100) });
     await node.eventOf(whole, 'FailedScheduling', /Insufficient kube-ration.io\/gpu-core/);
 
     driver.setFault();
     await node.eventOf(self, 'GpuRecovered', /^GPU 0 /);
-    await node.offering();
+    await node.allocatable();
     assert.equal(await node.gpuOf(await lab.waitRunning(whole)), driver.gpus[0].uuid);
 
     const { phase, containerStatuses } = (await lab.get(spared)).status;
@@ -68,7 +68,7 @@ describe('a failing GPU on a real node', () => {
     await lab.delete(whole);
     driver.setFault('hang');
     await node.eventOf(spared, 'GpuUnhealthy', /does not answer NVML/);
-    await node.offering('80', '254');
+    await node.allocatable('80', '254');
     const late = await node.create({ limits: gpu(5, 4) });
     await node.eventOf(late, 'FailedScheduling', /Insufficient kube-ration.io\/gpu-core/);
     driver.setFault();
@@ -90,7 +90,7 @@ describe('GPUs that cannot be shared, on a real node', () => {
     const pod = await node.start({ annotations, limits: gpu(100), command: holdCommand(100) });
     driver.setSettings('mode 0 2');
     await node.eventOf(pod, 'GpuRestricted', /prohibits CUDA/);
-    await node.offering('100', '0');
+    await node.allocatable('100', '0');
     await eventually(async () => {
       const { stdout } = await lab.ration(['status', '--cluster', '--kubeconfig', lab.kubeconfig]);
       assert.match(

@@ -119,7 +119,7 @@ describe('GPU shares inside real pods', () => {
     await node.agent.ready();
   });
 
-  it("ends a process that takes a neighbour's memory, and neither a tenant at its cap nor one with no share", async () => {
+  it("ends a process that takes a neighbour's memory, and neither a container at its cap nor one with no share", async () => {
     const { lab, driver, agent } = node;
     const onFirst = { 'kube-ration.io/gpu-uuid': driver.gpus[0].uuid };
     const [greedy, calm] = await Promise.all([

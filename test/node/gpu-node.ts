@@ -28,7 +28,7 @@ export function useGpuNode({ args = [], resources = [CORE, MEMORY], prepare, mem
         assert.match(events.map(({ message }) => message).join('\n'), pattern);
       }, node.lab.patience),
     /** A node's capacity stays listed after its plugin has gone; what is allocatable does not. */
-    offering: (core = '200', memory = '634') =>
+    allocatable: (core = '200', memory = '634') =>
       eventually(async () => {
         const { allocatable } = (await node.lab.api('GET', `/api/v1/nodes/${node.lab.nodeName}`)).status;
         assert.deepEqual(
@@ -44,7 +44,7 @@ export function useGpuNode({ args = [], resources = [CORE, MEMORY], prepare, mem
     await prepare?.(node);
     node.agent = await node.lab.startAgent('gpu', ['--driver-root', node.driver.root, ...args]);
     await node.agent.ready();
-    await node.offering('200', memory);
+    await node.allocatable('200', memory);
   });
   beforeEach(async () => {
     node.namespace = await node.lab.namespace();

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { CriClient } from '../../shared/cri/index.ts';
 import { gpu, MIB, UNIT } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { holdCommand, HOLDER } from '../fake-driver/build.ts';
@@ -182,6 +183,25 @@ describe('ration gpu on a real node', () => {
     );
   });
 
+  it('restores an emptied spec and deleted limits before the container restarts', async () => {
+    const { lab, agent } = node;
+    const pod = await node.start({ limits: gpu(30, 4), script: 'until [ -e /tmp/end ]; do sleep 0.2; done' });
+    const uuid = await node.gpuOf(pod);
+    await lab.run([
+      'sh',
+      '-c',
+      'truncate -s 0 /var/run/cdi/kube-ration-*; rm "$0"/gpu/limits/*/limits',
+      agent.stateDir,
+    ]);
+    // The command may be killed with the container.
+    await lab.exec(pod, 'main', ['touch', '/tmp/end']).catch(() => undefined);
+    await eventually(async () => {
+      assert.equal((await lab.get(pod)).status.containerStatuses[0].restartCount, 1);
+      assert.equal(await node.gpuOf(pod), uuid);
+    }, lab.patience);
+    assert.match(await lab.exec(pod, 'main', ['cat', '/etc/kube-ration/limits']), /^core 30$/m);
+  });
+
   it('frees the share of a pod that has run to its end', async () => {
     const job = await node.create({ limits: gpu(200), restartPolicy: 'Never', command: [HOLDER, '-L'] });
     await node.lab.waitSucceeded(job);
@@ -190,5 +210,12 @@ describe('ration gpu on a real node', () => {
       node.driver.gpus.map(({ uuid }) => uuid),
     );
     await eventually(async () => assert.deepEqual(await tenants(), []));
+
+    const cri = new CriClient();
+    const hasSandbox = async (filter) =>
+      (await cri.listPods(filter)).some(({ uid }) => uid === job.metadata.uid);
+    await eventually(async () =>
+      assert.deepEqual([await hasSandbox(), await hasSandbox({ ready: true })], [true, false]),
+    ).finally(() => cri.close());
   });
 });

@@ -136,6 +136,8 @@ describe('the library on real containerd and kubelet', () => {
       const inPod = await cgroups.pids(await cgroups.ofPod(kubeletUid(mirror)));
       assert.ok(marked('static').every((pid) => inPod.includes(pid)));
       assert.equal(named('away'), undefined);
+      const sandbox = (await cri.listPods({ ready: true })).find(({ uid }) => uid === kubeletUid(mirror));
+      assert.equal(sandbox.annotations['kubernetes.io/config.source'], 'file');
 
       rmSync(manifest);
       await eventually(() => assert.equal(named('static-lab'), undefined), lab.patience);

@@ -13,7 +13,7 @@ const LEASE = {
 describe('the monitor on a real API server', () => {
   const stage = useStagedCluster();
 
-  it('sees each planted anomaly, tells its node, and sees it mended', async () => {
+  it('sees each planted anomaly, records an Event on its node, and sees it mended', async () => {
     const { lab, shows } = stage;
     const planted = {
       NumaExclusiveShared: ({ zones }, [a, b]) =>

@@ -113,7 +113,7 @@ describe("a real node's NodeReport", () => {
     let pod;
     try {
       await (await agent.start()).ready();
-      await node.offering();
+      await node.allocatable();
       pod = await node.start({ limits: gpu(10, 4) });
       assert.match((await lab.ration(['status', '--cluster'])).stderr, /no NodeReport CRD/);
     } finally {

@@ -29,9 +29,9 @@ describe("the GPU agent's choice of GPUs", () => {
     const pod = await annotated('uuid', gpu(10, 4), { uuid: '2' });
     await assert.rejects(node.kubelet.start(pod), /InvalidAnnotation: cannot read kube-ration.io\/gpu-uuid/);
     node.api.annotate(pod, { 'kube-ration.io/gpu-uuid': 'GPU-00000000' });
-    await node.told(pod, 'GpuShareRefused', 'GpuShareRefused');
+    await node.eventsOf(pod, 'GpuShareRefused', 'GpuShareRefused');
     node.api.annotate(pod, { 'kube-ration.io/gpu-uuid': node.driver.gpus[2].uuid });
-    const told = await node.told(pod, 'GpuShareRefused', 'GpuShareRefused', 'GpuShareGranted');
+    const told = await node.eventsOf(pod, 'GpuShareRefused', 'GpuShareRefused', 'GpuShareGranted');
     assert.match(told[1], /^NoMatchingGpu: /);
     assert.deepEqual(await indexesOf(pod), [2]);
 
@@ -45,7 +45,7 @@ describe("the GPU agent's choice of GPUs", () => {
     assert.deepEqual(await indexesOf(pod), [2], 'a restarted container keeps its GPU');
 
     node.api.annotate(pod, { 'kube-ration.io/gpu-core-limit': 'lots' });
-    await node.told(pod, 'GpuShareRefused', 'GpuShareRefused', 'GpuShareGranted', 'GpuAnnotationIgnored');
+    await node.eventsOf(pod, 'GpuShareRefused', 'GpuShareRefused', 'GpuShareGranted', 'GpuAnnotationIgnored');
     assert.equal(await limit(), 70);
     assert.equal(sampleValue(await node.metrics(), 'ration_gpu_ignored_annotations', { pod: 'uuid' }), 1);
     assert.match(renderGpuStatus(await node.status()), /shop\/uuid: cannot read .*"lots"/);
@@ -75,9 +75,11 @@ describe("the GPU agent's choice of GPUs", () => {
     await node.agent.stop();
 
     await node.startAgent({ gpus: parseGpuSelection(`1,7,${node.driver.gpus[3].uuid}`) });
-    await node.offering(200, 62 + 94);
+    await node.allocatable(200, 62 + 94);
     const healthy = node.kubelet.devices('kube-ration.io/gpu-core');
-    assert.ok(node.kubelet.heldBy(earlier, 'kube-ration.io/gpu-core').every((id) => healthy.includes(id)));
+    assert.ok(
+      node.kubelet.assignedTo(earlier, 'kube-ration.io/gpu-core').every((id) => healthy.includes(id)),
+    );
     assert.deepEqual(await indexesOf(earlier), [0]);
     assert.deepEqual(await indexesOf(await node.admit('later', gpu(100))), [1]);
     assert.match(renderGpuStatus(await node.status()), /GPU 2 is left out: --gpus does not name it/);

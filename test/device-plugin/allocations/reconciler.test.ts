@@ -12,7 +12,7 @@ describe('the GPU agent', () => {
   const node = useSimulatedNode();
   beforeEach(() => node.startAgent());
 
-  it('offers 100 core for each GPU, and its memory less what the driver reserves', async () => {
+  it('lists 100 core for each GPU, and its memory less what the driver reserves', async () => {
     assert.equal(new Set(node.kubelet.devices(CORE)).size, 200);
     assert.equal(new Set(node.kubelet.devices(MEMORY)).size, 2 * 62);
     assert.deepEqual(

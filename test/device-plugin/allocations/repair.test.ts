@@ -69,7 +69,7 @@ describe("an allocation's files", () => {
       await node.kubelet.start(pod);
       assert.deepEqual(contents(files), before, what);
     }
-    await node.told(pod, 'GpuShareGranted');
+    await node.eventsOf(pod, 'GpuShareGranted');
   });
 
   it('are repaired while its container runs', async () => {
@@ -99,7 +99,7 @@ describe("an allocation's files", () => {
     mkdirSync(obstacle);
     node.api.annotate(pod, { [LIMIT]: '70' });
 
-    const [, message] = await node.told(pod, 'GpuShareGranted', 'GpuShareRefused');
+    const [, message] = await node.eventsOf(pod, 'GpuShareGranted', 'GpuShareRefused');
     assert.match(message, /^WriteFailed: cannot write a container's limits: EISDIR/);
     await node.granted('two');
     const labels = { pod: 'one', state: 'pending', reason: 'WriteFailed' };
@@ -108,14 +108,14 @@ describe("an allocation's files", () => {
     await node.kubelet.start(neighbour);
 
     rmdirSync(obstacle);
-    await node.told(pod, 'GpuShareGranted', 'GpuShareRefused', 'GpuShareGranted');
+    await node.eventsOf(pod, 'GpuShareGranted', 'GpuShareRefused', 'GpuShareGranted');
     assert.equal(limits()['core-limit'], '70');
   });
 
   it('make its pod pending while the CDI folder cannot be read', async () => {
     const { pod } = await started({ resyncMs: 20 });
     await eventually(() => (remove(node.cdiDir), writeFileSync(node.cdiDir, '')));
-    await node.told(pod, 'GpuShareGranted', 'GpuShareRefused');
+    await node.eventsOf(pod, 'GpuShareGranted', 'GpuShareRefused');
     await node.granted();
     remove(node.cdiDir);
     await node.granted('one');

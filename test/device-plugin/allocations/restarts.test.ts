@@ -148,13 +148,13 @@ describe('the GPU agent across restarts', () => {
     await node.agent.stop();
     node.driver.setFault('unloaded');
     node.agent = await node.launch();
-    await node.offering(60, 4);
+    await node.allocatable(60, 4);
     await node.kubelet.restart();
-    await node.offering(60, 4);
-    assert.deepEqual(node.kubelet.devices(CORE).sort(), node.kubelet.heldBy(pod, CORE).sort());
+    await node.allocatable(60, 4);
+    assert.deepEqual(node.kubelet.devices(CORE).sort(), node.kubelet.assignedTo(pod, CORE).sort());
     assert.equal(await node.gpuOf(pod), uuid);
     node.driver.setFault();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
   });
 
   it('registers before NVML answers, marks nothing unhealthy, and places a pod that comes meanwhile', async () => {
@@ -162,24 +162,24 @@ describe('the GPU agent across restarts', () => {
     await node.kubelet.restart();
     node.driver.setFault('hang');
     node.agent = await node.launch();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     await node.kubelet.restart();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     const early = await node.admit('early', gpu(60, 4));
     const starting = node.gpuOf(early);
     node.driver.setFault();
     assert.equal(await starting, node.driver.gpus[0].uuid);
-    await node.told(early, 'GpuShareGranted');
+    await node.eventsOf(early, 'GpuShareGranted');
   });
 
   it('serves the other GPUs when it starts while one hangs, and takes that one back', async () => {
     await node.agent.stop();
     node.driver.setFault('hang 0');
     await node.startAgent({ nvmlTimeoutMs: 2000, sampleMs: 30, recoveryMs: 100 });
-    await node.offering(100, 62);
+    await node.allocatable(100, 62);
     assert.equal(await node.gpuOf(pod), uuid);
     node.driver.setFault();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
   });
 
   it('sets a corrupt state file aside, and learns placements back from the specs', async () => {

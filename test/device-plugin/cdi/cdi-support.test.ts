@@ -11,24 +11,24 @@ import { useSimulatedNode } from '../simulated-node.ts';
 describe('the GPU agent on a runtime without CDI', () => {
   const node = useSimulatedNode();
 
-  it('stays up, is not ready, offers nothing and starts nothing, until CDI appears', async () => {
+  it('stays up, is not ready, lists no healthy ID and starts nothing, until CDI appears', async () => {
     await node.startAgent({ sampleMs: 50 });
     const pod = await node.admit('pod', gpu(30, 4));
     await node.granted('pod');
     node.runtime.config = { enableCDI: false };
     await node.readiness(/^cdi: .*set enable_cdi = true/);
     assert.equal((await node.agent.get('/healthz')).status, 200);
-    await node.offering(30, 4);
-    assert.deepEqual(node.kubelet.devices(CORE).sort(), node.kubelet.heldBy(pod, CORE).sort());
+    await node.allocatable(30, 4);
+    assert.deepEqual(node.kubelet.devices(CORE).sort(), node.kubelet.assignedTo(pod, CORE).sort());
     await assert.rejects(node.kubelet.start(pod), /NoCdi: the container runtime has CDI off/);
-    await node.told(pod, 'GpuShareGranted', 'GpuShareRefused');
+    await node.eventsOf(pod, 'GpuShareGranted', 'GpuShareRefused');
 
     node.runtime.config = { enableCDI: true, cdiSpecDirs: ['/etc/cdi'] };
     await node.readiness(/reads CDI specs from \/etc\/cdi, not from .*set --cdi-dir/);
 
     node.runtime.config = { enableCDI: true, cdiSpecDirs: ['/etc/cdi', `${node.cdiDir}/`] };
     await node.ready();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     assert.equal(await node.gpuOf(pod), node.driver.gpus[0].uuid);
   });
 });

@@ -35,7 +35,7 @@ describe('CDI specs that outlast a change of minor numbers', () => {
     await node.kubelet.restart();
     node.driver.setFault('hang');
     node.agent = await node.launch();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     const starting = nodeOf(first);
     await node.status();
     node.driver.setFault();

@@ -86,16 +86,16 @@ describe('the GPU agent and its driver', () => {
     assert.match(renderGpuStatus(await node.status()), /GPU 0 is left out: it is in MIG mode/);
   });
 
-  it('offers and grants nothing once every GPU is in MIG mode', async () => {
+  it('lists and grants nothing once every GPU is in MIG mode', async () => {
     await node.startAgent({ sampleMs: 30 });
     const pod = await node.admit('pod', gpu(30, 4));
     await node.granted('pod');
     node.driver.setFault('mig 0', 'mig 1');
-    await node.offering(30, 4);
+    await node.allocatable(30, 4);
     await node.readiness(/no usable GPU.*MIG/);
     await assert.rejects(node.kubelet.start(pod), /GpuMissing/);
     node.driver.setFault();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     assert.equal(await node.gpuOf(pod), node.driver.gpus[0].uuid);
   });
 
@@ -107,12 +107,12 @@ describe('the GPU agent and its driver', () => {
     await node.granted('pod');
     rmSync(node.driver.nvml);
     await node.readiness(/found no libnvidia-ml/);
-    await node.offering(30, 4);
+    await node.allocatable(30, 4);
     await assert.rejects(node.kubelet.start(pod), /NoDriver/);
 
     rmSync(node.driver.root, { recursive: true });
     renameSync(next, node.driver.root);
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     const { mounts } = await node.kubelet.start(pod);
     assert.ok(mounts.some(({ hostPath }) => hostPath.endsWith('libnvidia-ml.so.590.10')));
   });

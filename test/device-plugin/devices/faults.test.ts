@@ -24,11 +24,11 @@ describe('the GPU agent when a GPU fails', () => {
   }
 
   async function expectFirstWithdrawn() {
-    await node.offering(100, 62);
+    await node.allocatable(100, 62);
     for (const resource of [CORE, MEMORY]) {
-      const [healthy, withdrawn] = [node.kubelet.devices(resource), node.kubelet.withdrawn(resource)];
-      assert.ok(node.kubelet.heldBy(affected, resource).every((id) => withdrawn.includes(id)));
-      assert.ok(node.kubelet.heldBy(unaffected, resource).every((id) => healthy.includes(id)));
+      const [healthy, unhealthy] = [node.kubelet.devices(resource), node.kubelet.unhealthy(resource)];
+      assert.ok(node.kubelet.assignedTo(affected, resource).every((id) => unhealthy.includes(id)));
+      assert.ok(node.kubelet.assignedTo(unaffected, resource).every((id) => healthy.includes(id)));
     }
   }
 
@@ -40,11 +40,14 @@ describe('the GPU agent when a GPU fails', () => {
     await expectFirstWithdrawn();
 
     assert.match(
-      (await node.told('node', 'GpuUnhealthy'))[0],
+      (await node.eventsOf('node', 'GpuUnhealthy'))[0],
       /^GPU 0 \(GPU-.*\) is unhealthy: .*Xid 48/,
     );
-    assert.match((await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy'))[1], /unhealthy: .*Xid 48/);
-    await node.told(unaffected, 'GpuShareGranted');
+    assert.match(
+      (await node.eventsOf(affected, 'GpuShareGranted', 'GpuUnhealthy'))[1],
+      /unhealthy: .*Xid 48/,
+    );
+    await node.eventsOf(unaffected, 'GpuShareGranted');
     await assert.rejects(node.kubelet.start(affected), /GpuUnhealthy/);
     assert.equal(await node.gpuOf(unaffected), second.uuid);
     assert.equal(await node.gpuOf(await node.admit('new', gpu(40, 4))), second.uuid);
@@ -62,7 +65,7 @@ describe('the GPU agent when a GPU fails', () => {
 
     node.api.remove(affected);
     await node.granted('unaffected', 'new');
-    await node.offering(100, 62);
+    await node.allocatable(100, 62);
   });
 
   for (const [fault, reason] of [
@@ -75,19 +78,19 @@ describe('the GPU agent when a GPU fails', () => {
       await node.hold(unaffected, 100);
       node.driver.setFault(fault);
       // Both pods keep their IDs while a GPU is only silent.
-      await (fault === 'hang 0' ? node.offering(120, 62) : expectFirstWithdrawn());
+      await (fault === 'hang 0' ? node.allocatable(120, 62) : expectFirstWithdrawn());
       await eventually(async () => {
         const used = sampleValue(await node.metrics(), 'ration_gpu_container_memory_used_bytes', {
           pod: 'unaffected',
         });
         assert.equal(used, 100 * MIB);
       });
-      await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy');
+      await node.eventsOf(affected, 'GpuShareGranted', 'GpuUnhealthy');
 
       node.driver.setFault();
-      await node.offering(200, 124);
-      assert.match((await node.told('node', 'GpuUnhealthy', 'GpuRecovered'))[0], reason);
-      await node.told(affected, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+      await node.allocatable(200, 124);
+      assert.match((await node.eventsOf('node', 'GpuUnhealthy', 'GpuRecovered'))[0], reason);
+      await node.eventsOf(affected, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
       assert.equal(await node.gpuOf(affected), node.driver.gpus[0].uuid);
     });
   }
@@ -96,15 +99,15 @@ describe('the GPU agent when a GPU fails', () => {
     it(`marks all GPUs unhealthy while they are "${faults}", spares their pods' IDs, and returns them as they answer`, async () => {
       await start({ sampleMs: 50, nvmlTimeoutMs: 2000 });
       node.driver.setFault(...faults);
-      await node.told('node', 'GpuUnhealthy', 'GpuUnhealthy');
-      await node.offering(120, 16);
-      const held = [affected, unaffected].flatMap((pod) => node.kubelet.heldBy(pod, CORE));
+      await node.eventsOf('node', 'GpuUnhealthy', 'GpuUnhealthy');
+      await node.allocatable(120, 16);
+      const held = [affected, unaffected].flatMap((pod) => node.kubelet.assignedTo(pod, CORE));
       assert.deepEqual(node.kubelet.devices(CORE).toSorted(), held.sort());
       await assert.rejects(node.kubelet.start(unaffected), /GpuUnhealthy.*does not answer NVML/);
 
       node.driver.setFault();
-      await node.offering(200, 124);
-      await node.told(unaffected, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
+      await node.allocatable(200, 124);
+      await node.eventsOf(unaffected, 'GpuShareGranted', 'GpuUnhealthy', 'GpuRecovered');
     });
   }
 
@@ -126,12 +129,12 @@ describe('the GPU agent when a GPU fails', () => {
     await node.agent.stop();
     await node.startAgent();
     await expectFirstWithdrawn();
-    await node.told('node', 'GpuUnhealthy');
+    await node.eventsOf('node', 'GpuUnhealthy');
 
     await node.agent.stop();
     boot('second');
     await node.startAgent();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
   });
 
   it('knows a GPU that was lost while it was down, and takes it back when NVML finds it again', async () => {
@@ -143,27 +146,27 @@ describe('the GPU agent when a GPU fails', () => {
     const { gpus, leftOut } = await node.status();
     assert.deepEqual([gpus.map(({ healthy }) => healthy), leftOut], [[false, true], []]);
     node.driver.setFault();
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     assert.equal(await node.gpuOf(affected), node.driver.gpus[0].uuid);
   });
 
   it('marks the only GPU of a node unhealthy', async () => {
     await node.startAgent({ ...QUICK, gpus: [0] });
     node.driver.setFault('lost');
-    await eventually(() => assert.equal(node.kubelet.withdrawn(CORE).length, 100));
+    await eventually(() => assert.equal(node.kubelet.unhealthy(CORE).length, 100));
     node.driver.setFault();
-    await node.offering(100, 62);
+    await node.allocatable(100, 62);
   });
 
   it('warns the pod on an only GPU that was lost while it was down', async () => {
     await node.startAgent({ gpus: [0] });
     const pod = await node.admit('pod', gpu(30, 4));
-    await node.told(pod, 'GpuShareGranted');
+    await node.eventsOf(pod, 'GpuShareGranted');
     await node.agent.stop();
     node.driver.setFault('lost 0');
     node.agent = await node.launch({ ...QUICK, gpus: [0] });
-    await node.told(pod, 'GpuShareGranted', 'GpuUnhealthy');
-    await eventually(() => assert.equal(node.kubelet.withdrawn(CORE).length, 100));
+    await node.eventsOf(pod, 'GpuShareGranted', 'GpuUnhealthy');
+    await eventually(() => assert.equal(node.kubelet.unhealthy(CORE).length, 100));
     node.driver.setFault();
     await node.granted('pod');
   });
@@ -174,14 +177,14 @@ describe('the GPU agent when a GPU fails', () => {
       await node.agent.stop();
       node.driver.setFault(...faults);
       node.agent = await node.launch({ sampleMs: 50, nvmlTimeoutMs: 1000 });
-      await node.told(unaffected, 'GpuShareGranted', 'GpuUnhealthy');
+      await node.eventsOf(unaffected, 'GpuShareGranted', 'GpuUnhealthy');
       assert.deepEqual(
         (await node.status()).gpus.map(({ healthy }) => healthy),
         [false, false],
       );
-      await node.offering(120, 16);
+      await node.allocatable(120, 16);
       node.driver.setFault();
-      await node.offering(200, 124);
+      await node.allocatable(200, 124);
       assert.equal(await node.gpuOf(unaffected), node.driver.gpus[1].uuid);
     });
   }

@@ -21,14 +21,14 @@ describe('the GPU agent, with a GPU that reports no memory size', () => {
   const node = useSimulatedNode('1x16Gi');
   beforeEach(() => node.driver.setFault('unsized'));
 
-  it('offers it whole, shows its use, and says how to share it', async () => {
+  it('gives it whole, shows its use, and says how to share it', async () => {
     node.agent = await node.launch({ sampleMs: 50, headroomBytes: 256 * MIB });
     await node.agent.launched;
     await node.readiness(/^ok/);
-    await node.offering(100, 0);
+    await node.allocatable(100, 0);
     await node.hold(await node.admit('whole', gpu(100)), 700);
     assert.match(
-      (await node.told('node', 'GpuRestricted'))[0],
+      (await node.eventsOf('node', 'GpuRestricted'))[0],
       /no memory size; set --integrated-gpu-memory/,
     );
 
@@ -43,12 +43,12 @@ describe('the GPU agent, with a GPU that reports no memory size', () => {
 
   it('shares the configured size, less the headroom', async () => {
     await node.startAgent({ integratedGpuMemory: 2048 * MIB, headroomBytes: 256 * MIB });
-    await node.offering(100, 7);
+    await node.allocatable(100, 7);
     await node.admit('one', gpu(30, 4));
     await node.admit('two', gpu(30, 3));
     await node.granted('one', 'two');
     await restricted(node);
-    await node.told('node');
+    await node.eventsOf('node');
   });
 
   it('refuses a size that the node does not have', async () => {
@@ -64,11 +64,11 @@ describe('the GPU agent, when a compute mode bars sharing', () => {
     const [first, second] = node.driver.gpus;
     node.driver.setSettings(`mode 1 ${EXCLUSIVE}`);
     await node.startAgent({ sampleMs: 60_000, integratedGpuMemory: 1024 * MIB });
-    await node.offering(200, 124);
+    await node.allocatable(200, 124);
     const picky = await node.admit('picky', gpu(10, 4), {
       annotations: { 'kube-ration.io/gpu-uuid': second.uuid },
     });
-    const [refusal] = await node.told(picky, 'GpuShareRefused');
+    const [refusal] = await node.eventsOf(picky, 'GpuShareRefused');
     assert.match(refusal, /^GpuRestricted: .*exclusive compute mode.*--compute-mode=DEFAULT/);
     assert.equal(await node.gpuOf(await node.admit('whole', gpu(100))), second.uuid);
     assert.equal(await node.gpuOf(await node.admit('share', gpu(30, 4))), first.uuid);
@@ -87,13 +87,13 @@ describe('the GPU agent, when a compute mode bars sharing', () => {
 
       node.driver.setSettings(`mode 0 ${mode}`);
       await restricted(node, reason);
-      await node.offering(healthyCore, healthyCore * 0.62);
+      await node.allocatable(healthyCore, healthyCore * 0.62);
       for (const resource of [CORE, MEMORY]) {
         const healthy = node.kubelet.devices(resource);
-        assert.ok(node.kubelet.heldBy(running, resource).every((id) => healthy.includes(id)));
+        assert.ok(node.kubelet.assignedTo(running, resource).every((id) => healthy.includes(id)));
       }
       assert.equal(await node.gpuOf(running), uuid);
-      assert.match((await node.told(running, 'GpuShareGranted', 'GpuRestricted'))[1], /keeps its GPU/);
+      assert.match((await node.eventsOf(running, 'GpuShareGranted', 'GpuRestricted'))[1], /keeps its GPU/);
       const { healthy, coreFree, memoryFreeBytes } = (await node.status()).gpus[0];
       assert.deepEqual([healthy, coreFree, memoryFreeBytes], [true, 0, 0]);
       const late = await node.admit('late', gpu(30, 4), { annotations });
@@ -101,8 +101,8 @@ describe('the GPU agent, when a compute mode bars sharing', () => {
 
       node.driver.setSettings();
       await node.granted('running', 'late');
-      await node.offering(200, 124);
-      await node.told('node', 'GpuRestricted', 'GpuUnrestricted');
+      await node.allocatable(200, 124);
+      await node.eventsOf('node', 'GpuRestricted', 'GpuUnrestricted');
     });
   }
 });

@@ -75,9 +75,9 @@ describe('what a container with a share is given', () => {
     await eventually(() => assert.deepEqual(readdirSync(pages), []));
   });
 
-  it('keeps the headroom out of what it offers', async () => {
+  it('keeps the headroom out of what it lists', async () => {
     await node.enforce({ headroomBytes: 1024 * MIB });
-    await node.offering(200, 2 * Math.floor((16 * 1024 - 480 - 1024) / 256));
+    await node.allocatable(200, 2 * Math.floor((16 * 1024 - 480 - 1024) / 256));
   });
 
   it('does not start without the built stand-ins, and says what to do', async () => {

@@ -30,10 +30,10 @@ describe('the GPU agent beside memory that it has not given out', () => {
       assert.equal((await node.status()).gpus[0].memoryFreeBytes, (62 - 4 - 8) * UNIT),
     );
     assert.equal(await node.gpuOf(await node.admit('first', gpu(50, 40))), node.driver.gpus[1].uuid);
-    await node.told(greedy, 'GpuShareGranted');
+    await node.eventsOf(greedy, 'GpuShareGranted');
 
     const second = await node.admit('second', gpu(50, 40), onFirst());
-    await node.told(greedy, 'GpuShareGranted', 'GpuProcessKilled');
+    await node.eventsOf(greedy, 'GpuShareGranted', 'GpuProcessKilled');
     const { message } = await eventually(
       () => node.api.events(second).find(({ reason }) => reason === 'GpuMemoryReclaimed') ?? assert.fail(),
     );
@@ -46,10 +46,10 @@ describe('the GPU agent beside memory that it has not given out', () => {
     await node.startAgent({ sampleMs: 50, onOveruse: 'report' });
     const [greedy, calm] = [await node.admit('greedy', gpu(10, 4)), await node.admit('calm', gpu(10, 20))];
     await node.hold(greedy, 14_000);
-    await node.told(calm, 'GpuShareGranted', 'GpuMemoryUnavailable');
+    await node.eventsOf(calm, 'GpuShareGranted', 'GpuMemoryUnavailable');
     await assert.rejects(node.kubelet.start(await node.admit('new', gpu(10, 4), onFirst())), /NoRoom/);
     await node.granted('greedy');
     await node.kubelet.start(calm);
-    await node.told(greedy, 'GpuShareGranted');
+    await node.eventsOf(greedy, 'GpuShareGranted');
   });
 });

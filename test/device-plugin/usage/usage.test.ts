@@ -164,7 +164,7 @@ describe("the GPU agent's report of usage", () => {
       /core +\[a{12}b{20}\.{8}\] 80% granted, 20% free, 70% busy\n +memory \[a{5}b{10}\.{25}\] 6144Mi granted/,
     );
     assert.match(drawn, new RegExp(`^ +b +shop/two +main +50% +45% +4096Mi +3000Mi +${pid}$`, 'm'));
-    await node.told('node');
+    await node.eventsOf('node');
   });
 
   it('names each GPU process that has no share, and records one Event on the node', async () => {
@@ -172,9 +172,9 @@ describe("the GPU agent's report of usage", () => {
     const [inPod, onNode] = [await run(holdCommand(64)), await run(holdCommand(32))];
     const intruder = node.create('intruder', {});
     node.tree.container(node.runtime, intruder, 'main', [inPod.pid]);
-    await node.told('node', 'GpuUsedWithoutShare');
+    await node.eventsOf('node', 'GpuUsedWithoutShare');
     node.tree.process(onNode.pid, '/system.slice/display.service');
-    const told = await node.told('node', 'GpuUsedWithoutShare', 'GpuUsedWithoutShare');
+    const told = await node.eventsOf('node', 'GpuUsedWithoutShare', 'GpuUsedWithoutShare');
     assert.match(
       told[0],
       RegExp(`^process \\d+, in the pod with UID ${intruder.metadata.uid}, holds 64 MiB of GPU-`),

@@ -73,7 +73,7 @@ describe('what `ration verify` finds', function () {
     );
   });
 
-  it('gives a figure for each of three tenants, and for the launch overhead', async () => {
+  it('gives a figure for each of three containers, and for the launch overhead', async () => {
     const results = await node.results({ checks: ['tenants', 'overhead'] });
     assert.deepEqual(
       results.map(({ asked, got }) => [asked, got > 0]),

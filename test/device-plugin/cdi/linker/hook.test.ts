@@ -135,7 +135,7 @@ describe('the linker hook', () => {
   });
 
   it('shares its Node with a required hook, which runs after it', async () => {
-    const script = 'enforcement/stand-ins.js';
+    const script = 'native/stand-ins.js';
     const folder = new HookFolder(scratch.dir(), log, [script]);
     const command = [...(await folder.commandFor(script)), 'argument'];
     const { edits, create } = await container({ hooks: folder, requiredHook: async () => command });
@@ -149,7 +149,7 @@ describe('the linker hook', () => {
     const file = join(scratch.dir(), 'file');
     writeFileSync(file, '');
     const { edits, specs } = await container({ hooks: new HookFolder(file, log) });
-    await specs.sweep([], new Set());
+    await specs.sweep([], () => false);
     assert.equal(edits.hooks, undefined);
     assert.match(warnings.join(), /cannot run the linker hook from .*ENOTDIR/);
   });

@@ -3,7 +3,6 @@ import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from 'n
 import { dirname, join } from 'node:path';
 import { checkDriverLimit } from '../../../../cli/doctor/driver-limit.ts';
 import { renderGpuStatus } from '../../../../cli/gpu-table.ts';
-import { startGpuAgent } from '../../../../dist/device-plugin/agent.js';
 import { Cgroups } from '../../../../shared/cgroup/index.ts';
 import { eventually } from '../../../eventually.ts';
 import { attempt } from '../../../lab/command.ts';
@@ -16,7 +15,7 @@ const ON = { driverMemoryLimit: true, sampleMs: 50 };
 const UNLIMITED = 2n ** 64n - 1n;
 
 function useLimitedNode(driverVersion) {
-  const node = useSimulatedNode('2x16Gi', { driverVersion, start: startGpuAgent });
+  const node = useSimulatedNode('2x16Gi', { driverVersion });
   const ledger = () => join(node.driver.root, `usr/lib64/libnvidia-fake-ledger.so.${driverVersion}`);
   const inodeOf = ({ cgroupsPath }) => statSync(node.tree.ioDir(cgroupsPath)).ino;
   beforeEach(() => node.setControllers({ cgroupsPath: '/' }, 'misc'));
@@ -77,7 +76,7 @@ function useLimitedNode(driverVersion) {
       const pod = await node.admit('tenant', gpu(30, 8));
       const container = await node.run(pod);
       await node.limitStates(state);
-      assert.match((await node.told(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied'))[1], why);
+      assert.match((await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied'))[1], why);
       assert.match(renderGpuStatus(await node.status()), why);
       assert.match(await node.doctor(), new RegExp(`^failed: .*${why.source}`));
       await node.ready();
@@ -102,7 +101,7 @@ describe("the driver's own memory limit", () => {
       container.state = 'exited';
       await node.limitStates();
     }
-    assert.match((await node.told(pod, 'GpuShareGranted', 'GpuDriverLimitApplied'))[1], /at 2048 MiB$/);
+    assert.match((await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitApplied'))[1], /at 2048 MiB$/);
   });
 
   it('is set late on a container that ran before the flag, again when something lifts it, and in time for a restart', async () => {
