@@ -17,13 +17,13 @@ export function* untrueIoLimits(containers, pods) {
         const heldBy = (each) => each[volume.device]?.[key] ?? Infinity;
         const [ceiling] = inForce([volume.sources.at(-1).settings.possible(`kube-ration.io/max-${key}`)]);
         const wanted = limitsOf(pod, volume, key).map((limit) => Math.min(limit, ceiling));
-        const held = assignedTo(throttles);
+        const held = heldBy(throttles);
         const isShare = ceiling < Infinity && users.length > 1 && held >= floorOf(key);
         if (!wanted.some((limit) => (isShare ? held <= limit : held === limit)))
           yield `${pod.name} has ${key} ${held} on ${volume.name}, not ${wanted.join(' or ')}`;
 
         // A share at the floor may count for less.
-        const above = running.map((each) => assignedTo(each.throttles)).filter((each) => each > floorOf(key));
+        const above = running.map((each) => heldBy(each.throttles)).filter((each) => each > floorOf(key));
         const total = above.reduce((sum, each) => sum + each, 0);
         if (total > ceiling && pod === running[0].pod)
           yield `pods hold ${key} ${total} on ${volume.name} together, over its ceiling of ${ceiling}`;
