@@ -22,7 +22,13 @@ const NVML_SOURCES = ['nvml.c', 'usage-file.c', 'limits-file.c'];
  */
 const MOVED_FUNCTIONS = {
   'libdl.so.2': ['dlerror', 'dlopen', 'dlsym'],
-  'libpthread.so.0': ['pthread_create', 'pthread_once', 'pthread_sigmask', 'pthread_timedjoin_np'],
+  'libpthread.so.0': [
+    'pthread_create',
+    'pthread_mutex_trylock',
+    'pthread_once',
+    'pthread_sigmask',
+    'pthread_timedjoin_np',
+  ],
 };
 
 export interface BuildOptions {

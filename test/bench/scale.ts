@@ -1,4 +1,4 @@
-// How each agent's time and memory grow from a full node to ten times that, on stand-ins.
+// How each agent's time and memory grow from a full node to ten times that, on fakes.
 import assert from 'node:assert/strict';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';

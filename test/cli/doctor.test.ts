@@ -5,7 +5,7 @@ import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { examine } from '../../cli/doctor/examination.ts';
+import { examine } from '../../dist/cli/doctor/examination.js';
 import { useFakeDriver } from '../device-plugin/driver-copy.ts';
 import { attempt } from '../lab/command.ts';
 import { useScratch, writeTree } from '../scratch.ts';

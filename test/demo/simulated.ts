@@ -65,14 +65,12 @@ async function limitVolume(node) {
   console.log(`\n${await renderBlkioStatus(await status())}`);
 }
 
-/** Shows both agents against the tests' stand-ins, and says why with `reason`. */
+/** Shows both agents against the tests' fakes, and says why with `reason`. */
 export async function showSimulated(reason) {
   console.log(
     `${reason}\n\nSo this run is SIMULATED. The agents are the real ones, but kubelet, the runtime, the API`,
   );
-  console.log(
-    "server and the cgroups are the tests' stand-ins. Nothing is throttled, so there are no rates.",
-  );
+  console.log("server and the cgroups are the tests' fakes. Nothing is throttled, so there are no rates.");
   const root = realpathSync(mkdtempSync(join(tmpdir(), 'ration-')));
   const cleanups = [];
   const scratch = { dir: () => root, defer: (cleanup) => cleanups.unshift(cleanup) };

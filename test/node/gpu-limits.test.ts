@@ -1,14 +1,15 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, mkdirSync } from 'node:fs';
+import { chmodSync, copyFileSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { gpu } from '../device-plugin/gpu-pod.ts';
-import { assertPaced, CORE, WORK_MS } from '../device-plugin/native/pace.ts';
+import { assertPaced, assertStillPaced, CORE, WORK_MS } from '../device-plugin/native/pace.ts';
 import { buildProbe, MIB, Probe } from '../device-plugin/native/probe.ts';
 import { eventually } from '../eventually.ts';
 import { holdCommand } from '../fake-driver/build.ts';
 import { addFakeCuda, CONTEXT_MIB } from '../fake-driver/cuda.ts';
+import { simulatedClock } from '../fake-driver/simulated-clock.ts';
 import { DEBIAN_IMAGE } from '../images/glibc.ts';
 import { reportObject } from '../monitor/objects.ts';
 import { samples } from '../samples.ts';
@@ -16,7 +17,7 @@ import { useGpuNode } from './gpu-node.ts';
 
 const CAP_MIB = 2048;
 const ROOM_MIB = CAP_MIB - CONTEXT_MIB;
-/** Minutes of waiting at a core of 1, which is past the tests' patience. */
+/** Minutes of waiting at a core of 1, which is past the tests' timeout. */
 const LONG_WORK = 'work null 3000 1';
 
 describe('GPU shares inside real pods', () => {
@@ -48,13 +49,22 @@ describe('GPU shares inside real pods', () => {
   }
 
   /** A CUDA process with a context, and no environment but a claim to more. */
-  async function startProbe({ metadata }, route = 'link') {
+  async function startProbe({ metadata }, route = 'link', variables = []) {
     const exec = ['kubectl', 'exec', '-i', '-n', metadata.namespace, metadata.name, '--'];
-    const env = ['env', '-i', 'RATION_GPU_CORE=100', `RATION_GPU_MEMORY_BYTES=${2 ** 36}`];
+    const env = ['env', '-i', 'RATION_GPU_CORE=100', `RATION_GPU_MEMORY_BYTES=${2 ** 36}`, ...variables];
     const probe = new Probe([...exec, ...env, '/mnt/programs/probe', route]);
     probes.push(probe);
     await probe.do('retain');
     return probe;
+  }
+
+  /** The variables that make a pod's processes share a simulated clock, so that a busy machine cannot change their times. */
+  async function simulatedTime() {
+    const file = join(programs, 'clock');
+    copyFileSync((await simulatedClock(file)).env.LD_PRELOAD, `${file}.so`);
+    chmodSync(file, 0o666);
+    chmodSync(`${file}.so`, 0o755);
+    return ['LD_PRELOAD=/mnt/programs/clock.so', 'SIMULATED_CLOCK=/mnt/programs/clock'];
   }
 
   const tenantOf = async (pod) =>
@@ -88,16 +98,20 @@ describe('GPU shares inside real pods', () => {
   });
 
   it('paces a container, follows gpu-core-limit live, and holds both while the agent is dead', async () => {
-    const [paced, bursting] = await Promise.all([startPod(gpu(CORE, 8)), startPod(gpu(1, 8))]);
-    const [one, two] = [await startProbe(paced), await startProbe(bursting)];
-    assertPaced(await one.time(`work null ${WORK_MS} 1`));
+    // A fake GPU runs on one clock, so each pod has its own.
+    const [first, second] = node.driver.gpus.map(({ uuid }) => ({ 'kube-ration.io/gpu-uuid': uuid }));
+    const [paced, bursting] = await Promise.all([startPod(gpu(CORE, 8), first), startPod(gpu(1, 8), second)]);
+    const clock = await simulatedTime();
+    const [one, two] = [await startProbe(paced, 'link', clock), await startProbe(bursting)];
+    await assertStillPaced(one);
 
     const working = two.do(LONG_WORK);
     await node.lab.annotate(bursting, { 'kube-ration.io/gpu-core-limit': '100' });
     await working;
 
     await node.agent.kill();
-    const later = await startProbe(paced);
+    const later = await startProbe(paced, 'link', clock);
+    await later.do('sleep 1000');
     assertPaced(await later.time(`launch graph ${WORK_MS}`));
     await later.isRefused('take plain 2000');
     await two.do(LONG_WORK);

@@ -3,7 +3,7 @@ import { renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { renderGpuStatus } from '../../../cli/gpu-table.ts';
-import { Driver } from '../../../device-plugin/devices/driver.ts';
+import { Driver } from '../../../dist/device-plugin/devices/driver.js';
 import { createLogger } from '../../../shared/service/index.ts';
 import { eventually } from '../../eventually.ts';
 import { buildFakeDriver } from '../../fake-driver/build.ts';

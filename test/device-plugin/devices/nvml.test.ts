@@ -3,7 +3,7 @@ import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { NvmlClient } from '../../../device-plugin/devices/nvml-client.ts';
+import { NvmlClient } from '../../../dist/device-plugin/devices/nvml-client.js';
 import { eventually } from '../../eventually.ts';
 import { buildFakeDriver, parseGpus, RESERVED_BYTES } from '../../fake-driver/build.ts';
 import { useScratch } from '../../scratch.ts';
