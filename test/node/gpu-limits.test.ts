@@ -49,22 +49,29 @@ describe('GPU shares inside real pods', () => {
   }
 
   /** A CUDA process with a context, and no environment but a claim to more. */
-  async function startProbe({ metadata }, route = 'link', variables = []) {
+  async function startProbe({ metadata }, route = 'link', clock) {
     const exec = ['kubectl', 'exec', '-i', '-n', metadata.namespace, metadata.name, '--'];
-    const env = ['env', '-i', 'RATION_GPU_CORE=100', `RATION_GPU_MEMORY_BYTES=${2 ** 36}`, ...variables];
-    const probe = new Probe([...exec, ...env, '/mnt/programs/probe', route]);
+    const env = [
+      'env',
+      '-i',
+      'RATION_GPU_CORE=100',
+      `RATION_GPU_MEMORY_BYTES=${2 ** 36}`,
+      ...(clock?.variables ?? []),
+    ];
+    const probe = new Probe([...exec, ...env, '/mnt/programs/probe', route], {}, clock);
     probes.push(probe);
     await probe.do('retain');
     return probe;
   }
 
-  /** The variables that make a pod's processes share a simulated clock, so that a busy machine cannot change their times. */
+  /** A simulated clock for a pod's processes, so that a busy machine cannot change their times. */
   async function simulatedTime() {
     const file = join(programs, 'clock');
-    copyFileSync((await simulatedClock(file)).env.LD_PRELOAD, `${file}.so`);
+    const { env, now } = await simulatedClock(file);
+    copyFileSync(env.LD_PRELOAD, `${file}.so`);
     chmodSync(file, 0o666);
     chmodSync(`${file}.so`, 0o755);
-    return ['LD_PRELOAD=/mnt/programs/clock.so', 'SIMULATED_CLOCK=/mnt/programs/clock'];
+    return { now, variables: ['LD_PRELOAD=/mnt/programs/clock.so', 'SIMULATED_CLOCK=/mnt/programs/clock'] };
   }
 
   const tenantOf = async (pod) =>
