@@ -172,10 +172,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   pods.on('gpuPodChange', reconcile);
   devices.on('change', reconcile);
   cdi.on('change', reconcile);
-  // With a problem, the reconciler is retrying already.
-  enforcer?.on('writeFailed', () => {
-    if (reconciler.problem === undefined) reconcile();
-  });
+  enforcer?.on('writeFailed', (id) => reconciler.recheck(id));
   await reconciler.reconcile();
   signal.throwIfAborted();
 

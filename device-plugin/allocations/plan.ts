@@ -1,10 +1,18 @@
 import { type Annotations, coreLimitOf, type NamedGpu } from '../../shared/gpu/annotations.js';
 import { type Condition, condition, NO_DRIVER } from '../../shared/gpu/condition.js';
+import type { PodGrants } from '../../shared/gpu/load.js';
 import type { PlaceableGpu } from '../../shared/gpu/placement.js';
 import { placePod, resolvePod } from '../../shared/gpu/pod-placement.js';
 import type { ContainerRequest } from '../../shared/gpu/pod-requests.js';
 import type { Profile } from '../../shared/gpu/profile.js';
-import { type Allocation, type AllocationId, groupByPod, ownerOf, podGrantsOf } from '../model/allocation.js';
+import {
+  type Allocation,
+  type AllocationId,
+  groupByPod,
+  ownerOf,
+  type PodAllocations,
+  podGrantsOf,
+} from '../model/allocation.js';
 import type { AllocationSource, RequestedAllocation, RequestedPods } from '../model/allocation-source.js';
 import type { Occupancy } from '../usage/memory-tracker.js';
 
@@ -45,6 +53,9 @@ export interface Plan {
   readonly obsoleteSpecs: readonly AllocationId[];
 }
 
+/** A placed pod. Its grants are listed once, since each later pod of a pass is placed beside it. */
+type Neighbour = PodAllocations & { readonly grants: PodGrants };
+
 /** Whether no further container will start with an allocation. That is never known of another source's. */
 export function isFinished(
   allocation: Allocation,
@@ -74,10 +85,15 @@ export function plan(seen: Observation): Plan {
   const unplaced = new Map<string, Condition>();
   // A pod with a spec may be running, although the state file has lost it, so it goes first. Then the oldest.
   const rank = ([, requests]: (typeof waiting)[number]): number => (hasSpec(requests, seen) ? 0 : 1);
+  const neighbours = groupByPod(allocations).map(asNeighbour);
   for (const [uid, requests] of waiting.sort((a, b) => rank(a) - rank(b))) {
-    const outcome = place(uid, requests, allocations, seen);
-    if ('reason' in outcome) unplaced.set(uid, outcome);
-    else allocations.push(...outcome);
+    const outcome = place(uid, requests, neighbours, seen);
+    if ('reason' in outcome) {
+      unplaced.set(uid, outcome);
+      continue;
+    }
+    allocations.push(...outcome);
+    neighbours.push(...groupByPod(outcome).map(asNeighbour));
   }
 
   const needed = new Set([...allocations, ...live.flatMap(([, requests]) => requests)].map(({ id }) => id));
@@ -88,6 +104,10 @@ export function plan(seen: Observation): Plan {
     unplaced,
     obsoleteSpecs: known.filter((id) => source.owns(id) && !needed.has(id)),
   };
+}
+
+function asNeighbour(pod: PodAllocations): Neighbour {
+  return { ...pod, grants: podGrantsOf(pod) };
 }
 
 /** A source may give a container a new id, as when a static pod returns. Its GPUs stay. */
@@ -112,7 +132,7 @@ function hasSpec(requests: readonly RequestedAllocation[], { specs }: Observatio
 function place(
   podUid: string,
   requested: readonly RequestedAllocation[],
-  others: readonly Allocation[],
+  neighbours: readonly Neighbour[],
   seen: Observation,
 ): Allocation[] | Condition {
   const pod = seen.pods.get(podUid);
@@ -145,10 +165,13 @@ function place(
   }
   if (!gpus) return NO_DRIVER;
 
-  const neighbours = groupByPod(others);
   const attempt = (overuse: 'stays' | 'ends'): ReturnType<typeof placePod> => {
     const inUse = gpus.map((gpu) => ({ ...gpu, occupiedBytes: occupancy?.(gpu, neighbours, overuse) }));
-    return placePod(toPlace, { profile, gpus: inUse }, neighbours.map(podGrantsOf));
+    return placePod(
+      toPlace,
+      { profile, gpus: inUse },
+      neighbours.map(({ grants }) => grants),
+    );
   };
   // Free memory comes first. But a pod above its share must not keep another from the room that it has taken.
   let placed = attempt('stays');

@@ -6,6 +6,7 @@ import type { Enforcer } from '../enforcement/enforcer.js';
 import { type Allocation, type AllocationId, groupByPod, ownerOf } from '../model/allocation.js';
 import type { Device } from '../model/device.js';
 import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
+import { AppliedCache } from './applied-cache.js';
 import { observe, type Observed } from './observe.js';
 import { isFinished, type Observation, type Plan, plan } from './plan.js';
 import type { StatusCache } from './status-cache.js';
@@ -31,6 +32,7 @@ export class Reconciler {
   readonly #options: ReconcilerOptions;
   #problem: string | undefined = 'starting';
   #timer: NodeJS.Timeout | undefined;
+  readonly #applied = new AppliedCache();
 
   /** Runs a pass, and schedules the next. It never rejects. */
   readonly reconcile = coalesce(async () => {
@@ -56,6 +58,12 @@ export class Reconciler {
     return this.#problem;
   }
 
+  /** For a write that failed outside a pass. With a problem, the next pass is due shortly anyway. */
+  recheck(id: AllocationId): void {
+    this.#applied.delete(id);
+    if (this.#problem === undefined) void this.reconcile();
+  }
+
   /** Waits for the pass in progress. Call it once `signal` has aborted. */
   stop(): Promise<void> {
     return this.reconcile();
@@ -77,6 +85,7 @@ export class Reconciler {
     const known = uids.map((uid) => statuses.get(uid));
     if (known.every((pod) => isReady(pod) && this.#isUnchanged(pod))) return uids;
 
+    for (const { id } of known.flatMap((pod) => pod?.allocations ?? [])) this.#applied.delete(id);
     await this.reconcile();
     // A pod with no status has ended, and only lingers in its source.
     const live = uids.flatMap((uid) => statuses.get(uid) ?? []);
@@ -88,25 +97,29 @@ export class Reconciler {
 
   /** Observes, decides, applies and reports. Says whether nothing is left to wait for. */
   async #pass(onProblem: (error: unknown) => undefined): Promise<boolean> {
-    const { store, specs, devices, statuses, log } = this.#options;
+    const { store, specs, devices, cdi, statuses, log, resyncMs = RESYNC_MS } = this.#options;
     const seen = await observe(this.#options, onProblem).catch((error: unknown) => {
       // Nothing can be read back while the CDI folder cannot be read.
       statuses.setAllPlaced(condition('WriteFailed', messageOf(error)));
+      this.#applied.clear();
       throw error;
     });
     const decided = plan(seen);
 
-    const { installation } = devices.snapshot;
+    const { gpus, installation } = devices.snapshot;
+    this.#applied.expire(resyncMs, [gpus, installation, cdi.problem], seen.specs);
     if (installation) await specs.updateDeviceNodes(installation, onProblem);
     store.assume(decided.allocations);
     const conditions = new Map(decided.unplaced);
     for (const { uid, allocations } of groupByPod(decided.allocations)) {
       const ofAllocations: Condition[] = [];
-      for (const { id } of allocations) {
-        const result = await this.#ensure(id).catch((error: unknown) => {
-          onProblem(error);
-          return condition('WriteFailed', messageOf(error));
-        });
+      for (const allocation of allocations) {
+        const result =
+          this.#applied.get(allocation) ??
+          (await this.#ensure(allocation.id).catch((error: unknown) => {
+            onProblem(error);
+            return condition('WriteFailed', messageOf(error));
+          }));
         ofAllocations.push(result);
       }
       conditions.set(uid, podCondition(ofAllocations));
@@ -148,7 +161,7 @@ export class Reconciler {
     // Read back.
     await enforcer?.readBack(id);
     await specs.readBack(id);
-    return granted(allocation);
+    return this.#applied.set(allocation, granted(allocation));
   }
 
   /** Whether none of a pod's files has changed since it was read back. */

@@ -21,7 +21,7 @@ interface Entry {
 }
 
 /** Gives containers with a share the stand-ins, and writes the limits that those read. */
-export class Enforcer extends EventEmitter<{ writeFailed: [] }> {
+export class Enforcer extends EventEmitter<{ writeFailed: [id: AllocationId] }> {
   readonly folders: ShareFolders;
   readonly #standIns: StandInFolder;
   readonly #contextBytes: number;
@@ -82,7 +82,7 @@ export class Enforcer extends EventEmitter<{ writeFailed: [] }> {
         // The reconciler retries a write that has failed.
         if (last && !isDeepStrictEqual(last.unseen, figures))
           await (await this.#write(last.share, figures)).readBack();
-      }).catch(() => this.emit('writeFailed'));
+      }).catch(() => this.emit('writeFailed', id));
     }
   }
 

@@ -1,6 +1,12 @@
 import { podLoad } from '../../shared/gpu/load.js';
 import { type GpuCapacity, MEMORY_UNIT_BYTES, memoryUnits } from '../../shared/gpu/resources.js';
-import { isConsumer, type PodAllocations, podGrantsOf, shareOf } from '../model/allocation.js';
+import {
+  type Allocation,
+  isConsumer,
+  type PodAllocations,
+  podGrantsOf,
+  shareOf,
+} from '../model/allocation.js';
 import { bytesBeyondOverhead, totalBytes } from './overhead.js';
 import type { OwnedProcess } from './usage.js';
 
@@ -41,24 +47,28 @@ export function accountFor(
   allocated: readonly PodAllocations[],
 ): MemoryAccount {
   let unlistedBytes = Math.max(0, use.usedBytes - totalBytes(use.processes ?? []));
-  const pods = allocated.flatMap((pod) => {
-    const { uid, allocations } = pod;
-    const { core, memoryBytes: allocatedBytes } = podLoad(podGrantsOf(pod), uuid);
-    if (core === 0) return [];
-    const own = (use.processes ?? []).filter(({ container }) => container?.podUid === uid);
-    // A process that NVML lists with no size is taken to hold what no other does, up to its allocation.
-    const unsized = own.some(({ memoryBytes }) => memoryBytes === 0);
-    const guessedBytes = unsized ? Math.min(unlistedBytes, Math.max(0, allocatedBytes - totalBytes(own))) : 0;
-    unlistedBytes -= guessedBytes;
-    const usedBytes = totalBytes(own) + guessedBytes;
-    const overused = sumOf(allocations, (each) => {
-      const grant = shareOf(each);
-      const processes = own.filter(({ container }) => isConsumer(each, container));
-      return grant?.uuid === uuid ? bytesBeyondOverhead(grant, { processes, bypassing: [] }) : 0;
+  const isHere = ({ grants }: Allocation): boolean => grants.some((grant) => grant.uuid === uuid);
+  const pods = allocated
+    .filter(({ allocations }) => allocations.some(isHere))
+    .map((pod) => {
+      const { uid, allocations } = pod;
+      const { memoryBytes: allocatedBytes } = podLoad(podGrantsOf(pod), uuid);
+      const own = (use.processes ?? []).filter(({ container }) => container?.podUid === uid);
+      // A process that NVML lists with no size is taken to hold what no other does, up to its allocation.
+      const unsized = own.some(({ memoryBytes }) => memoryBytes === 0);
+      const guessedBytes = unsized
+        ? Math.min(unlistedBytes, Math.max(0, allocatedBytes - totalBytes(own)))
+        : 0;
+      unlistedBytes -= guessedBytes;
+      const usedBytes = totalBytes(own) + guessedBytes;
+      const overused = sumOf(allocations, (each) => {
+        const grant = shareOf(each);
+        const processes = own.filter(({ container }) => isConsumer(each, container));
+        return grant?.uuid === uuid ? bytesBeyondOverhead(grant, { processes, bypassing: [] }) : 0;
+      });
+      const excessBytes = Math.max(0, usedBytes - allocatedBytes);
+      return { uid, allocatedBytes, usedBytes, excessBytes, overusedBytes: Math.min(overused, excessBytes) };
     });
-    const excessBytes = Math.max(0, usedBytes - allocatedBytes);
-    return { uid, allocatedBytes, usedBytes, excessBytes, overusedBytes: Math.min(overused, excessBytes) };
-  });
   // With unknown containers, whatever the allocations could explain is attributed to them.
   const foreignBytes = use.processes
     ? Math.max(0, use.usedBytes - sumOf(pods, (pod) => pod.usedBytes))

@@ -1,4 +1,4 @@
-// How each agent's time and memory grow from a full node to ten times that, on fakes.
+// How each agent's time and memory grow from a full node to ten times that, on fakes: `scale.ts [AGENT...]`.
 import assert from 'node:assert/strict';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
@@ -16,7 +16,7 @@ import { verdict } from './figures.ts';
 import { POD_COUNT } from './full-node.ts';
 import { cpuSeconds, memoryMib } from './process-usage.ts';
 
-/** The sidecar's first full pass lists no pods yet, so idling is measured after it. */
+/** The sidecar's. The GPU agent keeps its default. */
 const RESYNC_MS = 10_000;
 const IDLE_MS = 2 * RESYNC_MS;
 const patience = { timeoutMs: 300_000, intervalMs: 100 };
@@ -63,7 +63,8 @@ async function measure(agent, count) {
         criEndpoint: node.runtime.endpoint,
         hostRoot: dir,
       },
-      ...{ kubeletRoot, procRoot, sysRoot, stateDir: node.stateDir, resyncMs: RESYNC_MS },
+      ...{ kubeletRoot, procRoot, sysRoot, stateDir: node.stateDir },
+      ...(agent === 'blkio' && { resyncMs: RESYNC_MS }),
       ...{ cdiDir: join(dir, 'cdi'), driverRoot: join(dir, 'driver') },
     };
     async function start(more) {
@@ -98,7 +99,7 @@ async function measure(agent, count) {
 
 const MEASURES = ['CPU seconds to limit all', 'idle, % of a core', 'heap gained, MiB', 'RSS, MiB'];
 const rows = [];
-for (const agent of Object.keys(FILL)) {
+for (const agent of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(FILL)) {
   const [small, large] = [await measure(agent, POD_COUNT), await measure(agent, POD_COUNT * 10)];
   for (const [index, name] of MEASURES.entries()) {
     const growth = large[index] / small[index];

@@ -1,0 +1,42 @@
+import type { Condition } from '../../shared/gpu/condition.js';
+import type { Allocation, AllocationId } from '../model/allocation.js';
+
+/**
+ * The allocations that were read back lately. Each new pod starts several passes, and those would otherwise check
+ * the files of every other pod while kubelet waits.
+ */
+export class AppliedCache {
+  readonly #entries = new Map<AllocationId, { allocation: Allocation; condition: Condition }>();
+  #inputs: readonly unknown[] = [];
+  #clearedAt = -Infinity;
+
+  /** An allocation that has changed since is forgotten. */
+  get({ id, grants, coreLimit }: Allocation): Condition | undefined {
+    const entry = this.#entries.get(id);
+    const isSame = entry?.allocation.grants === grants && entry.allocation.coreLimit === coreLimit;
+    if (!isSame) this.#entries.delete(id);
+    return isSame ? entry.condition : undefined;
+  }
+
+  set(allocation: Allocation, condition: Condition): Condition {
+    this.#entries.set(allocation.id, { allocation, condition });
+    return condition;
+  }
+
+  delete(id: AllocationId): void {
+    this.#entries.delete(id);
+  }
+
+  clear(): void {
+    this.#entries.clear();
+    this.#clearedAt = performance.now();
+  }
+
+  /** Forgets all after `maxAgeMs`, or if one of `inputs` is another value than last time, and any that has no spec. */
+  expire(maxAgeMs: number, inputs: readonly unknown[], specs: ReadonlyMap<AllocationId, unknown>): void {
+    const hasChanged = inputs.some((input, index) => input !== this.#inputs[index]);
+    if (hasChanged || performance.now() - this.#clearedAt >= maxAgeMs) this.clear();
+    this.#inputs = inputs;
+    for (const id of this.#entries.keys()) if (!specs.has(id)) this.#entries.delete(id);
+  }
+}
