@@ -115,13 +115,14 @@ function withCurrentId(allocation: Allocation, { source, requested }: Observatio
   if (allocation.source !== source.name) return allocation;
   const { podUid, container } = ownerOf(allocation);
   const id = requested?.get(podUid)?.find((request) => request.container === container)?.id;
-  return { ...allocation, id: id ?? allocation.id };
+  return id === undefined || id === allocation.id ? allocation : { ...allocation, id };
 }
 
 function withCoreLimit(allocation: Allocation, { pods, profile }: Observation): Allocation {
   const pod = pods.get(ownerOf(allocation).podUid);
   if (typeof pod !== 'object') return allocation;
-  return { ...allocation, coreLimit: coreLimitOf(pod.annotations, profile, allocation.coreLimit).coreLimit };
+  const { coreLimit } = coreLimitOf(pod.annotations, profile, allocation.coreLimit);
+  return coreLimit === allocation.coreLimit ? allocation : { ...allocation, coreLimit };
 }
 
 function hasSpec(requests: readonly RequestedAllocation[], { specs }: Observation): boolean {

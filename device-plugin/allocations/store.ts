@@ -56,7 +56,7 @@ export class AllocationStore {
     // One that differs only in what the file leaves out needs no saving.
     const current = this.saved.map((saved) => {
       const next = assumed.get(saved.id);
-      return next && isStoredAlike(next, saved) ? next : saved;
+      return next && (next === saved || isStoredAlike(next, saved)) ? next : saved;
     });
     this.#saved = byId(current);
   }

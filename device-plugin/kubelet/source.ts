@@ -36,7 +36,11 @@ export class KubeletSource implements AllocationSource {
   async list(): Promise<RequestedPods | undefined> {
     const admitted = await this.#checkpoint.read();
     if (!admitted) return undefined;
-    const pods = [...admitted.values()].map((pod) => ({ ...pod, first: tokensOf(pod).sort()[0] ?? '' }));
+    const pods = [...admitted.values()].map((pod) => ({
+      uid: pod.uid,
+      containers: pod.containers,
+      first: tokensOf(pod).sort()[0] ?? '',
+    }));
     pods.sort((a, b) => Number(a.first > b.first) - Number(a.first < b.first));
     return new Map(
       pods.map(({ uid, containers }) => [

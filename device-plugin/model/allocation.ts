@@ -81,12 +81,19 @@ export function coreLimitFor({ core }: Grant, { coreLimit = 0 }: Allocation): nu
 }
 
 /** Undefined for whole GPUs, which have no neighbour to protect. */
+export function sharedGrantOf({ grants }: Allocation): Grant | undefined {
+  return grants.find(({ core }) => core < CORE_PER_GPU);
+}
+
 export function shareOf(allocation: Allocation): Share | undefined {
-  const { id, consumers, grants } = allocation;
-  const grant = grants.find(({ core }) => core < CORE_PER_GPU);
-  return (
-    grant && { ...grant, ...ownerOf(allocation), id, consumers, coreLimit: coreLimitFor(grant, allocation) }
-  );
+  const grant = sharedGrantOf(allocation);
+  if (!grant) return undefined;
+  // The fields are named because V8 builds an object from two spreads many times more slowly.
+  const { id, consumers } = allocation;
+  const { podUid, namespace, pod, container, role } = ownerOf(allocation);
+  const { uuid, core, memoryBytes } = grant;
+  const coreLimit = coreLimitFor(grant, allocation);
+  return { id, consumers, podUid, namespace, pod, container, role, uuid, core, memoryBytes, coreLimit };
 }
 
 export function sharesOf(pods: readonly Pick<PodAllocations, 'allocations'>[]): Share[] {

@@ -5,7 +5,7 @@ import {
   isConsumer,
   type PodAllocations,
   podGrantsOf,
-  shareOf,
+  sharedGrantOf,
 } from '../model/allocation.js';
 import { bytesBeyondOverhead, totalBytes } from './overhead.js';
 import type { OwnedProcess } from './usage.js';
@@ -62,7 +62,7 @@ export function accountFor(
       unlistedBytes -= guessedBytes;
       const usedBytes = totalBytes(own) + guessedBytes;
       const overused = sumOf(allocations, (each) => {
-        const grant = shareOf(each);
+        const grant = sharedGrantOf(each);
         const processes = own.filter(({ container }) => isConsumer(each, container));
         return grant?.uuid === uuid ? bytesBeyondOverhead(grant, { processes, bypassing: [] }) : 0;
       });
