@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import { constants, statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { ignoring } from '../../shared/service/index.js';
@@ -7,12 +8,22 @@ import { ignoring } from '../../shared/service/index.js';
  * changes a file's ctime at every write, and no program can set it back.
  */
 export class CheckedFile {
+  readonly #bytes: number;
+  /** Kept in place of the text, which for a spec is tens of KiB. */
+  readonly #digest: string;
   #stamp: string | undefined;
 
   constructor(
     readonly path: string,
-    readonly text: string,
-  ) {}
+    text: string,
+  ) {
+    this.#bytes = Buffer.byteLength(text);
+    this.#digest = hash('sha256', text);
+  }
+
+  expects(text: string): boolean {
+    return hash('sha256', text) === this.#digest;
+  }
 
   /** Whether it was read back, and has not been touched since. */
   get isUnchanged(): boolean {
@@ -25,12 +36,12 @@ export class CheckedFile {
     if (stamp === undefined || stamp === this.#stamp) return stamp !== undefined;
     // A lease that a container holds on the file would make a blocking open wait.
     const flag = constants.O_RDONLY | constants.O_NONBLOCK;
-    const isRightSize = stamp.startsWith(`${Buffer.byteLength(this.text)} `);
+    const isRightSize = stamp.startsWith(`${this.#bytes} `);
     const text =
       isRightSize &&
       (await readFile(this.path, { encoding: 'utf8', flag }).catch(ignoring('ENOENT', 'EAGAIN')));
-    this.#stamp = text === this.text ? stamp : undefined;
-    return text === this.text;
+    this.#stamp = typeof text === 'string' && this.expects(text) ? stamp : undefined;
+    return this.#stamp !== undefined;
   }
 
   async readBack(): Promise<void> {

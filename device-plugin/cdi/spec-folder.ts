@@ -108,8 +108,7 @@ export class SpecFolder {
     for (const [id, { spec, checkedFor }] of this.#entries) {
       if (checkedFor === driver) continue;
       const current = withCurrentNodes(spec, driver);
-      if (!isDeepStrictEqual(current, spec))
-        await this.#write(id, this.#entryFor(id, current)).catch(onProblem);
+      if (!isDeepStrictEqual(current, spec)) await this.#write(id, current).catch(onProblem);
     }
   }
 
@@ -147,8 +146,8 @@ export class SpecFolder {
   async write({ id }: Allocation, wanted: CdiSpec, driver: Installation | undefined): Promise<void> {
     const spec = withHook(wanted, await this.#options.requiredHook?.(id));
     const last = this.#entries.get(id);
-    const entry = last && isDeepStrictEqual(last.spec, spec) ? last : this.#entryFor(id, spec);
-    if (entry !== last || !(await entry.file.matches())) await this.#write(id, entry);
+    const isWritten = last && isDeepStrictEqual(last.spec, spec) && (await last.file.matches());
+    const entry = isWritten ? last : await this.#write(id, spec);
     entry.checkedFor = driver;
   }
 
@@ -199,10 +198,13 @@ export class SpecFolder {
     return paths.find((path) => !this.#present.has(path) && !(existsSync(path) && this.#present.add(path)));
   }
 
-  async #write(id: AllocationId, entry: Entry): Promise<void> {
+  async #write(id: AllocationId, spec: CdiSpec): Promise<Entry> {
+    const text = `${JSON.stringify(spec)}\n`;
     // A runtime notices a rename at once only if it is within the folder, as this one is.
-    await writeFileAtomic(entry.file.path, entry.file.text, 0o644);
+    await writeFileAtomic(this.#specPath(id), text, 0o644);
+    const entry = this.#entryFor(id, spec, text);
     this.#entries.set(id, entry);
+    return entry;
   }
 
   async #read(id: AllocationId): Promise<Entry | undefined> {
@@ -216,7 +218,7 @@ export class SpecFolder {
     }
   }
 
-  #entryFor(id: AllocationId, spec: CdiSpec, text = `${JSON.stringify(spec)}\n`): Entry {
+  #entryFor(id: AllocationId, spec: CdiSpec, text: string): Entry {
     const ownPaths = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
     return { spec, file: new CheckedFile(this.#specPath(id), text), ownPaths };
   }

@@ -105,7 +105,7 @@ export class Enforcer extends EventEmitter<{ writeFailed: [id: AllocationId] }> 
     const { id, memoryBytes, core, coreLimit } = share;
     const limits = { memoryBytes, contextBytes: this.#contextBytes, ...unseen, core, coreLimit, page: id };
     const [text, last] = [formatLimits(limits), this.#entries.get(id)?.file];
-    const file = last?.text === text ? last : new CheckedFile(this.folders.limitsFileOf(id), text);
+    const file = last?.expects(text) ? last : new CheckedFile(this.folders.limitsFileOf(id), text);
     this.#entries.set(id, { share, unseen, file });
     try {
       if (!(await file.matches())) await this.folders.writeLimits(id, limits);
