@@ -18,6 +18,8 @@ export interface WatchOptions<T> {
   onSync?: () => void;
   /** Called when `problem` changes to a new failure, in place of the warning in the log. */
   onProblem?: (error: unknown) => void;
+  /** Called when `stale` is set, and when it is cleared. */
+  onStale?: () => void;
   /** Lists this many objects at a time, so that a large collection is never in memory whole. */
   pageSize?: number;
   /** A watch that is silent for this long counts as dead. Default 40,000. */
@@ -39,6 +41,10 @@ type Cache<T> = Map<string, { resourceVersion: string; value: T }>;
 const MIN_WATCH_MS = 1000;
 /** A watch that breaks after this long starts the back-off again from its shortest wait. */
 const BACKOFF_RESET_MS = 30_000;
+/** After this many failures in a row, even a watch that ended without an error is not resumed. */
+const MAX_RESUMES = 3;
+/** Longer than the longest back-off, so that a cache that only its lists keep up to date is not stale. */
+const STALE_AFTER_MS = 15_000;
 
 /** A cache of a collection that keeps itself current through errors, expiry, stalls and new tokens. */
 export class Watch<T> {
@@ -47,6 +53,10 @@ export class Watch<T> {
   #resourceVersion: string | undefined;
   #synced = false;
   #problem: string | undefined = 'not listed yet';
+  #isStale = false;
+  #staleTimer: NodeJS.Timeout | undefined;
+  /** Ends the open watch or the back-off. Absent during a list. */
+  #interrupt: AbortController | undefined;
 
   constructor(options: WatchOptions<T>) {
     this.#options = options;
@@ -60,6 +70,11 @@ export class Watch<T> {
   /** Why the cache may be stale, or `undefined` while all is well. */
   get problem(): string | undefined {
     return this.#problem;
+  }
+
+  /** Why the cache has not been updated for 15 s or more. Unlike `problem`, it ignores a short break. */
+  get stale(): string | undefined {
+    return this.#isStale ? (this.#problem ?? `${this.#options.path} is being listed again`) : undefined;
   }
 
   /** False while there is a `problem`, and also while a watch that has merely expired is listed again. */
@@ -79,23 +94,45 @@ export class Watch<T> {
     return [...this.#objects.values()].map(({ value }) => value);
   }
 
+  /** Ends the back-off or the open watch, and lists now. Call it on a sign that the API server is back. */
+  refresh(): void {
+    if (!this.#interrupt) return;
+    this.#fallBehind();
+    this.#interrupt.abort();
+  }
+
   /** Runs until `signal` aborts, and never rejects. */
   async run(signal: AbortSignal): Promise<void> {
+    const interrupt = (): void => this.#interrupt?.abort();
+    signal.addEventListener('abort', interrupt);
+    this.#fallBehind();
+    await this.#keepCurrent(signal);
+    signal.removeEventListener('abort', interrupt);
+    this.#interrupt = undefined;
+    this.#stopStaleTimer();
+  }
+
+  async #keepCurrent(signal: AbortSignal): Promise<void> {
     const { log, path, backoff = { initialMs: 200, maxMs: 10_000 } } = this.#options;
     const { onProblem = (error) => log.warn({ path, reason: messageOf(error) }, 'watch failed') } =
       this.#options;
     const stopped = (): boolean => signal.aborted;
     let failures = 0;
     while (!stopped()) {
+      const interrupt = new AbortController();
+      this.#interrupt = undefined;
       let began = Infinity;
       try {
         if (!this.current) await this.#list(signal);
+        if (stopped()) return;
+        this.#interrupt = interrupt;
         began = performance.now();
-        await this.#follow(signal);
+        await this.#follow(interrupt.signal);
       } catch (error) {
         if (stopped()) return;
         // Any break leads to a new list: a quiet watch would give no sign that the server is back.
-        this.#resourceVersion = undefined;
+        this.#fallBehind();
+        if (interrupt.signal.aborted) continue;
         if (!(error instanceof KubeApiError && error.status === 410)) {
           if (this.#problem !== messageOf(error)) this.#guarded(() => onProblem(error));
           this.#problem = messageOf(error);
@@ -104,13 +141,29 @@ export class Watch<T> {
       const lastedMs = performance.now() - began;
       if (this.current && lastedMs >= MIN_WATCH_MS) failures = 0;
       else failures = lastedMs >= BACKOFF_RESET_MS ? 1 : failures + 1;
-      if (failures > 0) await pause(backoffDelay(backoff, failures), signal);
+      if (failures > MAX_RESUMES) this.#fallBehind();
+      this.#interrupt = interrupt;
+      if (failures > 0 && !stopped()) await pause(backoffDelay(backoff, failures), interrupt.signal);
     }
+  }
+
+  /** From now on, only a new list makes the cache current. */
+  #fallBehind(): void {
+    this.#resourceVersion = undefined;
+    this.#staleTimer ??= setTimeout(() => {
+      this.#isStale = true;
+      this.#guarded(() => this.#options.onStale?.());
+    }, STALE_AFTER_MS);
+  }
+
+  #stopStaleTimer(): void {
+    clearTimeout(this.#staleTimer);
+    this.#staleTimer = undefined;
   }
 
   // With no resourceVersion the list is current. A cached one could bring deleted objects back, or miss new ones.
   async #list(signal: AbortSignal): Promise<void> {
-    const { client, path, fieldSelector, pageSize, onSync } = this.#options;
+    const { client, path, fieldSelector, pageSize, onSync, onStale } = this.#options;
     const listed: Cache<T> = new Map();
     let page: z.infer<typeof listSchema>['metadata'] | undefined;
     do {
@@ -124,10 +177,14 @@ export class Watch<T> {
     this.#resourceVersion = page.resourceVersion;
     this.#synced = true;
     this.#problem = undefined;
+    const wasStale = this.#isStale;
+    this.#isStale = false;
+    this.#stopStaleTimer();
     // Handlers run only now, so that none sees half a list.
     for (const uid of new Set([...previous.keys(), ...listed.keys()]))
       this.#notify(uid, previous.get(uid)?.value);
     this.#guarded(() => onSync?.());
+    if (wasStale) this.#guarded(() => onStale?.());
   }
 
   async #follow(signal: AbortSignal): Promise<void> {

@@ -24,6 +24,8 @@ export class ApiServer {
   requests = [];
   /** While set, every request gets this HTTP status. A function decides by request. */
   failWith;
+  /** While set, each new watch ends at once, with no event and no error. */
+  emptyWatches = false;
   #objects = new Map();
   #history = [];
   #watchers = new Set();
@@ -171,6 +173,7 @@ export class ApiServer {
 
   #watch(response, { resourceVersion, timeoutSeconds }, matches) {
     response.writeHead(200).flushHeaders();
+    if (this.emptyWatches) return response.end();
     if (Number(resourceVersion) < this.#oldest) {
       const object = { kind: 'Status', code: 410, message: 'too old resource version' };
       return response.end(`${JSON.stringify({ type: 'ERROR', object })}\n`);

@@ -11,6 +11,7 @@ import { eventually } from '../../eventually.ts';
 import { useScratch } from '../../scratch.ts';
 import { recordingLog } from '../../fakes/agent-service.ts';
 import { ApiServer } from '../../fakes/api-server.ts';
+import { runningClock } from '../../fakes/running-clock.ts';
 
 const pod = (name, nodeName = 'here') => ({
   kind: 'Pod',
@@ -81,6 +82,44 @@ describe('the watch on pods', () => {
     api.failWith = undefined;
     await holds('a', 'b');
     assert.equal(watch.problem, undefined);
+  });
+
+  it('is stale once it has failed for 15 s, and no longer when it has listed again', async () => {
+    const clock = runningClock(scratch);
+    const seen = [];
+    await begin({ onStale: () => seen.push(watch.stale), backoff: { initialMs: 5000, maxMs: 5000 } });
+    api.failWith = 403;
+    watch.refresh();
+    await eventually(() => assert.match(watch.problem, /HTTP 403/));
+    assert.equal(watch.stale, undefined);
+    await clock.tickAsync(15_000);
+    assert.match(watch.stale, /HTTP 403/);
+    await holds('a');
+    api.failWith = undefined;
+    await eventually(() => (watch.refresh(), assert.equal(seen.length, 2)));
+    assert.deepEqual([/HTTP 403/.test(seen[0]), seen[1], watch.stale], [true, undefined, undefined]);
+  });
+
+  it('lists at once when it is refreshed, from a dead connection or from its back-off', async () => {
+    await begin({ backoff: { initialMs: 3_600_000, maxMs: 3_600_000 } });
+    api.stall();
+    api.put(pod('b'));
+    watch.refresh();
+    await holds('a', 'b');
+    await eventually(() => assert.equal(api.openWatches, 1));
+    api.endWatches('broken\n');
+    await eventually(() => assert.match(watch.problem, /not JSON/));
+    api.put(pod('c'));
+    watch.refresh();
+    await holds('a', 'b', 'c');
+  });
+
+  it('lists again if every watch ends at once and empty, as behind a broken proxy', async () => {
+    await begin();
+    api.emptyWatches = true;
+    api.endWatches();
+    api.put(pod('b'));
+    await holds('a', 'b');
   });
 
   it('lists again after 410, and reports only what changed meanwhile', async () => {
