@@ -11,7 +11,8 @@ import {
   encodeCheckpoint,
   MAX_CHECKPOINT_BYTES,
 } from './checkpoint-format.js';
-import { tryLock } from './file-lock.js';
+import { isLockOn, tryLock } from './file-lock.js';
+import { stampOf } from './file-stamp.js';
 
 const LOCK_RETRY_MS = 50;
 
@@ -25,10 +26,12 @@ export interface LockWait {
 /** State that outlives the process, with one writer at a time. */
 export class CheckpointStore<T> {
   readonly #format: CheckpointFormat<T>;
-  readonly #lock: FileHandle;
+  #lock: FileHandle;
   #value: T;
   /** `value`, encoded. */
   #text: string | undefined;
+  /** Of the file, when it was last read or written. */
+  #stamp: string | undefined;
   #lastWrite: Promise<unknown> = Promise.resolve();
   #closed = false;
 
@@ -41,6 +44,7 @@ export class CheckpointStore<T> {
     this.#format = format;
     this.#lock = lock;
     this.#value = value;
+    this.#stamp = stampOf(path);
   }
 
   /**
@@ -52,7 +56,6 @@ export class CheckpointStore<T> {
     format: CheckpointFormat<T>,
     wait?: LockWait,
   ): Promise<CheckpointStore<T>> {
-    await mkdir(dirname(path), { recursive: true });
     const lock = await acquire(path, wait);
     try {
       const bytes = await readCheckpoint(path);
@@ -74,8 +77,7 @@ export class CheckpointStore<T> {
    * changing the old. `value` moves only once the write is durable; an equal state is not written.
    */
   update(decide: (current: T) => T): Promise<T> {
-    if (this.#closed) return Promise.reject(new RationError('unavailable', `${this.path} is closed`));
-    const write = this.#lastWrite.then(async () => {
+    return this.#enqueue(async () => {
       const next = decide(this.#value);
       if (next === this.#value) return next;
       const text = encodeCheckpoint(this.#format, next);
@@ -91,16 +93,25 @@ export class CheckpointStore<T> {
       if (!readable.success) {
         throw new RationError('invalid', `refusing to save ${this.path}: ${readable.error.message}`);
       }
-      try {
-        await writeFileAtomic(this.path, text);
-      } catch (cause) {
-        throw new RationError('unavailable', `cannot save ${this.path}: ${messageOf(cause)}`, { cause });
-      }
+      await this.#write(text);
       [this.#value, this.#text] = [next, text];
       return next;
     });
-    this.#lastWrite = write.catch(() => undefined);
-    return write;
+  }
+
+  /**
+   * Writes `value` again if the file has been deleted or changed, and says whether it did. It rejects if that fails, or
+   * with `locked` if the lock file was deleted and another writer has made a new one.
+   */
+  repair(): Promise<boolean> {
+    return this.#enqueue(async () => {
+      if (stampOf(this.path) === this.#stamp) {
+        await this.#keepLock();
+        return false;
+      }
+      await this.#write((this.#text ??= encodeCheckpoint(this.#format, this.#value)));
+      return true;
+    });
   }
 
   /** Finishes the writes under way, then lets the next writer in. */
@@ -108,6 +119,32 @@ export class CheckpointStore<T> {
     this.#closed = true;
     await this.#lastWrite;
     await this.#lock.close();
+  }
+
+  #enqueue<R>(step: () => Promise<R>): Promise<R> {
+    if (this.#closed) return Promise.reject(new RationError('unavailable', `${this.path} is closed`));
+    const result = this.#lastWrite.then(step);
+    this.#lastWrite = result.catch(() => undefined);
+    return result;
+  }
+
+  async #write(text: string): Promise<void> {
+    try {
+      await this.#keepLock();
+      await writeFileAtomic(this.path, text);
+    } catch (cause) {
+      if (codeOf(cause) === 'locked') throw cause;
+      throw new RationError('unavailable', `cannot save ${this.path}: ${messageOf(cause)}`, { cause });
+    }
+    this.#stamp = stampOf(this.path);
+  }
+
+  /** A lock on a deleted file keeps nobody out. */
+  async #keepLock(): Promise<void> {
+    if (isLockOn(`${this.path}.lock`, this.#lock)) return;
+    const lost = this.#lock;
+    this.#lock = await acquire(this.path, undefined);
+    await lost.close();
   }
 }
 
@@ -123,6 +160,7 @@ async function readCheckpoint(path: string): Promise<Buffer | undefined> {
 
 async function acquire(path: string, wait: LockWait | undefined): Promise<FileHandle> {
   for (let attempt = 0; ; attempt++) {
+    await mkdir(dirname(path), { recursive: true });
     const lock = await tryLock(`${path}.lock`);
     if (lock) return lock;
     if (!wait) {

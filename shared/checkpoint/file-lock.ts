@@ -1,3 +1,4 @@
+import { fstatSync, statSync } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { constants } from 'node:os';
 import koffi from 'koffi';
@@ -18,4 +19,10 @@ export async function tryLock(path: string): Promise<FileHandle | undefined> {
   await file.close();
   if (errno === constants.errno.EWOULDBLOCK) return undefined;
   throw new RationError('unsupported', `cannot lock ${path} (errno ${errno}): keep it on a local filesystem`);
+}
+
+/** Whether `path` still names the file that `tryLock` opened. */
+export function isLockOn(path: string, lock: FileHandle): boolean {
+  const [held, named] = [fstatSync(lock.fd), statSync(path, { throwIfNoEntry: false })];
+  return named?.ino === held.ino && named.dev === held.dev;
 }
