@@ -2,13 +2,16 @@ import type { Condition } from '../../shared/gpu/condition.js';
 import type { Allocation, AllocationId } from '../model/allocation.js';
 
 /**
- * The allocations that were read back lately. Each new pod starts several passes, and those would otherwise check
- * the files of every other pod while kubelet waits.
+ * The allocations that were read back, which a pass skips. Each new pod starts several passes, and those would
+ * otherwise check the files of every other pod while kubelet waits.
  */
 export class AppliedCache {
   readonly #entries = new Map<AllocationId, { allocation: Allocation; condition: Condition }>();
   #inputs: readonly unknown[] = [];
-  #clearedAt = -Infinity;
+
+  get ids(): AllocationId[] {
+    return [...this.#entries.keys()];
+  }
 
   /** An allocation that has changed since is forgotten. */
   get({ id, grants, coreLimit }: Allocation): Condition | undefined {
@@ -29,13 +32,11 @@ export class AppliedCache {
 
   clear(): void {
     this.#entries.clear();
-    this.#clearedAt = performance.now();
   }
 
-  /** Forgets all after `maxAgeMs`, or if one of `inputs` is another value than last time, and any that has no spec. */
-  expire(maxAgeMs: number, inputs: readonly unknown[], specs: ReadonlyMap<AllocationId, unknown>): void {
-    const hasChanged = inputs.some((input, index) => input !== this.#inputs[index]);
-    if (hasChanged || performance.now() - this.#clearedAt >= maxAgeMs) this.clear();
+  /** Forgets all if one of `inputs` is another value than last time, and any that has no spec. */
+  expire(inputs: readonly unknown[], specs: ReadonlyMap<AllocationId, unknown>): void {
+    if (inputs.some((input, index) => input !== this.#inputs[index])) this.clear();
     this.#inputs = inputs;
     for (const id of this.#entries.keys()) if (!specs.has(id)) this.#entries.delete(id);
   }

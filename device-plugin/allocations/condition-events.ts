@@ -1,6 +1,6 @@
 import { type Condition, describeCondition } from '../../shared/gpu/condition.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
+import { allowsStart, granted, podCondition, type PodStatus, WARNINGS } from '../model/pod-status.js';
 
 /** The Events for a change in a pod's status. */
 export function eventsBetween(before: PodStatus | undefined, now: PodStatus): KubeEvent[] {
@@ -20,15 +20,16 @@ function conditionEvents(before: Condition | undefined, { condition, allocations
     return [{ type: 'Warning', reason: 'GpuShareRefused', message: describeCondition(condition) }];
 
   const events: KubeEvent[] = [];
-  if (!before || !allowsStart(before)) {
+  const warning = WARNINGS[reason];
+  const hasRecovered = !warning && before?.reason !== 'MemoryUnavailable';
+  if (!before || !allowsStart(before) || hasRecovered) {
     events.push({
       type: 'Normal',
       reason: before?.reason === 'GpuUnhealthy' ? 'GpuRecovered' : 'GpuShareGranted',
       message: podCondition(allocations.map(granted)).message,
     });
   }
-  if (reason === 'MemoryUnavailable')
-    events.push({ type: 'Warning', reason: 'GpuMemoryUnavailable', message });
+  if (warning) events.push({ type: 'Warning', reason: warning, message });
   else if (before?.reason === 'MemoryUnavailable')
     events.push({
       type: 'Normal',

@@ -5,7 +5,7 @@ import type { Devices } from '../devices/devices.js';
 import { ownerOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
-import { isFinished, type Observation } from './plan.js';
+import { isFinished, isUnlisted, type Observation } from './plan.js';
 import type { PodCache } from './pod-cache.js';
 import type { AllocationStore } from './store.js';
 
@@ -41,8 +41,9 @@ export async function observe(
   const consumers = known.flatMap((allocation) => allocation.consumers.map(({ podUid }) => podUid));
   const pods = await from.pods.lookUp(new Set([...consumers, ...(requested?.keys() ?? [])]), signal);
 
-  const isEnding = known.some((allocation) => isFinished(allocation, { source, requested, pods }));
-  const runtime = isEnding ? await readRuntime(cri).catch(onProblem) : undefined;
+  const listed = { source, requested, pods };
+  const mayEnd = known.some((allocation) => isFinished(allocation, listed) || isUnlisted(allocation, listed));
+  const runtime = mayEnd ? await readRuntime(cri).catch(onProblem) : undefined;
   // The API server knows a static pod only by its mirror, which anybody may delete and kubelet may fail to create.
   for (const uid of runtime?.staticPods ?? []) if (pods.get(uid) === 'ended') pods.delete(uid);
 
@@ -63,11 +64,19 @@ export async function observe(
     specs,
     pods,
     active: runtime?.active,
+    sandboxes: runtime?.ready,
   };
 }
 
-/** The UIDs of the pods with a container that runs or can still start, and of the static pods that kubelet runs. */
-async function readRuntime(cri: Observed['cri']): Promise<{ active: Set<string>; staticPods: string[] }> {
+/** Pods by UID. */
+interface RuntimePods {
+  /** With a container that runs or can still start. */
+  readonly active: ReadonlySet<string>;
+  readonly ready: ReadonlySet<string>;
+  readonly staticPods: readonly string[];
+}
+
+async function readRuntime(cri: Observed['cri']): Promise<RuntimePods> {
   // Sandboxes come first, so that a container that starts between the two lists is seen in one of them.
   const sandboxes = await cri.listPods({ ready: true });
   const ready = new Set(sandboxes.map(({ uid }) => uid));
@@ -77,6 +86,7 @@ async function readRuntime(cri: Observed['cri']): Promise<{ active: Set<string>;
   );
   return {
     active: new Set(containers.map(({ podUid }) => podUid)),
+    ready,
     staticPods: sandboxes
       .filter(({ annotations }) => (annotations[CONFIG_SOURCE] ?? 'api') !== 'api')
       .map(({ uid }) => uid),

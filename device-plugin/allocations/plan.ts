@@ -43,6 +43,8 @@ export interface Observation {
   readonly pods: ReadonlyMap<string, LivePod | 'ended'>;
   /** The UIDs of pods with a container that is created or running. */
   readonly active: ReadonlySet<string> | undefined;
+  /** The UIDs of pods with a ready sandbox. */
+  readonly sandboxes: ReadonlySet<string> | undefined;
 }
 
 export interface Plan {
@@ -69,6 +71,26 @@ export function isFinished(
   );
 }
 
+/** Whether a source that can tell does not list one of its own allocations. */
+export function isUnlisted(
+  allocation: Allocation,
+  { source, requested }: Pick<Observation, 'source' | 'requested'>,
+): boolean {
+  if (!requested || allocation.source !== source.name) return false;
+  const { podUid, container } = ownerOf(allocation);
+  return !requested.get(podUid)?.some((request) => request.container === container);
+}
+
+/** Whether its source has forgotten it although its pod lives. kubelet stops the sandbox of a pod that it drops. */
+export function isLost(allocation: Allocation, seen: Observation): boolean {
+  const { podUid } = ownerOf(allocation);
+  return (
+    isUnlisted(allocation, seen) &&
+    typeof seen.pods.get(podUid) === 'object' &&
+    (seen.sandboxes?.has(podUid) ?? true)
+  );
+}
+
 /** Decides which allocations stay, and places the pods that have none. */
 export function plan(seen: Observation): Plan {
   const { source, requested, pods, active, specs } = seen;
@@ -76,7 +98,7 @@ export function plan(seen: Observation): Plan {
   const isInUse = ({ consumers }: Allocation): boolean =>
     consumers.some(({ podUid }) => active?.has(podUid) ?? true);
   const allocations = [...seen.saved, ...seen.recovered.filter((each) => isFinished(each, seen))]
-    .filter((each) => !isFinished(each, seen) || isInUse(each))
+    .filter((each) => !isFinished(each, seen) || isInUse(each) || isLost(each, seen))
     .map((each) => withCurrentId(each, seen));
 
   const live = [...(requested ?? [])].filter(([uid]) => pods.get(uid) !== 'ended');

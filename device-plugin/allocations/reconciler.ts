@@ -8,7 +8,7 @@ import type { Device } from '../model/device.js';
 import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
 import { AppliedCache } from './applied-cache.js';
 import { observe, type Observed } from './observe.js';
-import { isFinished, type Observation, type Plan, plan } from './plan.js';
+import { isFinished, isLost, type Observation, type Plan, plan } from './plan.js';
 import type { StatusCache } from './status-cache.js';
 
 const RESYNC_MS = 30_000;
@@ -23,7 +23,7 @@ export interface ReconcilerOptions extends Observed {
   enforcer: Enforcer | undefined;
   statuses: StatusCache;
   log: Logger;
-  /** How often a quiet node is checked for drift. */
+  /** How often the files are checked for drift. */
   resyncMs?: number | undefined;
 }
 
@@ -31,27 +31,35 @@ export interface ReconcilerOptions extends Observed {
 export class Reconciler {
   readonly #options: ReconcilerOptions;
   #problem: string | undefined = 'starting';
-  #timer: NodeJS.Timeout | undefined;
+  #retry: NodeJS.Timeout | undefined;
+  readonly #resync: NodeJS.Timeout;
+  #isResyncDue = false;
   readonly #applied = new AppliedCache();
 
-  /** Runs a pass, and schedules the next. It never rejects. */
+  /** Runs a pass, and another soon if something is left to wait for. It never rejects. */
   readonly reconcile = coalesce(async () => {
-    const { driverTried, signal, log, resyncMs = RESYNC_MS } = this.#options;
+    const { driverTried, signal, log } = this.#options;
     // A pass before this would report to waiting pods that there is no driver.
     await driverTried;
-    clearTimeout(this.#timer);
+    clearTimeout(this.#retry);
     if (signal.aborted) return;
     const problems = new Set<string>();
     const onProblem = (error: unknown): undefined => void problems.add(messageOf(error));
+    if (this.#isResyncDue) await this.#findDrift().catch(onProblem);
     const settled = await this.#pass(onProblem).catch(onProblem);
     const problem = [...problems].join('; ') || undefined;
     if (problem && problem !== this.#problem) log.warn({ reason: problem }, 'cannot apply GPU allocations');
     this.#problem = problem;
-    this.#timer = setTimeout(() => void this.reconcile(), settled && !problem ? resyncMs : RETRY_MS);
+    this.#isResyncDue ||= problem !== undefined;
+    if (!settled || problem) this.#retry = setTimeout(() => void this.reconcile(), RETRY_MS);
   });
 
   constructor(options: ReconcilerOptions) {
     this.#options = options;
+    this.#resync = setInterval(() => {
+      this.#isResyncDue = true;
+      void this.reconcile();
+    }, options.resyncMs ?? RESYNC_MS);
   }
 
   get problem(): string | undefined {
@@ -66,6 +74,7 @@ export class Reconciler {
 
   /** Waits for the pass in progress. Call it once `signal` has aborted. */
   stop(): Promise<void> {
+    clearInterval(this.#resync);
     return this.reconcile();
   }
 
@@ -83,9 +92,10 @@ export class Reconciler {
       allowsStart(pod.condition) &&
       (wanted.get(pod.uid) ?? []).every((id) => pod.allocations.some((each) => each.id === id));
     const known = uids.map((uid) => statuses.get(uid));
-    if (known.every((pod) => isReady(pod) && this.#isUnchanged(pod))) return uids;
+    const ids = known.flatMap((pod) => pod?.allocations.map(({ id }) => id) ?? []);
+    if (known.every((pod) => isReady(pod)) && this.#changedAmong(ids).length === 0) return uids;
 
-    for (const { id } of known.flatMap((pod) => pod?.allocations ?? [])) this.#applied.delete(id);
+    for (const id of ids) this.#applied.delete(id);
     await this.reconcile();
     // A pod with no status has ended, and only lingers in its source.
     const live = uids.flatMap((uid) => statuses.get(uid) ?? []);
@@ -97,7 +107,7 @@ export class Reconciler {
 
   /** Observes, decides, applies and reports. Says whether nothing is left to wait for. */
   async #pass(onProblem: (error: unknown) => undefined): Promise<boolean> {
-    const { store, specs, devices, cdi, statuses, log, resyncMs = RESYNC_MS } = this.#options;
+    const { store, specs, devices, cdi, statuses, log } = this.#options;
     const seen = await observe(this.#options, onProblem).catch((error: unknown) => {
       // Nothing can be read back while the CDI folder cannot be read.
       statuses.setAllPlaced(condition('WriteFailed', messageOf(error)));
@@ -107,7 +117,7 @@ export class Reconciler {
     const decided = plan(seen);
 
     const { gpus, installation } = devices.snapshot;
-    this.#applied.expire(resyncMs, [gpus, installation, cdi.problem], seen.specs);
+    this.#applied.expire([gpus, installation, cdi.problem], seen.specs);
     if (installation) await specs.updateDeviceNodes(installation, onProblem);
     store.assume(decided.allocations);
     const conditions = new Map(decided.unplaced);
@@ -122,7 +132,8 @@ export class Reconciler {
           }));
         ofAllocations.push(result);
       }
-      conditions.set(uid, podCondition(ofAllocations));
+      const lost = allocations.find((allocation) => isLost(allocation, seen));
+      conditions.set(uid, podCondition(lost ? [...ofAllocations, lostBySource(lost)] : ofAllocations));
     }
     await store.saveAll().catch(onProblem);
 
@@ -164,12 +175,18 @@ export class Reconciler {
     return this.#applied.set(allocation, granted(allocation));
   }
 
-  /** Whether none of a pod's files has changed since it was read back. */
-  #isUnchanged({ allocations }: PodStatus): boolean {
+  /** Restores the state file, and has the pass that follows ensure each allocation whose files have changed. */
+  async #findDrift(): Promise<void> {
+    this.#isResyncDue = false;
+    for (const id of this.#changedAmong(this.#applied.ids)) this.#applied.delete(id);
+    await this.#options.store.repair();
+  }
+
+  /** Those with a file that has changed since it was read back. */
+  #changedAmong(ids: readonly AllocationId[]): AllocationId[] {
     const { specs, enforcer, devices } = this.#options;
-    return allocations.every(
-      ({ id }) => specs.isUnchanged(id, devices.snapshot.installation) && (enforcer?.isUnchanged(id) ?? true),
-    );
+    const withChangedLimits = ids.filter((id) => enforcer?.isUnchanged(id) === false);
+    return [...withChangedLimits, ...specs.changedAmong(ids, devices.snapshot.installation)];
   }
 
   async #sweep(obsoleteSpecs: readonly AllocationId[], saved: readonly Allocation[]): Promise<void> {
@@ -195,13 +212,20 @@ function missingGpu(allocation: Allocation): Condition {
   return condition('GpuMissing', message);
 }
 
+function lostBySource(allocation: Allocation): Condition {
+  const message = `kubelet has lost its record of the GPU of container "${ownerOf(allocation).container}", and cannot start it again once it exits; delete the pod`;
+  return condition('AllocationLost', message);
+}
+
 /** Whether only the runtime can show that an allocation is free: its pod has ended, or the API server lacks it. */
 function mayEndSilently(allocation: Allocation, seen: Observation): boolean {
-  return isFinished(allocation, seen) || !seen.pods.has(ownerOf(allocation).podUid);
+  if (isFinished(allocation, seen)) return !isLost(allocation, seen);
+  return !seen.pods.has(ownerOf(allocation).podUid);
 }
 
 /** Whether a waiting pod may get room although no other pod goes. */
 function waitsForMemory({ allocations, unplaced }: Plan, { gpus = [], occupancy }: Observation): boolean {
-  const isWaiting = [...unplaced.values()].some(({ reason }) => reason === 'NoRoom');
-  return isWaiting && gpus.some((gpu) => (occupancy?.(gpu, groupByPod(allocations), 'ends') ?? 0) > 0);
+  if (!occupancy || ![...unplaced.values()].some(({ reason }) => reason === 'NoRoom')) return false;
+  const pods = groupByPod(allocations);
+  return gpus.some((gpu) => occupancy(gpu, pods, 'ends') > 0);
 }

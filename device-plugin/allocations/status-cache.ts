@@ -3,7 +3,7 @@ import { coreLimitOf } from '../../shared/gpu/annotations.js';
 import { type Condition, condition } from '../../shared/gpu/condition.js';
 import type { EventRecorder, KubeEvent } from '../../shared/kube/index.js';
 import { type Allocation, groupByPod } from '../model/allocation.js';
-import { allowsStart, granted, podCondition, type PodStatus, type PodStatuses } from '../model/pod-status.js';
+import { granted, podCondition, type PodStatus, type PodStatuses } from '../model/pod-status.js';
 import { eventsBetween } from './condition-events.js';
 import type { Observation } from './plan.js';
 
@@ -46,7 +46,8 @@ export class StatusCache extends EventEmitter<{ update: [] }> implements PodStat
     if (!before || message === this.#shortfalls.get(uid)) return;
     if (message === undefined) this.#shortfalls.delete(uid);
     else this.#shortfalls.set(uid, message);
-    if (allowsStart(before.condition)) this.#set(before, { ...before, condition: grantedTo(before) });
+    if (['Granted', 'MemoryUnavailable'].includes(before.condition.reason))
+      this.#set(before, { ...before, condition: grantedTo(before) });
   }
 
   /** For a failure that concerns every pod with an allocation. */

@@ -74,6 +74,11 @@ export class AllocationStore {
     this.#saved = assumed;
   }
 
+  /** Writes the state file again if it has been deleted or changed. */
+  async repair(): Promise<void> {
+    await this.#file.repair();
+  }
+
   close(): Promise<void> {
     return this.#file.close();
   }

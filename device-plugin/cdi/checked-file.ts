@@ -1,12 +1,9 @@
 import { hash } from 'node:crypto';
-import { constants, statSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
+import { stampOf } from '../../shared/checkpoint/file-stamp.js';
+import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 
-/**
- * A file that must have a given text. Once it has been read back, one stat shows whether it still has: the kernel
- * changes a file's ctime at every write, and no program can set it back.
- */
+/** A file that must have a given text. Once it has been read back, one stat shows whether it still has. */
 export class CheckedFile {
   readonly #bytes: number;
   /** Kept in place of the text, which for a spec is tens of KiB. */
@@ -21,7 +18,7 @@ export class CheckedFile {
     this.#digest = hash('sha256', text);
   }
 
-  expects(text: string): boolean {
+  expects(text: string | Buffer): boolean {
     return hash('sha256', text) === this.#digest;
   }
 
@@ -34,29 +31,14 @@ export class CheckedFile {
   async matches(): Promise<boolean> {
     const stamp = stampOf(this.path);
     if (stamp === undefined || stamp === this.#stamp) return stamp !== undefined;
-    // A lease that a container holds on the file would make a blocking open wait.
-    const flag = constants.O_RDONLY | constants.O_NONBLOCK;
-    const isRightSize = stamp.startsWith(`${this.#bytes} `);
-    const text =
-      isRightSize &&
-      (await readFile(this.path, { encoding: 'utf8', flag }).catch(ignoring('ENOENT', 'EAGAIN')));
-    this.#stamp = typeof text === 'string' && this.expects(text) ? stamp : undefined;
+    // EAGAIN: a container holds a lease on the file.
+    const bytes = await readBounded(this.path, this.#bytes).catch(ignoring('ENOENT', 'EAGAIN', 'invalid'));
+    this.#stamp = bytes && this.expects(bytes) ? stamp : undefined;
     return this.#stamp !== undefined;
   }
 
   async readBack(): Promise<void> {
     if (!(await this.matches()))
       throw new Error(`${this.path} does not hold what was written to it; find what changes it`);
-  }
-}
-
-/** On a busy node a stat costs less than a trip to the thread pool, and it waits for no lock. */
-function stampOf(path: string): string | undefined {
-  try {
-    const { size, ino, ctimeNs } = statSync(path, { bigint: true });
-    return `${size} ${ino} ${ctimeNs}`;
-  } catch (error) {
-    ignoring('ENOENT', 'ENOTDIR')(error);
-    return undefined;
   }
 }

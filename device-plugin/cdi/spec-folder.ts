@@ -44,8 +44,9 @@ export interface SpecFolderOptions {
 
 interface Entry {
   readonly spec: CdiSpec;
+  readonly gpus: readonly string[];
   readonly file: CheckedFile;
-  /** The paths that it names in the agent's state folder. They are checked at every pass. */
+  /** The paths that it names in the agent's state folder. They are checked with the file. */
   readonly ownPaths: readonly string[];
   /** The driver under which the other paths were last seen to exist. The driver watches those itself. */
   checkedFor?: Installation | undefined;
@@ -64,7 +65,7 @@ export class SpecFolder {
   readonly #limitsDir: string;
   readonly #options: SpecFolderOptions;
   #entries = new Map<AllocationId, Entry>();
-  /** The paths seen to exist since the last scan. Most are named by every spec. */
+  /** The paths seen to exist since the last scan. */
   #present = new Set<string>();
   #swept: { readonly ids: readonly AllocationId[]; readonly at: number } | undefined;
 
@@ -76,7 +77,7 @@ export class SpecFolder {
   }
 
   /** The specs on disk, with the GPUs that each gives. A new one that cannot be understood counts as absent. */
-  async scan(): Promise<Map<AllocationId, string[]>> {
+  async scan(): Promise<Map<AllocationId, readonly string[]>> {
     await mkdir(this.#cdiDir, { recursive: true });
     this.#present = new Set();
     const found = new Map<AllocationId, Entry>();
@@ -88,7 +89,7 @@ export class SpecFolder {
       if (entry) found.set(id, entry);
     }
     this.#entries = found;
-    return new Map([...found].map(([id, { spec }]) => [id, gpusOfSpec(spec)]));
+    return new Map([...found].map(([id, { gpus }]) => [id, gpus]));
   }
 
   /** A source's allocations as the scanned specs describe them, for pods that `saved` lacks. */
@@ -115,10 +116,10 @@ export class SpecFolder {
   /** The allocation's spec, if it gives the right GPUs and all that it names exists. After a driver upgrade it does not. */
   usable({ id, grants }: Allocation, driver: Installation | undefined): CdiSpec | undefined {
     const entry = this.#entries.get(id);
-    if (!entry || gpusOfSpec(entry.spec).join() !== grants.map(({ uuid }) => uuid).join()) return undefined;
+    if (!entry || entry.gpus.join() !== grants.map(({ uuid }) => uuid).join()) return undefined;
     const spec = driver && entry.checkedFor !== driver ? withCurrentNodes(entry.spec, driver) : entry.spec;
     const paths = driver && entry.checkedFor === driver ? entry.ownPaths : hostPathsOfSpec(spec);
-    return this.#firstMissing(paths) === undefined ? spec : undefined;
+    return firstMissing(paths, this.#present) === undefined ? spec : undefined;
   }
 
   /** Makes a new spec, and the files that it mounts. Undefined if the driver no longer has one of its GPUs. */
@@ -156,15 +157,18 @@ export class SpecFolder {
     const entry = this.#entries.get(id);
     if (!entry) throw new Error(`${this.#specPath(id)} was not written`);
     await entry.file.readBack();
-    const missing = this.#firstMissing(entry.ownPaths);
+    const missing = firstMissing(entry.ownPaths, this.#present);
     if (missing !== undefined) throw new Error(`${missing} is missing; find what deletes it`);
   }
 
-  /** Whether a spec was read back under this driver, and neither it nor the agent's files that it names have gone. */
-  isUnchanged(id: AllocationId, driver: Installation | undefined): boolean {
-    const entry = this.#entries.get(id);
-    if (!entry?.file.isUnchanged || entry.checkedFor !== driver) return false;
-    return (driver ? entry.ownPaths : hostPathsOfSpec(entry.spec)).every((path) => existsSync(path));
+  /** The ids whose spec was not read back under this driver, has been touched since, or names a file that has gone. */
+  changedAmong(ids: readonly AllocationId[], driver: Installation | undefined): AllocationId[] {
+    const present = new Set<string>();
+    return ids.filter((id) => {
+      const entry = this.#entries.get(id);
+      if (!entry?.file.isUnchanged || entry.checkedFor !== driver) return true;
+      return firstMissing(driver ? entry.ownPaths : hostPathsOfSpec(entry.spec), present) !== undefined;
+    });
   }
 
   /**
@@ -194,10 +198,6 @@ export class SpecFolder {
     return { hostPaths: specs.flatMap(hostPathsOfSpec), isKept };
   }
 
-  #firstMissing(paths: readonly string[]): string | undefined {
-    return paths.find((path) => !this.#present.has(path) && !(existsSync(path) && this.#present.add(path)));
-  }
-
   async #write(id: AllocationId, spec: CdiSpec): Promise<Entry> {
     const text = `${JSON.stringify(spec)}\n`;
     // A runtime notices a rename at once only if it is within the folder, as this one is.
@@ -220,12 +220,17 @@ export class SpecFolder {
 
   #entryFor(id: AllocationId, spec: CdiSpec, text: string): Entry {
     const ownPaths = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
-    return { spec, file: new CheckedFile(this.#specPath(id), text), ownPaths };
+    return { spec, gpus: gpusOfSpec(spec), file: new CheckedFile(this.#specPath(id), text), ownPaths };
   }
 
   #specPath(id: AllocationId): string {
     return join(this.#cdiDir, `kube-ration-${id}.json`);
   }
+}
+
+/** `present` has the paths that were seen to exist, and gains more. Most are named by every spec. */
+function firstMissing(paths: readonly string[], present: Set<string>): string | undefined {
+  return paths.find((path) => !present.has(path) && !(existsSync(path) && present.add(path)));
 }
 
 function idsAmong(names: readonly unknown[]): AllocationId[] {

@@ -7,7 +7,7 @@ import {
   DEVICE_PLUGIN_SOURCE,
   type RequestedPods,
 } from '../model/allocation-source.js';
-import type { AdmittedPod, KubeletCheckpoint } from './kubelet-checkpoint.js';
+import type { Admissions, AdmittedPod, KubeletCheckpoint } from './kubelet-checkpoint.js';
 import type { AllocateReply } from './plugin-server.js';
 import { isToken, tokenIssuer } from './token.js';
 
@@ -21,6 +21,7 @@ export class KubeletSource implements AllocationSource {
   readonly #issueToken = tokenIssuer();
   readonly #checkpoint: Pick<KubeletCheckpoint, 'read'>;
   readonly #profile: Profile;
+  #last: { admitted: Admissions; requested: RequestedPods } | undefined;
 
   constructor(checkpoint: Pick<KubeletCheckpoint, 'read'>, profile: Profile) {
     this.#checkpoint = checkpoint;
@@ -36,23 +37,8 @@ export class KubeletSource implements AllocationSource {
   async list(): Promise<RequestedPods | undefined> {
     const admitted = await this.#checkpoint.read();
     if (!admitted) return undefined;
-    const pods = [...admitted.values()].map((pod) => ({
-      uid: pod.uid,
-      containers: pod.containers,
-      first: tokensOf(pod).sort()[0] ?? '',
-    }));
-    pods.sort((a, b) => Number(a.first > b.first) - Number(a.first < b.first));
-    return new Map(
-      pods.map(({ uid, containers }) => [
-        uid,
-        containers.map(({ name, token, ids }) => ({
-          id: token,
-          container: name,
-          core: ids.core.length,
-          memory: ids.memory.length,
-        })),
-      ]),
-    );
+    if (this.#last?.admitted !== admitted) this.#last = { admitted, requested: requestsOf(admitted) };
+    return this.#last.requested;
   }
 
   /** The pods with a container that has exactly these device IDs, by UID, each with its tokens. A deleted pod may be among them. */
@@ -68,6 +54,22 @@ export class KubeletSource implements AllocationSource {
       `kubelet's checkpoint has no container with these ${deviceIds.length} ${this.#profile.resourceNames[kind]}; check --kubelet-root`,
     );
   }
+}
+
+function requestsOf(admitted: Admissions): RequestedPods {
+  const pods = [...admitted.values()].map((pod) => ({ pod, first: tokensOf(pod).sort()[0] ?? '' }));
+  pods.sort((a, b) => Number(a.first > b.first) - Number(a.first < b.first));
+  return new Map(
+    pods.map(({ pod: { uid, containers } }) => [
+      uid,
+      containers.map(({ name, token, ids }) => ({
+        id: token,
+        container: name,
+        core: ids.core.length,
+        memory: ids.memory.length,
+      })),
+    ]),
+  );
 }
 
 function tokensOf({ containers }: AdmittedPod): AllocationId[] {

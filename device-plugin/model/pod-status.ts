@@ -29,17 +29,24 @@ export function granted(allocation: Allocation): Condition {
   return condition('Granted', `container "${ownerOf(allocation).container}" has ${grants}`);
 }
 
-/** A pod's condition is that of its first allocation that is not applied. */
+/** A pod's condition is the first that keeps its containers from starting, or else the first that is not applied. */
 export function podCondition(ofAllocations: readonly Condition[]): Condition {
+  if (ofAllocations.length === 1 && ofAllocations[0]) return ofAllocations[0];
   return (
+    ofAllocations.find((each) => !allowsStart(each)) ??
     ofAllocations.find(({ state }) => state !== 'applied') ??
     condition('Granted', ofAllocations.map(({ message }) => message).join('; '))
   );
 }
 
-/** Memory that others have taken does not keep a container from starting. */
+/** The reasons for which a pod is not `applied` although its containers may start, each with that of its Warning. */
+export const WARNINGS: Partial<Record<Condition['reason'], string>> = {
+  MemoryUnavailable: 'GpuMemoryUnavailable',
+  AllocationLost: 'GpuAllocationLost',
+};
+
 export function allowsStart({ reason }: Condition): boolean {
-  return reason === 'Granted' || reason === 'MemoryUnavailable';
+  return reason === 'Granted' || reason in WARNINGS;
 }
 
 function describeGrant({ uuid, core, memoryBytes }: Grant): string {

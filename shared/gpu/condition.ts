@@ -19,6 +19,7 @@ const STATES = {
   GpuMissing: 'pending',
   PodUnknown: 'pending',
   AllocationUnknown: 'pending',
+  AllocationLost: 'pending',
   WriteFailed: 'pending',
   MemoryUnavailable: 'pending',
 } as const satisfies Record<string, LimitState>;
