@@ -28,6 +28,8 @@ export interface EventRecorderOptions {
 }
 
 interface QueuedEvent {
+  /** Which object it is about. */
+  subject: string;
   path: string;
   body: object;
   failures: number;
@@ -36,19 +38,23 @@ interface QueuedEvent {
 }
 
 const MAX_BACKLOG = 1000;
+/** An object with more Events waiting than this is flooding: they go last, and are dropped first. */
+const FLOOD_ABOVE = 8;
 const MAX_MESSAGE = 1024;
 /** After this many failures, later Events may overtake an Event. */
 const OVERTAKE_AFTER = 3;
 const MAX_OWN_FAILURES = 5;
 
 /**
- * Sends Events in the background and in order, and keeps them while the API server is unreachable. An Event that
- * keeps failing, as behind a broken admission webhook, does not block the others.
+ * Sends Events in the background and in order, and keeps them while the API server is unreachable. Neither a flood
+ * about one object nor an Event that keeps failing, as behind a broken admission webhook, blocks the others.
  */
 export class EventRecorder {
   readonly #options: EventRecorderOptions;
   /** Oldest first. */
   readonly #backlog = new Set<QueuedEvent>();
+  /** How many Events wait, by subject. */
+  readonly #counts = new Map<string, number>();
   readonly #abort = new AbortController();
   readonly #queue = new WorkQueue<'backlog'>({
     work: () => this.#flush(),
@@ -68,15 +74,16 @@ export class EventRecorder {
       message,
     );
     if (this.#backlog.size >= MAX_BACKLOG) {
-      log.warn({ reason }, 'too many Events wait; dropped one');
-      const failing = [...this.#backlog].find(({ failures }) => failures >= OVERTAKE_AFTER);
-      if (!failing) return;
-      this.#backlog.delete(failing);
+      log.warn('too many Events wait; dropped one');
+      if (!this.#makeRoom()) return;
     }
+    const subject = `${namespace}/${name}/${uid}`;
+    this.#counts.set(subject, this.#countOf(subject) + 1);
     const now = new Date();
     // The name is fixed here, so that a repeat after a lost reply is refused, not doubled.
     const suffix = now.getTime().toString(16) + randomBytes(3).toString('hex');
     this.#backlog.add({
+      subject,
       path: `/api/v1/namespaces/${encodeURIComponent(namespace || 'default')}/events`,
       body: {
         apiVersion: 'v1',
@@ -107,12 +114,42 @@ export class EventRecorder {
     clearTimeout(timer);
   }
 
+  #countOf(subject: string): number {
+    return this.#counts.get(subject) ?? 0;
+  }
+
+  #oldest(matches: (event: QueuedEvent) => boolean = () => true): QueuedEvent | undefined {
+    for (const event of this.#backlog) if (matches(event)) return event;
+    return undefined;
+  }
+
+  #next(): QueuedEvent | undefined {
+    return this.#oldest(({ subject }) => this.#countOf(subject) <= FLOOD_ABOVE) ?? this.#oldest();
+  }
+
+  /** Drops the oldest Event of the largest flood, or else one that keeps failing. Returns whether there was one. */
+  #makeRoom(): boolean {
+    const most = Math.max(FLOOD_ABOVE + 1, ...this.#counts.values());
+    const dropped =
+      this.#oldest(({ subject }) => this.#countOf(subject) === most) ??
+      this.#oldest(({ failures }) => failures >= OVERTAKE_AFTER);
+    if (dropped) this.#remove(dropped);
+    return dropped !== undefined;
+  }
+
+  #remove(event: QueuedEvent): void {
+    if (!this.#backlog.delete(event)) return;
+    const left = this.#countOf(event.subject) - 1;
+    if (left > 0) this.#counts.set(event.subject, left);
+    else this.#counts.delete(event.subject);
+  }
+
   async #flush(): Promise<'retry' | 'done'> {
-    for (const event of this.#backlog) {
+    for (let event = this.#next(); event; event = this.#next()) {
       if (await this.#send(event)) continue;
       if (event.failures < OVERTAKE_AFTER || !(await this.#sendPast(event))) return 'retry';
       if (++event.ownFailures < MAX_OWN_FAILURES) return 'retry';
-      this.#backlog.delete(event);
+      this.#remove(event);
       this.#options.log.warn({ path: event.path }, 'dropped an Event on which the API server keeps failing');
     }
     return 'done';
@@ -120,11 +157,13 @@ export class EventRecorder {
 
   /**
    * Sends the other Events until one fails, so an outage costs one more request for each back-off. The least tried go
-   * first, and those of the failing Event's namespace count as tried already. Returns whether any was sent.
+   * first, and those of the failing Event's namespace count as tried already. Among equals, floods go last. Returns whether any was sent.
    */
   async #sendPast(failing: QueuedEvent): Promise<boolean> {
-    const rank = ({ path, failures }: QueuedEvent): number =>
-      failures + (path === failing.path ? MAX_OWN_FAILURES : 0);
+    const rank = ({ path, failures, subject }: QueuedEvent): number =>
+      failures +
+      (path === failing.path ? MAX_OWN_FAILURES : 0) +
+      (this.#countOf(subject) > FLOOD_ABOVE ? 0.5 : 0);
     let sentAny = false;
     for (;;) {
       const [next] = [...this.#backlog]
@@ -149,7 +188,7 @@ export class EventRecorder {
       }
       if (error.status !== 409) log.warn({ reason: error.message }, 'the API server refused an Event');
     }
-    this.#backlog.delete(event);
+    this.#remove(event);
     return true;
   }
 }

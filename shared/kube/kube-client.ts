@@ -4,10 +4,11 @@ import * as z from 'zod';
 import { linesBounded, textBounded } from '../service/bounded-read.js';
 import { messageOf, RationError } from '../service/ration-error.js';
 import { type Credentials, loadCredentials } from './credentials.js';
+import { ListSplitter } from './list-splitter.js';
 
-/** A reply may list all of a node's pods. A line of a watch holds one object, which etcd keeps to 1.5 MiB. */
 const MAX_REPLY_BYTES = 256 * 2 ** 20;
-const MAX_LINE_BYTES = 64 * 2 ** 20;
+/** etcd keeps an object to 1.5 MiB, and JSON can take six bytes for one of those. */
+const MAX_OBJECT_BYTES = 64 * 2 ** 20;
 
 const text = (response: IncomingMessage): Promise<string> =>
   textBounded(response, 'the reply', MAX_REPLY_BYTES);
@@ -39,6 +40,11 @@ export interface KubeRequest {
   timeoutMs?: number;
 }
 
+const listSchema = z.object({
+  metadata: z.object({ resourceVersion: z.string(), continue: z.string().optional() }),
+});
+export type ListMetadata = z.infer<typeof listSchema>['metadata'];
+
 export const statusSchema = z.object({ code: z.number(), message: z.string().default('') });
 
 /**
@@ -69,10 +75,22 @@ export class KubeClient {
     }
   }
 
+  /** Gives each item of a collection to `onItem` as it arrives, so only one is in memory. Returns the list's metadata. */
+  async list(path: string, request: KubeRequest, onItem: (item: unknown) => void): Promise<ListMetadata> {
+    try {
+      const splitter = new ListSplitter(MAX_OBJECT_BYTES);
+      const chunks: AsyncIterable<Buffer> = await this.#open('GET', path, request);
+      for await (const chunk of chunks) for (const item of splitter.take(chunk)) onItem(JSON.parse(item));
+      return listSchema.parse(JSON.parse(splitter.envelope)).metadata;
+    } catch (error) {
+      throw explain('GET', path, error);
+    }
+  }
+
   /** Yields each line of a streamed reply as parsed JSON, until the server ends it. */
   async *stream(path: string, request: KubeRequest = {}): AsyncGenerator {
     try {
-      for await (const line of linesBounded(await this.#open('GET', path, request), MAX_LINE_BYTES))
+      for await (const line of linesBounded(await this.#open('GET', path, request), MAX_OBJECT_BYTES))
         if (line !== '') yield JSON.parse(line);
     } catch (error) {
       throw explain('GET', path, error);

@@ -66,7 +66,7 @@ export const podSchema = z.object({
 export type Pod = z.infer<typeof podSchema>;
 
 /** `namespace/name`. */
-export function podLabel({ metadata }: Pod): string {
+export function podLabel({ metadata }: Pick<Pod, 'metadata'>): string {
   return `${metadata.namespace}/${metadata.name}`;
 }
 
@@ -75,12 +75,15 @@ export function podHasEnded({ status }: { status: { phase: string } }): boolean 
   return status.phase === 'Succeeded' || status.phase === 'Failed';
 }
 
+/** On a static pod's mirror, its manifest's hash. */
+export const MIRROR_KEY = 'kubernetes.io/config.mirror';
+
 /**
  * The UID in kubelet's folders, cgroups and CRI labels. For a static pod that is its manifest's hash, not the
  * mirror pod's UID. Only a hash is believed, so that the annotation cannot point at an ordinary pod.
  */
 export function kubeletUid({ metadata }: Pick<Pod, 'metadata'>): string {
-  const hash = metadata.annotations['kubernetes.io/config.mirror'] ?? '';
+  const hash = metadata.annotations[MIRROR_KEY] ?? '';
   const mirrored = /^[\da-f]{32}$/.test(hash) && metadata.ownerReferences.some(({ kind }) => kind === 'Node');
   return mirrored ? hash : metadata.uid;
 }

@@ -2,13 +2,15 @@ import * as z from 'zod';
 import { type Backoff, backoffDelay, pause } from '../service/backoff.js';
 import type { Logger } from '../service/logger.js';
 import { messageOf } from '../service/ration-error.js';
-import { KubeApiError, type KubeClient, statusSchema } from './kube-client.js';
+import { KubeApiError, type KubeClient, type ListMetadata, statusSchema } from './kube-client.js';
 
 export interface WatchOptions<T> {
   client: KubeClient;
   /** A collection, such as `/api/v1/pods`. */
   path: string;
   fieldSelector?: string;
+  /** Objects with other names are passed over. A selector cannot name more than one. */
+  names?: ReadonlySet<string>;
   /** Only what this returns is kept in memory. */
   schema: z.ZodType<T>;
   log: Logger;
@@ -20,7 +22,7 @@ export interface WatchOptions<T> {
   onProblem?: (error: unknown) => void;
   /** Called when `stale` is set, and when it is cleared. */
   onStale?: () => void;
-  /** Lists this many objects at a time, so that a large collection is never in memory whole. */
+  /** Lists this many objects at a time, which spares the API server's memory. */
   pageSize?: number;
   /** A watch that is silent for this long counts as dead. Default 40,000. */
   stallMs?: number;
@@ -28,10 +30,8 @@ export interface WatchOptions<T> {
 }
 
 const versioned = z.object({ metadata: z.object({ resourceVersion: z.string() }) });
-const identified = z.object({ metadata: z.object({ uid: z.string(), resourceVersion: z.string() }) });
-const listSchema = z.object({
-  metadata: z.object({ resourceVersion: z.string(), continue: z.string().optional() }),
-  items: z.array(z.unknown()).nullish(),
+const identified = z.object({
+  metadata: z.object({ uid: z.string(), name: z.string().default(''), resourceVersion: z.string() }),
 });
 const eventSchema = z.object({ type: z.string(), object: z.unknown() });
 
@@ -165,12 +165,10 @@ export class Watch<T> {
   async #list(signal: AbortSignal): Promise<void> {
     const { client, path, fieldSelector, pageSize, onSync, onStale } = this.#options;
     const listed: Cache<T> = new Map();
-    let page: z.infer<typeof listSchema>['metadata'] | undefined;
+    let page: ListMetadata | undefined;
     do {
       const query = { fieldSelector, limit: pageSize?.toString(), continue: page?.continue };
-      const { metadata, items } = listSchema.parse(await client.request('GET', path, { query, signal }));
-      for (const item of items ?? []) this.#store(item, listed);
-      page = metadata;
+      page = await client.list(path, { query, signal }, (item) => this.#store(item, listed));
     } while (page.continue);
     const previous = this.#objects;
     this.#objects = listed;
@@ -216,11 +214,12 @@ export class Watch<T> {
 
   /** An object that does not fit the schema keeps its last good form, and does not stop the others. */
   #store(object: unknown, into: Cache<T>): void {
-    const { uid, resourceVersion } = identified.parse(object).metadata;
+    const { schema, log, path, names } = this.#options;
+    const { uid, name, resourceVersion } = identified.parse(object).metadata;
+    if (names && !names.has(name)) return;
     const known = this.#objects.get(uid);
     if (known) into.set(uid, known);
     if (known?.resourceVersion === resourceVersion) return;
-    const { schema, log, path } = this.#options;
     const parsed = schema.safeParse(object);
     if (parsed.success) into.set(uid, { resourceVersion, value: parsed.data });
     else log.warn({ path, uid, reason: z.prettifyError(parsed.error) }, 'skipped an object of unknown shape');

@@ -109,6 +109,19 @@ describe('EventRecorder', () => {
       assert.equal(clock.countTimers(), 0);
     });
 
+    for (const count of [1000, 10_000]) {
+      it(`loses none of a pod's Events to ${count} about another, and sends them first`, async () => {
+        const { record, accepted } = failing(() => clock.now < 5000);
+        record('before', 'quiet');
+        await clock.tickAsync(4000);
+        for (let n = 1; n <= count; n++) record(`flood ${n}`, 'noisy');
+        record('after', 'quiet');
+        await clock.tickAsync(10_000);
+        assert.deepEqual(accepted.slice(0, 2), ['before', 'after']);
+        assert.deepEqual([accepted.length, accepted.at(-1)], [1000, `flood ${count}`]);
+      });
+    }
+
     it('keeps its back-off when new Events come', async () => {
       const { record, attempts } = failing(() => true);
       for (let n = 0; n < 40; n++) {

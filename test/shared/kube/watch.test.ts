@@ -180,10 +180,10 @@ describe("a watch's back-off", () => {
     const waits = [];
     let brokeAt;
     const client = {
-      async request() {
+      async list() {
         if (brokeAt !== undefined) waits.push(clock.now - brokeAt);
         if (waits.length === lifetimesMs.length) abort.abort();
-        return { metadata: { resourceVersion: '1' } };
+        return { resourceVersion: '1' };
       },
       async *stream() {
         yield { type: 'BOOKMARK', object: { metadata: { resourceVersion: '2' } } };

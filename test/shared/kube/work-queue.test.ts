@@ -56,6 +56,16 @@ describe('WorkQueue', () => {
     assert.deepEqual(runs, ['a@0', 'a@110', 'a@150', 'a@1000', 'a@1110']);
   });
 
+  it('lets a key rest after each run, and an urgent one wait only for its own run', async () => {
+    const { queue, runs } = queueOf(() => 'done', { restMs: () => 100 });
+    for (const key of ['a', 'a', 'b']) queue.add(key);
+    await clock.tickAsync(115);
+    queue.addUrgent('a');
+    queue.addUrgent('c');
+    await clock.tickAsync(1000);
+    assert.deepEqual(runs, ['a@0', 'b@10', 'a@110', 'c@115', 'a@120']);
+  });
+
   it('finishes what runs when stopped, and starts nothing more', async () => {
     const { queue, runs } = queueOf(() => 'retry');
     queue.add('a');
