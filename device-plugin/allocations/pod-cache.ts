@@ -30,7 +30,6 @@ const submitter = z
   }));
 const nodePod = z.intersection(podSchema, submitter);
 export type NodePod = z.infer<typeof nodePod>;
-const podList = z.object({ items: z.array(nodePod).nullish() });
 
 export interface PodCacheOptions {
   client: KubeClient;
@@ -100,8 +99,11 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
    * ended only when a fresh list lacks it too. If none can be had, it is left out of the result.
    */
   async lookUp(uids: ReadonlySet<string>, signal: AbortSignal): Promise<Map<string, LivePod | 'ended'>> {
-    this.#asked = uids;
     const cached = this.cached();
+    // kubelet has got a new pod, so the API server is back.
+    if (this.problem !== undefined && [...uids].some((uid) => !cached.has(uid) && !this.#asked.has(uid)))
+      this.#watch.refresh();
+    this.#asked = uids;
     const inDoubt = [...uids].some((uid) => !cached.has(uid) && !this.#ended.has(uid));
     const listed = inDoubt ? await this.#list(signal) : undefined;
 
@@ -121,8 +123,11 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
     const { client, nodeName, log } = this.#options;
     try {
       const query = { fieldSelector: `spec.nodeName=${nodeName}` };
-      const list = await client.request('GET', '/api/v1/pods', { query, signal, timeoutMs: LIST_TIMEOUT_MS });
-      return byKubeletUid(podList.parse(list).items ?? []);
+      const pods: NodePod[] = [];
+      await client.list('/api/v1/pods', { query, signal, timeoutMs: LIST_TIMEOUT_MS }, (item) =>
+        pods.push(nodePod.parse(item)),
+      );
+      return byKubeletUid(pods);
     } catch (error) {
       if (!signal.aborted) log.warn({ reason: messageOf(error) }, "cannot list this node's pods");
       return undefined;
