@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { annotationsFor } from '../../blkio-sidecar/policy/key-scope.ts';
+import { annotationsFor } from '../../blkio-sidecar/model/io-annotations.ts';
 import { buildProgram } from '../../cli/program.ts';
 import { CPU_KEYS, GPU_KEYS } from '../../shared/annotation-keys.ts';
 import { IO_KEYS } from '../../shared/cgroup/index.ts';
