@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { type CgroupFs, Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
 import { CriClient } from '../shared/cri/index.js';
@@ -6,8 +5,10 @@ import { Hooks } from '../shared/hooks/index.js';
 import { EventRecorder, KubeClient } from '../shared/kube/index.js';
 import { messageOf, type Service } from '../shared/service/index.js';
 import { BlkioCheckpoint, BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
+import { inherit, isManagedElsewhere } from './inheritance.js';
 import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
+import { statePath } from './state-files.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
 
 interface BlkioOptions extends PolicyOptions {
@@ -44,7 +45,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     readiness.set('cgroups', messageOf(error));
   }
 
-  const path = join(service.stateDir, `${service.instance}.state`);
+  const path = statePath(service.stateDir, service.instance);
   const onWait = (): void => {
     const problem = `another sidecar holds ${path}; waiting for it to stop`;
     readiness.set('state', problem);
@@ -52,6 +53,9 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   };
   const store = await CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT, { signal, onWait });
   service.onStop(() => store.close());
+  const checkpoint = new BlkioCheckpoint(store, options.drivers, log);
+  const self = { stateDir: service.stateDir, instance: service.instance, drivers: options.drivers };
+  await inherit(checkpoint, self, cgroups, log);
   const events = new EventRecorder({ client, component: 'ration-blkio', nodeName, log });
   service.onStop(() => events.stop());
   const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
@@ -65,7 +69,8 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     hooks: new Hooks({ name: `kube-ration-${service.instance}`, nriSocket: options.nriSocket, cri, log }),
     cgroups,
     devices: { kubelet, sysRoot },
-    checkpoint: new BlkioCheckpoint(store, log),
+    checkpoint,
+    isManagedElsewhere: (driver) => isManagedElsewhere(self, driver),
     events,
     policy: options,
     resyncMs,

@@ -1,23 +1,17 @@
-import { readdir } from 'node:fs/promises';
-import { join } from 'node:path';
-import * as z from 'zod';
-import { type CgroupFs, Cgroups } from '../shared/cgroup/index.js';
+import { type CgroupFs, Cgroups, type IoKey } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
 import { CriClient } from '../shared/cri/index.js';
-import { KubeClient, type Pod, podLabel, podSchema } from '../shared/kube/index.js';
+import { KubeClient, podLabel } from '../shared/kube/index.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
-import { BLKIO_CHECKPOINT_FORMAT, type PodEntry } from './checkpoint.js';
-import { applyPlan, readActualLimits } from './controls/throttles.js';
-import { type ResolvedVolume, planDevices } from './plan.js';
-import { claimListing, type ClaimLookup, readVolume } from './targets/claims.js';
+import { BLKIO_CHECKPOINT_FORMAT, type CheckpointData } from './checkpoint.js';
+import { liftPod, type PodLiftDependencies } from './pod-lift.js';
+import { instancesIn, statePath } from './state-files.js';
+import { findThrottles, type FoundThrottle } from './targets/found-throttles.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
-import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
-import { claimSchema } from './targets/storage-objects.js';
-import { type DeviceSources, findDevices } from './targets/volume-devices.js';
-
-const STATE_FILE = /^blkio(-.+)?\.state$/;
+import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
+import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 
 interface IoLiftOptions {
   nodeName: string;
@@ -31,144 +25,141 @@ interface IoLiftOptions {
   cgroupFs?: CgroupFs;
 }
 
-interface LiftDependencies {
-  client: KubeClient;
-  cgroups: Cgroups;
-  podCgroups: PodCgroups;
-  devices: DeviceSources;
+/** What the state files that could be opened say. */
+interface Records {
+  states: CheckpointData[];
+  /** No sidecar is running, so a limit that no file records is nobody's to keep. */
+  allStopped: boolean;
+  /** A sidecar's state is missing, so any throttle may be ours. */
+  isLost: boolean;
 }
 
-/** Lifts every limit that a sidecar with state in `stateDir` owns, and no others. */
+/**
+ * Lifts the limits that a sidecar with state in `stateDir` owns, and those that annotations ask for, whose record may
+ * have been lost. It fails on any other throttle that may be ours.
+ */
 export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> {
-  const { stateDir } = options;
   const result: LiftResult = { lifted: [], failures: [] };
-  const names = (await readdir(stateDir).catch(ignoring('ENOENT'))) ?? [];
-  for (const path of names.filter((name) => STATE_FILE.test(name)).map((name) => join(stateDir, name))) {
+  const instances = await instancesIn(options.stateDir);
+  const stores: CheckpointStore<CheckpointData>[] = [];
+  let allStopped = true;
+  for (const { instance } of instances) {
+    const path = statePath(options.stateDir, instance);
     try {
-      const store = await CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT);
-      try {
-        const owners = store.value.pods.filter(({ owned }) => owned.length > 0);
-        const done = owners.length > 0 ? await liftPods(owners, options, result) : [];
-        // Last good values stay. A sidecar that starts again must record its Events again.
-        await store.update((state) => ({
-          ...state,
-          pods: state.pods.map((entry) =>
-            done.includes(entry.uid) ? { ...entry, owned: [], announced: [] } : entry,
-          ),
-        }));
-      } finally {
-        await store.close();
-      }
+      stores.push(await CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT));
     } catch (error) {
-      result.failures.push(
-        codeOf(error) === 'locked' ? `a sidecar still holds ${path}: stop it first` : messageOf(error),
-      );
+      const isLocked = codeOf(error) === 'locked';
+      allStopped &&= !isLocked;
+      result.failures.push(isLocked ? `a sidecar still holds ${path}: stop it first` : messageOf(error));
     }
+  }
+  try {
+    const states = stores.map(({ value }) => value);
+    const isLost = instances.length === 0 || states.some(({ inherited }) => inherited === null);
+    const done = await liftPods({ states, allStopped, isLost }, options, result);
+    for (const store of stores) {
+      // Last good values stay. A sidecar that starts again must record its Events again.
+      await store.update((state) => ({
+        ...state,
+        pods: state.pods.map((entry) => (done.has(entry.uid) ? { ...entry, owned: [], announced: [] } : entry)),
+      }));
+    }
+  } catch (error) {
+    result.failures.push(messageOf(error));
+  } finally {
+    for (const store of stores) await store.close();
   }
   return result;
 }
 
 /** Returns the UIDs of the pods that have none of our limits left. */
-async function liftPods(
-  entries: readonly PodEntry[],
-  options: IoLiftOptions,
-  result: LiftResult,
-): Promise<string[]> {
+async function liftPods(records: Records, options: IoLiftOptions, result: LiftResult): Promise<Set<string>> {
   const { nodeName, procRoot = '/proc', sysRoot = '/sys' } = options;
+  const owners = records.states.flatMap(({ pods }) => pods).filter(({ owned }) => owned.length > 0);
+  const done = new Set<string>();
+  if (owners.length === 0 && process.platform !== 'linux') return done;
   const cgroups = await Cgroups.discover({ procRoot, fs: options.cgroupFs });
+  const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
+  const throttles = records.allStopped ? await throttlesOfPods(cgroups, kubelet) : [];
+  if (owners.length + throttles.length === 0) return done;
+
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   const cri = new CriClient({ endpoint: options.criEndpoint });
   const podCgroups = new PodCgroups(cgroups, cri, options.log, () => undefined);
-  const devices = { kubelet: new KubeletVolumes(options.kubeletRoot, procRoot), sysRoot };
   try {
-    const reply = await client.request('GET', '/api/v1/pods', {
-      query: { fieldSelector: `spec.nodeName=${nodeName}` },
-    });
-    const pods = z.object({ items: z.array(podSchema) }).parse(reply).items;
-    const done: string[] = [];
-    for (const entry of entries) {
-      const pod = pods.find(({ metadata }) => metadata.uid === entry.uid);
-      const label = pod ? podLabel(pod) : `pod ${entry.uid}`;
+    const pods = await listPods(client, nodeName);
+    const deps: PodLiftDependencies = {
+      ...{ client, fs: cgroups.fs, podCgroups, devices: { kubelet, sysRoot } },
+      classes: records.allStopped ? await listClasses(client) : undefined,
+      isInherited: (cgroup, key) => isInherited(records, cgroup, key),
+    };
+    for (const pod of pods) {
+      const { uid } = pod.metadata;
+      const owned = owners.flatMap((entry) => (entry.uid === uid ? entry.owned : []));
+      if (owned.length === 0 && !throttles.some(({ owner }) => isOwnerIn(pod, owner))) continue;
       try {
-        if (pod) {
-          await liftPod(pod, entry, { client, cgroups, podCgroups, devices }, (limit) =>
-            result.lifted.push(`${label}: ${limit}`),
-          );
-        } else if (await cgroups.ofPod(entry.uid, 'io').catch(ignoring('not-found'))) {
-          throw new Error(
-            `it has a cgroup, but the API server does not show it on node "${nodeName}"; check --node-name`,
-          );
-        }
-        done.push(entry.uid);
+        await liftPod(pod, owned, deps, (limit) => result.lifted.push(`${podLabel(pod)}: ${limit}`));
+        done.add(uid);
       } catch (error) {
-        result.failures.push(`${label}: ${messageOf(error)}`);
+        result.failures.push(`${podLabel(pod)}: ${messageOf(error)}`);
       }
+    }
+
+    const suspects = throttles.filter(
+      ({ owner, cgroup, keys }) => !isContainerId(owner) && keys.some((key) => isInherited(records, cgroup, key)),
+    );
+    for (const uid of new Set([...owners.map((entry) => entry.uid), ...suspects.map(({ owner }) => owner)])) {
+      if (pods.some((pod) => pod.metadata.uid === uid || pod.kubeletUid === uid)) continue;
+      if (await cgroups.ofPod(uid, 'io').catch(ignoring('not-found'))) {
+        const why = `it has a cgroup, but the API server does not show it on node "${nodeName}"; check --node-name`;
+        result.failures.push(`pod ${uid}: ${why}`);
+      } else done.add(uid);
     }
     return done;
   } finally {
-    devices.kubelet.close();
+    kubelet.close();
     podCgroups.close();
     cri.close();
     client.close();
   }
 }
 
-async function liftPod(
-  pod: Pod,
-  { owned }: PodEntry,
-  deps: LiftDependencies,
-  onLifted: (limit: string) => void,
-): Promise<void> {
-  const { fs } = deps.cgroups;
-  const { cgroups, condition } = await deps.podCgroups.targetsOf(pod);
-  if (condition && pod.status.containerStatuses.some(({ state }) => state.running))
-    throw new Error(condition.message);
-
-  const resolved: ResolvedVolume[] = [];
-  const unresolved: { keys: ResolvedVolume['owned']; why: string }[] = [];
-  for (const volume of await volumesOf(pod, deps.client)) {
-    const { name } = volume;
-    const keys = owned.find((each) => each.volume === name)?.keys;
-    if (!keys) continue;
-    const found = await findDevices(pod, volume, deps.devices, { wasLive: false, isLaunched: false });
-    if (found.condition) unresolved.push({ keys, why: `volume "${name}": ${found.condition.message}` });
-    else resolved.push({ name, devices: found.devices, owned: keys, decisions: [], formerDevices: [] });
-  }
-  const plan = planDevices(resolved);
-  const { writes, conditions } = await applyPlan(fs, cgroups, () => plan);
-  new Set(writes.map(({ key, device }) => `${key} on ${device}`)).forEach(onLifted);
-
-  // A volume whose device is not known matters only while the pod has a limit that could be its.
-  const left = [...(await readActualLimits(fs, cgroups)).values()].flatMap((byDevice) => [
-    ...byDevice.values(),
-  ]);
-  const problems = [
-    ...[...conditions.values()].map(({ message }) => message),
-    ...unresolved
-      .filter(({ keys }) => keys.some((key) => left.some((limits) => key in limits)))
-      .map(({ why }) => why),
-  ];
-  if (problems.length > 0) throw new Error(problems.join('; '));
+/** Another cluster may run inside a container of this node, and its pods are not in kubelet's folder. */
+async function throttlesOfPods(cgroups: Cgroups, kubelet: KubeletVolumes): Promise<FoundThrottle[]> {
+  const uids = await kubelet.podUids().catch(() => undefined);
+  return (await findThrottles(cgroups)).filter(
+    ({ owner }) => !uids || (isContainerId(owner) ? uids.length > 0 : uids.includes(owner)),
+  );
 }
 
-async function volumesOf(pod: Pod, client: KubeClient): Promise<PodVolume[]> {
-  const claims = new Map<string, ClaimLookup>();
-  for (const name of claimNames(pod)) {
-    const missing = (error: unknown): ClaimLookup => ({
-      missing: `cannot read PVC ${name}: ${messageOf(error)}`,
-    });
-    claims.set(name, await readClaim(client, pod.metadata.namespace, name).catch(missing));
-  }
-  return describeVolumes(pod, {
-    claim: (_, name) => claims.get(name) ?? { missing: `PVC ${name} was not read` },
-    storageClass: () => undefined,
-  });
+function isContainerId(owner: string): boolean {
+  return owner.length === 64;
 }
 
-async function readClaim(client: KubeClient, namespace: string, name: string): Promise<ClaimLookup> {
-  const { path, ...query } = claimListing(namespace, name);
-  const reply = await client.request('GET', path, { query });
-  const [claim] = z.object({ items: z.array(claimSchema) }).parse(reply).items;
-  if (!claim?.spec.volumeName) return { missing: `PVC ${name} is gone, or not bound` };
-  return { claim, volume: await readVolume(client, claim.spec.volumeName) };
+function isOwnerIn({ kubeletUid, status }: StoragePod, owner: string): boolean {
+  const containers = [status.containerStatuses, status.initContainerStatuses, status.ephemeralContainerStatuses];
+  return owner === kubeletUid || containers.flat().some(({ containerID }) => containerID?.endsWith(owner));
+}
+
+function isInherited({ states, isLost }: Records, cgroup: string, key: IoKey): boolean {
+  return (
+    isLost ||
+    states.some(({ inherited }) => inherited?.some((each) => each.cgroup === cgroup && each.keys.includes(key)))
+  );
+}
+
+async function listPods(client: KubeClient, nodeName: string): Promise<StoragePod[]> {
+  const pods: StoragePod[] = [];
+  await client.list('/api/v1/pods', { query: { fieldSelector: `spec.nodeName=${nodeName}` } }, (item) =>
+    pods.push(storagePodSchema.parse(item)),
+  );
+  return pods;
+}
+
+async function listClasses(client: KubeClient): Promise<StorageClass[]> {
+  const classes: StorageClass[] = [];
+  await client.list('/apis/storage.k8s.io/v1/storageclasses', {}, (item) =>
+    classes.push(storageClassSchema.parse(item)),
+  );
+  return classes;
 }

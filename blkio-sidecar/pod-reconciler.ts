@@ -1,18 +1,20 @@
 import { type CgroupFs, IO_KEYS, type IoKey } from '../shared/cgroup/index.js';
-import { type EventRecorder, type Pod, podLabel } from '../shared/kube/index.js';
+import { type EventRecorder, podLabel } from '../shared/kube/index.js';
 import type { Logger } from '../shared/service/index.js';
 import { Balancer } from './budgets/balancer.js';
 import type { BlkioCheckpoint, PodEntry } from './checkpoint.js';
 import { lateWrites } from './controls/late-writes.js';
 import { loosest, type ApplyResult, readActualLimits, type Write } from './controls/throttles.js';
 import { deferLoosening, planDevices } from './plan.js';
-import { decidePod, type PodPolicy, type PolicyOptions } from './policy/pod-policy.js';
-import { eventsFor } from './report/events.js';
+import { decidePod, type PodPolicy, type PolicyOptions, type VolumePolicy } from './policy/pod-policy.js';
+import type { VolumeStatus } from './report/blkio-status.js';
+import { eventsFor, withoutVolume } from './report/events.js';
 import type { FoundVolume, Pass } from './report/pass.js';
 import { conditionOf, reportPod } from './report/pod-report.js';
 import type { Launch } from './start-gate.js';
 import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './targets/pod-cgroups.js';
 import type { PodVolume } from './targets/pod-volumes.js';
+import type { StoragePod } from './targets/storage-pod.js';
 import { type DeviceSources, findDevices } from './targets/volume-devices.js';
 
 interface PodReconcilerDependencies {
@@ -26,8 +28,12 @@ interface PodReconcilerDependencies {
   onRepair: () => void;
   requestPass: (podUid: string) => void;
   /** The other pods on this node that use one of a pod's claims, and own limits for it. */
-  otherUsersOf: (pod: Pod, claimName: string) => string[];
+  otherUsersOf: (pod: StoragePod, claimName: string) => string[];
   usesNri: () => boolean;
+  /** Whether no watch of the API server works. */
+  isServerAway: () => boolean;
+  /** Whether another sidecar of this node manages the driver's volumes. */
+  isManagedElsewhere: (driver: string) => Promise<boolean>;
   /** How long a limit may be pending before an Event says so. */
   pendingGraceMs: number;
 }
@@ -49,8 +55,10 @@ export class PodReconciler {
     this.#balancer = new Balancer({
       ...deps,
       floors: deps.policy.floors,
-      onMoved: (uid, { actual, shares }) => {
+      onMoved: (uid, { actual, shares, conditions }) => {
         const pass = this.#passes.get(uid);
+        // Only a new failure, or two pods whose writes fail would request each other's passes for ever.
+        if ([...conditions.keys()].some((device) => !pass?.conditions.has(device))) deps.requestPass(uid);
         // A pod that has stopped sharing a limit keeps its last shares until its own pass has raised them.
         if (pass && shares.length >= pass.shares.length) this.#passes.set(uid, { ...pass, actual, shares });
       },
@@ -80,7 +88,7 @@ export class PodReconciler {
     this.#launches.set(uid, { ...this.#launches.get(uid), ...launch });
   }
 
-  async reconcile(pod: Pod, podVolumes: readonly PodVolume[]): Promise<'retry' | 'done'> {
+  async reconcile(pod: StoragePod, podVolumes: readonly PodVolume[]): Promise<'retry' | 'done'> {
     const { checkpoint, podCgroups, fs, devices } = this.#deps;
     const { uid } = pod.metadata;
     const previous = this.#passes.get(uid);
@@ -91,6 +99,8 @@ export class PodReconciler {
       (object) => checkpoint.lastGood(object, uid),
       this.#deps.policy,
     );
+
+    policy.volumes.push(...(await this.#abandoned(uid, podVolumes, policy)));
 
     // Volumes without a limit count too once any has one: they may share its device.
     const isLimited = entry.owned.length > 0 || policy.volumes.some(({ decisions }) => decisions.length > 0);
@@ -104,6 +114,7 @@ export class PodReconciler {
             wasLive: seenLive.has(each.volume.name),
             isLaunched: launch !== undefined,
           })),
+          formerDevices: formerDevicesOf(each.volume, previous),
         })),
       ),
       isLimited ? podCgroups.targetsOf(pod, launch?.container) : NO_TARGETS,
@@ -116,13 +127,7 @@ export class PodReconciler {
     const plan = planDevices(
       all
         .filter(({ condition }) => !condition)
-        .map((found) => ({
-          ...found,
-          name: found.volume.name,
-          owned: ownedBy(found),
-          formerDevices:
-            previous?.volumes.find(({ volume }) => volume.name === found.volume.name)?.devices ?? [],
-        })),
+        .map((found) => ({ ...found, name: found.volume.name, owned: ownedBy(found) })),
     );
     const volumes = all.filter(
       (found) =>
@@ -159,7 +164,7 @@ export class PodReconciler {
       targets,
       plan,
       volumes: all.flatMap(({ volume, condition, devices, copies = 1, decisions }) =>
-        condition ? [] : [{ pv: pvOf(volume), devices, copies, decisions }],
+        condition || (volume.kind === 'storage' && volume.allOf) ? [] : [{ pv: pvOf(volume), devices, copies, decisions }],
       ),
       otherUsersOf: (pv) => {
         const volume = podVolumes.find((each) => pvOf(each) === pv);
@@ -172,7 +177,7 @@ export class PodReconciler {
     this.#noteRepairs(pod, outcome, this.#passes.get(uid));
     for (const [device, condition] of deferred) outcome.conditions.set(device, condition);
     const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
-    const pass: Pass = { pod, policy, volumes, targets, plan, ...outcome, late };
+    const pass: Pass = { pod, policy, volumes, targets, plan, ...outcome, late, unsaved: checkpoint.problemOf(uid) };
     const owned = ownership(volumes, (found) =>
       conditionOf(found, pass)
         ? (intended.find((each) => each.volume === found.volume.name)?.keys ?? [])
@@ -199,7 +204,7 @@ export class PodReconciler {
   }
 
   #report(pass: Pass, owned: PodEntry['owned']): 'retry' | 'done' {
-    const { checkpoint, events: recorder, pendingGraceMs } = this.#deps;
+    const { checkpoint, events: recorder, pendingGraceMs, isServerAway } = this.#deps;
     const { uid, namespace, name, deletionTimestamp } = pass.pod.metadata;
     // A volume whose last limit was just lifted has nothing more to show.
     const volumes = pass.volumes.filter(
@@ -214,16 +219,40 @@ export class PodReconciler {
     if (volumes.length + status.problems.length > 0) this.#passes.set(uid, { ...pass, volumes });
     else this.#passes.delete(uid);
 
-    const waiting = status.volumes.some(({ state }) => state === 'pending');
+    // Events about an outage would come from every pod of the cluster at once, and only when it is over.
+    const isWaiting = ({ state, reason }: VolumeStatus): boolean =>
+      state === 'pending' && !(reason === 'Stale' && isServerAway());
+    const waiting = status.volumes.some(isWaiting);
     const since = this.#pendingSince.get(uid) ?? performance.now();
     if (waiting) this.#pendingSince.set(uid, since);
     else this.#pendingSince.delete(uid);
     const overdue = !deletionTimestamp && performance.now() - since >= pendingGraceMs;
 
-    const { events, announced } = eventsFor(status, checkpoint.pod(uid).announced, overdue);
+    const { events, announced } = eventsFor(status, checkpoint.pod(uid).announced, (volume) =>
+      volume.reason === 'WriteFailed' || (overdue && isWaiting(volume)),
+    );
     for (const event of events) recorder.record({ kind: 'Pod', namespace, name, uid }, event);
     if (checkpoint.setPod(uid, { owned, announced })) void checkpoint.save();
-    return waiting ? 'retry' : 'done';
+    return waiting || pass.conditions.size > 0 ? 'retry' : 'done';
+  }
+
+  /**
+   * The volumes that have limits of ours, but whose driver `--driver` no longer names. Their limits are lifted, unless
+   * another sidecar has taken them over.
+   */
+  async #abandoned(uid: string, volumes: readonly PodVolume[], policy: PodPolicy): Promise<VolumePolicy[]> {
+    const { checkpoint, isManagedElsewhere } = this.#deps;
+    const managed = new Set(policy.volumes.map(({ volume }) => volume));
+    const abandoned: VolumePolicy[] = [];
+    for (const volume of volumes) {
+      if (volume.kind !== 'storage' || managed.has(volume)) continue;
+      const { owned, announced } = checkpoint.pod(uid);
+      if (!owned.some((each) => each.volume === volume.name)) continue;
+      if (await isManagedElsewhere(volume.driver))
+        checkpoint.setPod(uid, { announced: withoutVolume(announced, volume.name) });
+      else abandoned.push({ volume, decisions: [] });
+    }
+    return abandoned;
   }
 
   /** After a reboot a pod owns limits, and has none in the kernel. */
@@ -254,7 +283,7 @@ export class PodReconciler {
   }
 
   /** A write is a repair if the last pass saw that very value in that very cgroup. */
-  #noteRepairs(pod: Pod, { writes }: ApplyResult, previous: Pass | undefined): void {
+  #noteRepairs(pod: StoragePod, { writes }: ApplyResult, previous: Pass | undefined): void {
     for (const { dir, device, key, value } of writes) {
       if (value === undefined || previous?.actual.get(dir)?.get(device)?.[key] !== value) continue;
       this.#deps.log.warn(
@@ -268,6 +297,13 @@ export class PodReconciler {
 
 function pvOf(volume: PodVolume): string | undefined {
   return volume.kind === 'storage' && volume.claim ? volume.folder : undefined;
+}
+
+/** A device that the volume has left stays in its plan until its limits are off it. */
+function formerDevicesOf({ name }: PodVolume, previous: Pass | undefined): string[] {
+  const found = previous?.volumes.find(({ volume }) => volume.name === name);
+  const uncleared = found?.formerDevices.filter((device) => previous?.conditions.has(device)) ?? [];
+  return [...new Set([...(found?.devices ?? []), ...uncleared])];
 }
 
 function limitedKeys({ decisions }: FoundVolume): IoKey[] {

@@ -1,20 +1,12 @@
-import { EventEmitter, once } from 'node:events';
 import type { Cgroups } from '../shared/cgroup/index.js';
 import type { CriClient } from '../shared/cri/index.js';
 import type { Hooks } from '../shared/hooks/index.js';
-import {
-  type EventRecorder,
-  type KubeClient,
-  kubeletUid,
-  type Pod,
-  podHasEnded,
-  Watch,
-  watchNodePods,
-  WorkQueue,
-} from '../shared/kube/index.js';
+import { type EventRecorder, type KubeClient, podHasEnded, Watch } from '../shared/kube/index.js';
 import { messageOf, pause, type Service } from '../shared/service/index.js';
 import type { BlkioCheckpoint } from './checkpoint.js';
 import { readActualLimits } from './controls/throttles.js';
+import { forgetGoneThrottles } from './inheritance.js';
+import { PassQueue } from './pass-queue.js';
 import { PodReconciler } from './pod-reconciler.js';
 import { type PolicyOptions, readClass } from './policy/pod-policy.js';
 import { type BlkioStatus, type PodStatus, V1_CAVEATS } from './report/blkio-status.js';
@@ -24,8 +16,9 @@ import { reportPod } from './report/pod-report.js';
 import { type Launch, startGate } from './start-gate.js';
 import { Claims } from './targets/claims.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
-import { claimNameOf, claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
+import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
+import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 import type { DeviceSources } from './targets/volume-devices.js';
 
 interface SidecarDependencies {
@@ -39,10 +32,12 @@ interface SidecarDependencies {
   checkpoint: BlkioCheckpoint;
   events: EventRecorder;
   policy: PolicyOptions;
+  isManagedElsewhere: (driver: string) => Promise<boolean>;
   resyncMs: number;
   pendingGraceMs: number;
 }
 
+const PODS_PATH = '/api/v1/pods';
 /** A resync goes in this many batches, so that a fresh edit never queues behind all of it. */
 const RESYNC_BATCHES = 10;
 /** How long the status waits for passes that are under way. A write can block on its disk. */
@@ -51,39 +46,39 @@ const STATUS_WAIT_MS = 1000;
 /** Watches pods, claims, classes and cgroups, and queues a pass of the reconciler for each pod that a change concerns. */
 export class Sidecar {
   readonly #deps: SidecarDependencies;
-  readonly #queue: WorkQueue<string>;
-  readonly #pods: Watch<Pod>;
+  readonly #queue: PassQueue;
+  readonly #pods: Watch<StoragePod>;
   readonly #classes: Watch<StorageClass>;
   readonly #claims: Claims;
   readonly #podCgroups: PodCgroups;
   readonly #reconciler: PodReconciler;
-  /** Emits a pod's UID when a pass over it starts, with the promise of that pass. */
-  readonly #passStarted = new EventEmitter().setMaxListeners(0);
-  readonly #underWay = new Set<string>();
   #classesByName = new Map<string, StorageClass>();
   #hasWrongNodeName = false;
+  /** The watch on pods has failed since its last list. */
+  #hasLostPods = false;
 
   constructor(deps: SidecarDependencies) {
-    const { service, nodeName, client, cri, hooks, cgroups, checkpoint } = deps;
+    const { service, nodeName, client, cri, hooks, cgroups, checkpoint, events } = deps;
     const { log, readiness } = service;
     const enqueue = (uid: string): void => this.#queue.add(uid);
     this.#deps = deps;
-    this.#queue = new WorkQueue({
-      work: (uid) => {
-        const pass = this.#pass(uid).finally(() => this.#underWay.delete(uid));
-        this.#underWay.add(uid);
-        this.#passStarted.emit(uid, pass);
-        return pass;
+    this.#queue = new PassQueue({
+      pass: (uid) => this.#pass(uid),
+      sizeOf: (uid) => {
+        const pod = this.#pods.get(uid);
+        return pod && pod.volumes.length + (this.#reconciler.passOf(uid)?.targets.cgroups.length ?? 0);
       },
-      onError: (uid, err) => log.error({ uid, err }, 'a pass failed'),
-      concurrency: 16,
-    });
-    this.#pods = watchNodePods(nodeName, {
-      client,
       log,
+    });
+    this.#pods = new Watch({
+      ...{ client, log, path: PODS_PATH, fieldSelector: `spec.nodeName=${nodeName}`, schema: storagePodSchema },
       onChange: enqueue,
-      // Pods that were deleted while the sidecar was down are only in the checkpoint.
-      onSync: () => checkpoint.podUids().forEach(enqueue),
+      onSync: () => this.#podsListed(),
+      onStale: () => this.#passOverLimited(),
+      onProblem: (error) => {
+        this.#hasLostPods = true;
+        log.warn({ path: PODS_PATH, reason: messageOf(error) }, 'watch failed');
+      },
     });
     this.#classes = new Watch({
       client,
@@ -92,10 +87,22 @@ export class Sidecar {
       schema: storageClassSchema,
       onChange: () => this.#classesChanged(),
       onSync: () => this.#classesChanged(),
+      onStale: () => {
+        if (this.#classes.stale === undefined && this.#pods.problem !== undefined) this.#pods.refresh();
+        this.#passOverLimited();
+      },
     });
     this.#claims = new Claims(client, log, enqueue);
     this.#podCgroups = new PodCgroups(cgroups, cri, log, enqueue);
-    const metrics = new BlkioMetrics(service.registry, cgroups.fs, log, () => this.#reconciler.passes());
+    const metrics = new BlkioMetrics(service.registry, cgroups.fs, log, {
+      passes: () => this.#reconciler.passes(),
+      failedSaves: () => checkpoint.failedSaves,
+    });
+    checkpoint.on('pod', enqueue).on('failing', (message) => {
+      // kubelet, too, gives its node's name as the UID.
+      const node = { kind: 'Node', namespace: '', name: nodeName, uid: nodeName } as const;
+      events.record(node, { type: 'Warning', reason: 'IoStateNotSaved', message });
+    });
     this.#reconciler = new PodReconciler({
       ...deps,
       podCgroups: this.#podCgroups,
@@ -105,6 +112,7 @@ export class Sidecar {
       requestPass: enqueue,
       otherUsersOf: (pod, claimName) => this.#otherUsersOf(pod, claimName),
       usesNri: () => hooks.status().transport === 'nri',
+      isServerAway: () => this.#pods.problem !== undefined && this.#classes.problem !== undefined,
     });
     hooks.register(
       startGate({
@@ -129,7 +137,8 @@ export class Sidecar {
 
   /** Runs until the service stops, and leaves every limit in place. */
   async run(): Promise<void> {
-    const { hooks, service } = this.#deps;
+    const { hooks, service, checkpoint } = this.#deps;
+    void checkpoint.save();
     const { signal } = service;
     await Promise.all([
       this.#pods.run(signal),
@@ -141,7 +150,7 @@ export class Sidecar {
     await this.#reconciler.stop();
     await this.#claims.stop();
     this.#podCgroups.close();
-    await this.#deps.checkpoint.save();
+    await checkpoint.stop();
   }
 
   /** `actual` is read from the kernel now, not remembered. */
@@ -167,7 +176,7 @@ export class Sidecar {
     const { uid } = pass.pod.metadata;
     const actual = await readActualLimits(this.#deps.cgroups.fs, pass.targets.cgroups);
     // What a later pass has written would be taken for drift.
-    const isChanging = this.#underWay.has(uid) || this.#reconciler.isWriting(uid);
+    const isChanging = this.#queue.isUnderWay(uid) || this.#reconciler.isWriting(uid);
     if (isChanging || this.#reconciler.passOf(uid) !== pass) return reportPod(pass);
     const pod = reportPod({ ...pass, actual });
     if (pod.volumes.some(({ reason }) => reason === 'Drifted')) this.#queue.add(uid);
@@ -188,19 +197,21 @@ export class Sidecar {
     return this.#reconciler.reconcile(pod, volumes);
   }
 
-  #volumesOf(pod: Pod): PodVolume[] {
+  #volumesOf(pod: StoragePod): PodVolume[] {
     return describeVolumes(pod, {
       claim: (namespace, name) => this.#claims.get(namespace, name),
       storageClass: (name) => this.#classesByName.get(name),
       classesMissing: this.#classes.synced ? undefined : this.#classes.problem,
+      stale: { pods: this.#pods.stale, classes: this.#classes.stale },
+      drivers: this.#deps.policy.drivers,
     });
   }
 
-  #otherUsersOf({ metadata }: Pod, claimName: string): string[] {
-    const isUser = (pod: Pod): boolean =>
-      pod.spec.volumes.some(
+  #otherUsersOf({ metadata }: StoragePod, claimName: string): string[] {
+    const isUser = (pod: StoragePod): boolean =>
+      pod.volumes.some(
         (spec) =>
-          claimNameOf(pod, spec) === claimName &&
+          spec.claimName === claimName &&
           this.#deps.checkpoint.pod(pod.metadata.uid).owned.some(({ volume }) => volume === spec.name),
       );
     return this.#pods
@@ -210,12 +221,13 @@ export class Sidecar {
       .filter((uid) => uid !== metadata.uid);
   }
 
-  #byKubeletUid(podUid: string): Pod | undefined {
-    return this.#pods.get(podUid) ?? this.#pods.values().find((pod) => kubeletUid(pod) === podUid);
+  #byKubeletUid(podUid: string): StoragePod | undefined {
+    return this.#pods.get(podUid) ?? this.#pods.values().find((pod) => pod.kubeletUid === podUid);
   }
 
   #volumesByKubeletUid(podUid: string): PodVolume[] | { missing: string } {
     const pod = this.#byKubeletUid(podUid);
+    this.#hurry(pod);
     if (pod) return this.#volumesOf(pod);
     const { problem } = this.#pods;
     return {
@@ -225,13 +237,36 @@ export class Sidecar {
     };
   }
 
+  /**
+   * A container is starting, and no back-off may hold up what it needs. If its pod is new, kubelet has reached the
+   * API server.
+   */
+  #hurry(pod: StoragePod | undefined): void {
+    if (!pod && this.#pods.problem !== undefined) this.#pods.refresh();
+    if (!pod || podHasEnded(pod)) return;
+    const { uid, namespace } = pod.metadata;
+    if (claimNames(pod).length > 0 && !this.#classes.synced) this.#classes.refresh();
+    this.#claims.setClaimsOf(uid, namespace, claimNames(pod));
+    this.#claims.hurry(uid);
+  }
+
+  #podsListed(): void {
+    // Pods that were deleted while the sidecar was down are only in the checkpoint.
+    for (const uid of this.#deps.checkpoint.podUids()) this.#queue.add(uid);
+    if (!this.#hasLostPods) return;
+    this.#hasLostPods = false;
+    this.#classes.refresh();
+    this.#claims.refresh();
+  }
+
+  #passOverLimited(): void {
+    for (const { pod } of this.#reconciler.passes()) this.#queue.add(pod.metadata.uid);
+  }
+
   async #passNow(podUid: string, launch: Launch): Promise<PodStatus | undefined> {
     const uid = this.#byKubeletUid(podUid)?.metadata.uid ?? podUid;
     this.#reconciler.noteLaunch(uid, launch);
-    // A pass that is already running may have missed the launch, so this waits for the next one.
-    const started = once(this.#passStarted, uid);
-    this.#queue.add(uid);
-    await Promise.all(await started);
+    await this.#queue.runNow(uid);
     const pass = this.#reconciler.passOf(uid);
     return pass && reportPod(pass);
   }
@@ -270,7 +305,7 @@ export class Sidecar {
 
   /** Repairs drift, and retries what no event would. */
   async #resync(signal: AbortSignal): Promise<void> {
-    const { service, devices, checkpoint, resyncMs } = this.#deps;
+    const { service, devices, checkpoint, cgroups, resyncMs } = this.#deps;
     while (!signal.aborted) {
       service.readiness.set('kubelet', await devices.kubelet.podsFolder().then(() => undefined, messageOf));
       for (let batch = 0; batch < RESYNC_BATCHES; batch++) {
@@ -278,8 +313,10 @@ export class Sidecar {
         this.#hasWrongNodeName = await this.#runsUnlistedPods();
         for (const { pod } of this.#reconciler.passes())
           if (resyncBatchOf(pod.metadata.uid) === batch) this.#queue.add(pod.metadata.uid);
+        // This also notices a deleted file, and with it the lock that keeps `ration lift` off a running sidecar.
+        await checkpoint.save();
       }
-      await checkpoint.save();
+      await forgetGoneThrottles(checkpoint, cgroups);
     }
   }
 }

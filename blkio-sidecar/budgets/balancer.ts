@@ -15,7 +15,7 @@ interface BalancerOptions {
   floors: Floors;
   log: Logger;
   /** A pod's shares were written outside its own pass. `actual` has only the cgroups concerned. */
-  onMoved: (podUid: string, moved: Pick<Applied, 'actual' | 'shares'>) => void;
+  onMoved: (podUid: string, moved: Pick<Applied, 'actual' | 'shares' | 'conditions'>) => void;
   requestPass: (podUid: string) => void;
 }
 
@@ -40,6 +40,8 @@ interface Group {
 const SAMPLE_EVERY_MS = 250;
 /** Budgets that have had no IO for a while are sampled less often. */
 const QUIET = { afterMs: 5000, sampleEveryMs: 1000 };
+/** A pod chooses its containers and volumes, so a table with many shares is sampled less often. */
+const SAMPLE_MS_PER_SHARE = 2;
 
 /**
  * Writes each pod's throttles, and keeps budgets that several cgroups share divided by their demand. Pods under one
@@ -126,7 +128,7 @@ export class Balancer {
     let applied: Applied = { actual: new Map(), conditions: new Map(), writes: [], shares: [] };
     for (const [{ pod, shares }, outcome] of outcomes) {
       if (pod === own) applied = { ...outcome, shares };
-      else onMoved(pod.uid, { actual: outcome.actual, shares });
+      else onMoved(pod.uid, { ...outcome, shares });
       if (!own && outcome.conditions.size > 0) requestPass(pod.uid);
     }
     return applied;
@@ -198,6 +200,7 @@ export class Balancer {
     for (const [table, group] of this.#groups) {
       const isQuiet = nowMs - group.busyAtMs > QUIET.afterMs;
       if (isQuiet && nowMs - group.sampledAtMs < QUIET.sampleEveryMs) continue;
+      if (nowMs - group.sampledAtMs < table.size * SAMPLE_MS_PER_SHARE - SAMPLE_EVERY_MS) continue;
       start(group.members, async () => {
         group.sampledAtMs = nowMs;
         const moved = await table.rebalance(performance.now());

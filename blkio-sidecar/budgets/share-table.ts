@@ -111,6 +111,11 @@ export class ShareTable {
     return new Set(rows.filter((row, i) => this.#throttleOf(row) !== before[i]).map(({ podUid }) => podUid));
   }
 
+  /** How many shares it has. */
+  get size(): number {
+    return this.#rows.size;
+  }
+
   get isBusy(): boolean {
     return [...this.#rows.values()].some(({ meter }) => meter.isBusy);
   }

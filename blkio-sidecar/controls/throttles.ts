@@ -72,7 +72,7 @@ async function applyTo(
       for (const [key, value] of changes)
         outcome.writes.push({ dir, device, key, was: before.get(device)?.[key], value });
     } catch (error) {
-      conditions.set(device, unsupported('KernelRefused', messageOf(error)));
+      conditions.set(device, failedWrite(error));
     }
   }
   const after = needed.size > 0 ? await readIoLimits(fs, cgroup) : before;
@@ -82,6 +82,16 @@ async function applyTo(
     conditions.set(device, pending('ReadBackDiffers', `${dir} does not hold what was written for ${device}`));
   }
   return conditions;
+}
+
+/** What no retry changes: the kernel will not have the rule, or the tree is not ours to write. */
+const REFUSALS = ['EINVAL', 'ERANGE', 'ENODEV', 'ENXIO', 'ENOTSUP', 'ENOENT', 'EROFS', 'EACCES', 'EPERM'];
+
+function failedWrite(error: unknown): Condition {
+  const errno = error instanceof Error ? codeOf(error.cause) : undefined;
+  return errno === undefined || REFUSALS.includes(errno)
+    ? unsupported('KernelRefused', messageOf(error))
+    : pending('WriteFailed', messageOf(error));
 }
 
 function differences(

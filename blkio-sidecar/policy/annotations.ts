@@ -1,14 +1,15 @@
 import { perGibKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
+import { annotationsFor, type KeyScope, MAX_QUOTED_LENGTH, MAX_UNKNOWN_KEYS } from '../model/io-annotations.js';
 import { type IoValue, parseIoValue, type ParsedIoValue, PER_GIB_PRECISION } from './io-value.js';
-import { annotationsFor, explainUnknownKey, type KeyScope } from './key-scope.js';
+import { explainUnknownKey } from './key-scope.js';
 
 /** For each annotation of one object, the last text that was good. */
 export type LastGood = Readonly<Record<string, string>>;
 
 export interface AnnotationProblem {
-  reason: 'BadValue' | 'UnknownKey' | 'UnknownVolume';
+  reason: 'BadValue' | 'UnknownKey' | 'UnknownVolume' | 'TooManyVolumes';
   /** Names the object, the key, the value and the fix. */
   message: string;
 }
@@ -31,9 +32,6 @@ export interface IoAnnotations {
 
 type Annotated = KeyScope & { name: string; annotations: Readonly<Record<string, string>> };
 
-/** A tenant can write thousands of annotations, and each problem becomes an Event and a series. */
-const MAX_UNKNOWN_KEYS = 8;
-
 export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotations {
   const label = object.kind === 'pod' ? 'pod' : `${object.kind} ${object.name}`;
   const keys = new Map(IO_KEYS.flatMap((key) => annotationsFor(object, key).map((name) => [name, key])));
@@ -53,7 +51,7 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
     const value = target && key && kept !== undefined ? parse(target, key, kept).value : undefined;
     const outcome =
       value === undefined ? 'It is ignored' : `The last good value, ${kept?.trim() ?? ''}, stays`;
-    const typed = JSON.stringify(excerpt(object.annotations[annotation] ?? '', 80));
+    const typed = JSON.stringify(excerpt(object.annotations[annotation] ?? '', MAX_QUOTED_LENGTH));
     const problem = {
       reason,
       message: `${label} annotation ${excerpt(annotation, 160)}: ${typed}: ${fix}. ${outcome}.`,

@@ -1,35 +1,8 @@
-import {
-  carinaKeys,
-  ceilingKey,
-  featureOfKey,
-  KEY_PREFIX,
-  perGibKey,
-  plainKey,
-  splitKey,
-  volumeKey,
-} from '../../shared/annotation-keys.js';
-import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
+import { featureOfKey, KEY_PREFIX, splitKey } from '../../shared/annotation-keys.js';
+import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
+import { annotationsFor, type KeyScope } from '../model/io-annotations.js';
 import { closest } from './spelling.js';
-
-/** A pod can have thousands of volumes, and comparing two names takes the product of their lengths. */
-const MAX_VOLUMES_COMPARED = 256;
-
-/** The kind of object that an annotation is on, which decides the keys that are valid. */
-export type KeyScope =
-  { kind: 'pod'; volumes: readonly string[] } | { kind: 'PVC' } | { kind: 'StorageClass' };
-
-/** Every annotation that sets `key` on this kind of object. */
-export function annotationsFor(scope: KeyScope, key: IoKey): string[] {
-  switch (scope.kind) {
-    case 'pod':
-      return [plainKey(key), ...carinaKeys(key), ...scope.volumes.map((volume) => volumeKey(volume, key))];
-    case 'PVC':
-      return [plainKey(key)];
-    case 'StorageClass':
-      return [plainKey(key), perGibKey(key), ceilingKey(key)];
-  }
-}
 
 interface UnknownKey {
   reason: 'UnknownKey' | 'UnknownVolume';
@@ -84,7 +57,7 @@ export function explainUnknownKey(
   }
   const rightVolume = scope.volumes.includes(volume)
     ? volume
-    : closest(volume, scope.volumes.slice(0, MAX_VOLUMES_COMPARED), 2);
+    : closest(volume, scope.volumes, 2);
   const meant = rightVolume === undefined ? undefined : `${rightVolume}.${KEY_PREFIX}/${rightName}`;
   if (rightVolume === volume)
     return { reason: 'UnknownKey', fix: `there is no such key; write ${meant ?? ''}`, meant };

@@ -1,10 +1,10 @@
 import { volumeKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
-import type { Pod } from '../../shared/kube/index.js';
 import type { PodVolume } from '../targets/pod-volumes.js';
 import type { StorageClass } from '../targets/storage-objects.js';
+import { MAX_VOLUMES, type StoragePod } from '../targets/storage-pod.js';
 import { type AnnotationProblem, type LastGood, readAnnotations, type IoAnnotations } from './annotations.js';
-import { type Decision, decideLimits, type Floors } from './precedence.js';
+import { type Decision, decideLimits, floorOf, type Floors } from './precedence.js';
 
 export interface PolicyOptions {
   floors: Floors;
@@ -28,13 +28,23 @@ export interface PodPolicy {
   lastGood: Map<string, LastGood>;
 }
 
+/** Each becomes an Event, and each of a pod's claims can have a dozen. */
+const MAX_PROBLEMS = 32;
+
+const TOO_MANY_VOLUMES: AnnotationProblem = {
+  reason: 'TooManyVolumes',
+  message:
+    `the pod mounts more than ${MAX_VOLUMES} PVCs and CSI volumes, so no annotation is read, and ` +
+    "each of its disks is held to the node's floor; spread the volumes over several pods",
+};
+
 export function readClass({ metadata }: StorageClass, earlier: LastGood): IoAnnotations {
   return readAnnotations({ kind: 'StorageClass', ...metadata }, earlier);
 }
 
 /** What the annotations ask for each volume of a pod. `lastGoodOf` gives an object's last good values by its UID. */
 export function decidePod(
-  pod: Pod,
+  pod: StoragePod,
   volumes: readonly PodVolume[],
   lastGoodOf: (uid: string) => LastGood,
   { floors, drivers, liftTerminating }: PolicyOptions,
@@ -61,6 +71,11 @@ export function decidePod(
       if (decisions.length > 0) managed.push({ volume, decisions });
     } else if (volume.kind === 'unknown') {
       managed.push({ volume, decisions: decideLimits(sources, floors) });
+    } else if (volume.allOf) {
+      // Its ceilings are not known, and none is below the floor.
+      const source = "the node's floor, as the pod has too many volumes";
+      managed.push({ volume, decisions: IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source })) });
+      problems.push(TOO_MANY_VOLUMES);
     } else if (drivers.length === 0 || drivers.includes(volume.driver)) {
       const { claim: pvc, storageClass: sc, sizeBytes } = volume;
       const claim = pvc && readAnnotations({ kind: 'PVC', ...pvc.metadata }, lastGoodOf(pvc.metadata.uid));
@@ -81,7 +96,7 @@ export function decidePod(
   const lifted = liftTerminating && Boolean(pod.metadata.deletionTimestamp);
   return {
     volumes: lifted ? managed.map(lift) : managed,
-    problems: [...new Map(problems.map((problem) => [problem.message, problem])).values()],
+    problems: [...new Map(problems.map((problem) => [problem.message, problem])).values()].slice(0, MAX_PROBLEMS),
     nothingToLimit: hasNoStorage && managed.length === 0 && asksForLimit,
     lastGood,
   };

@@ -14,12 +14,12 @@ const LASTING_ESCAPE = 'DirectIoOnly';
 
 /**
  * The Events that a pod's new status calls for: one for each thing that has changed since its last Event.
- * Every pod is pending for a moment as it starts, so that gets an Event only if `reportPending`.
+ * Every pod is pending for a moment as it starts, so that gets an Event only if `reportsPending` says so.
  */
 export function eventsFor(
   status: PodStatus,
   earlier: EventDigests,
-  reportPending: boolean,
+  reportsPending: (volume: VolumeStatus) => boolean,
 ): { events: KubeEvent[]; announced: EventDigests } {
   const previous = new Map(earlier.map(({ subject, digest }) => [subject, digest]));
   const events: KubeEvent[] = [];
@@ -35,7 +35,7 @@ export function eventsFor(
     record(`problem/${digestOf(problem.message)}`, problemEvent(problem));
   for (const volume of status.volumes) {
     const subject = VOLUME + volume.name;
-    if (volume.state === 'pending' && !reportPending) {
+    if (volume.state === 'pending' && !reportsPending(volume)) {
       announced.push(...earlier.filter((each) => each.subject === subject));
       previous.delete(subject);
     } else if (volume.limits.some(({ wanted }) => wanted !== 'unlimited')) {
@@ -63,6 +63,11 @@ export function eventsFor(
   return { events, announced };
 }
 
+/** Forgets a volume without an Event, for one that another sidecar now reports on. */
+export function withoutVolume(announced: EventDigests, name: string): EventDigests {
+  return announced.filter(({ subject }) => subject !== VOLUME + name);
+}
+
 /** A volume whose claim cannot be read has neither limits nor devices to show, and yet nothing was lifted. */
 function mayKeepOldLimit({ state, devices }: VolumeStatus): boolean {
   return state === 'pending' || (state !== 'applied' && devices.length > 0);
@@ -73,6 +78,7 @@ function digestOf(text: string): string {
 }
 
 function problemEvent({ state, message }: Condition): KubeEvent {
+  if (state === 'pending') return { type: 'Warning', reason: 'IoLimitPending', message };
   return { type: 'Warning', reason: state === 'invalid' ? 'IoLimitInvalid' : 'IoLimitUnsupported', message };
 }
 

@@ -14,6 +14,14 @@ import { UsageMeter } from './usage-meter.js';
 type Definition = CounterConfiguration<string> & GaugeConfiguration<string>;
 
 const BY_DEVICE = ['namespace', 'pod', 'volume', 'device', 'direction'];
+/** A pod can name any number of volumes that cost it nothing. Those with no device of their own get this many names. */
+const MAX_NAMED_VOLUMES = 16;
+
+interface MetricSources {
+  passes: () => Pass[];
+  /** Of the state file, so far. */
+  failedSaves: () => number;
+}
 
 /** Series are made anew from the latest passes at each scrape, so they go when their pod goes. */
 export class BlkioMetrics {
@@ -22,7 +30,7 @@ export class BlkioMetrics {
   readonly #meters = new Map<string, UsageMeter>();
   readonly #series;
 
-  constructor(registry: Registry, fs: CgroupFs, log: Logger, passes: () => Pass[]) {
+  constructor(registry: Registry, fs: CgroupFs, log: Logger, { passes, failedSaves }: MetricSources) {
     this.#fs = fs;
     // The registry asks all metrics at once, so they share one refresh.
     const collect = coalesce(() => this.#refresh(passes(), log));
@@ -64,6 +72,17 @@ export class BlkioMetrics {
       help: 'Limits that something else had changed, and that were put back.',
       registers: [registry],
     });
+    new Counter({
+      name: 'ration_blkio_write_failures_total',
+      help: 'Writes to a cgroup or to the state file that failed.',
+      labelNames: ['target'],
+      registers: [registry],
+      collect() {
+        this.reset();
+        this.inc({ target: 'cgroup' }, fs.failedWrites);
+        this.inc({ target: 'state' }, failedSaves());
+      },
+    });
   }
 
   async #refresh(passes: readonly Pass[], log: Logger): Promise<void> {
@@ -86,11 +105,16 @@ export class BlkioMetrics {
     const { state: states, bpsLimit, iopsLimit } = this.#series;
     for (const { state, reason } of problems)
       states.inc({ namespace, pod, volume: '', key: '', state, reason });
-    for (const { name: volume, devices, limits, state, reason } of volumes) {
+    const seenDevices = new Set<string>();
+    let namesLeft = MAX_NAMED_VOLUMES;
+    for (const { name, devices, limits, state, reason } of volumes) {
+      const isNamed = devices.some((device) => !seenDevices.has(device)) || namesLeft-- > 0;
+      const volume = isNamed ? name : '';
+      for (const device of devices) seenDevices.add(device);
       if (limits.length === 0 && state !== 'applied')
-        states.set({ namespace, pod, volume, key: '', state, reason }, 1);
-      for (const { key, state, reason } of limits)
-        states.set({ namespace, pod, volume, key, state, reason }, 1);
+        states.inc({ namespace, pod, volume, key: '', state, reason });
+      for (const { key, state, reason } of limits) states.inc({ namespace, pod, volume, key, state, reason });
+      if (!isNamed) continue;
       for (const device of devices) {
         for (const key of IO_KEYS) {
           const value = actualLimit(pass, [device], key);
@@ -118,6 +142,7 @@ export class BlkioMetrics {
         // The kernel counts by device. Volumes that share one share a series, so that sums come out right.
         const volume = volumes
           .flatMap((each) => (each.devices.includes(device) ? each.volume.name : []))
+          .slice(0, MAX_NAMED_VOLUMES)
           .join(',');
         const labels = { namespace, pod, volume, device };
         const done = usage.get(device);

@@ -1,17 +1,21 @@
-import type { Pod } from '../../shared/kube/index.js';
 import type { Share } from '../budgets/share-table.js';
 import type { ActualLimits, Write } from '../controls/throttles.js';
 import type { Condition } from '../model/condition.js';
 import type { DevicePlan } from '../model/device-plan.js';
 import type { PodPolicy, VolumePolicy } from '../policy/pod-policy.js';
 import type { ThrottleTargets } from '../targets/pod-cgroups.js';
+import type { StoragePod } from '../targets/storage-pod.js';
 import type { VolumeDevices } from '../targets/volume-devices.js';
 
-export type FoundVolume = VolumePolicy & VolumeDevices;
+export type FoundVolume = VolumePolicy &
+  VolumeDevices & {
+    /** Devices that may have its limits from an earlier pass. */
+    formerDevices: string[];
+  };
 
 /** The result of reconciling one pod once. Its status, metrics and Events all derive from this. */
 export interface Pass {
-  pod: Pod;
+  pod: StoragePod;
   policy: PodPolicy;
   /** Those that have a limit, or had one. */
   volumes: FoundVolume[];
@@ -23,6 +27,8 @@ export interface Pass {
   actual: ActualLimits;
   /** Throttles that came after their container's first IO. */
   late: Write[];
+  /** Why the pod's part of the state is not on disk. */
+  unsaved?: string;
   /** By device. */
   conditions: ReadonlyMap<string, Condition>;
 }

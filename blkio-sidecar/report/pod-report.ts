@@ -10,6 +10,8 @@ import { escapesOf } from './escapes.js';
 import type { FoundVolume, Pass } from './pass.js';
 
 const FOREIGN = 'ForeignLimit';
+/** A pod can have a hundred volumes on one device, and each has a note that names the others. */
+const MAX_NAMED_SHARERS = 8;
 
 export function reportPod(pass: Pass): PodStatus {
   const { namespace, name, uid } = pass.pod.metadata;
@@ -17,6 +19,10 @@ export function reportPod(pass: Pass): PodStatus {
   if (pass.policy.nothingToLimit) {
     const message = 'the pod asks for an IO limit, but has no PVC or CSI volume to apply it to';
     problems.push({ state: 'unsupported', reason: 'NoVolume', message });
+  }
+  if (pass.unsaved !== undefined) {
+    const risk = "a sidecar that restarts now may not know the pod's limits as its own";
+    problems.push(pending('StateNotSaved', `${risk}: ${pass.unsaved}`));
   }
   const volumes = pass.volumes.map((volume) => reportVolume(volume, pass));
   for (const { state, reason, message } of volumes.flatMap(({ limits }) => limits)) {
@@ -26,9 +32,12 @@ export function reportPod(pass: Pass): PodStatus {
 }
 
 /** Why this volume's part of the plan is not in the kernel. `undefined` if it is. */
-export function conditionOf({ condition, devices }: FoundVolume, pass: Pass): Condition | undefined {
+export function conditionOf(found: FoundVolume, pass: Pass): Condition | undefined {
+  const { condition, devices, formerDevices } = found;
   const known =
-    condition ?? pass.targets.condition ?? devices.map((d) => pass.conditions.get(d)).find(Boolean);
+    condition ??
+    pass.targets.condition ??
+    [...devices, ...formerDevices].map((device) => pass.conditions.get(device)).find(Boolean);
   if (known) return known;
   if (pass.actual.size === 0) return pending('NoCgroup', "the pod's cgroups have gone");
   const frozen = pass.shares.find((share) => share.frozen && devices.includes(share.device));
@@ -68,10 +77,11 @@ function reportVolume(found: FoundVolume, pass: Pass): VolumeStatus {
   const { volume, devices, decisions } = found;
   const condition = conditionOf(found, pass);
   const escapes = condition ? [] : escapesOf(found, pass);
+  const storage = volume.kind === 'storage' ? volume : undefined;
+  const stale = storage?.stale === undefined ? undefined : pending('Stale', storage.stale);
   const orApplied = (
     { reason, message }: Omit<Condition, 'state'> = { reason: 'Applied', message: '' },
-  ): Condition => condition ?? { state: 'applied', reason, message };
-  const storage = volume.kind === 'storage' ? volume : undefined;
+  ): Condition => condition ?? stale ?? { state: 'applied', reason, message };
   return {
     name: volume.name,
     claim: storage?.claim?.metadata.name ?? null,
@@ -126,7 +136,8 @@ function sharingNotes({ volume, devices, decisions }: FoundVolume, { volumes, pl
       if (rule.value === undefined || rule.value === own) return [];
       return [`; the stricter ${key} of "${rule.volume ?? ''}" wins: ${formatIoValue(rule.value, key)}`];
     });
-    const names = others.map((each) => `"${each.volume.name}"`).join(', ');
+    const named = others.slice(0, MAX_NAMED_SHARERS).map((each) => `"${each.volume.name}"`);
+    const names = named.join(', ') + (others.length > named.length ? ` and ${others.length - named.length} more` : '');
     return [`shares device ${device} and its budget with ${names}${stricter.join('')}`];
   });
 }

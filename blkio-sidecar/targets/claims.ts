@@ -1,38 +1,64 @@
 import { type KubeClient, Watch, WorkQueue } from '../../shared/kube/index.js';
-import { type Logger, messageOf } from '../../shared/service/index.js';
-import { type Claim, claimSchema, type PersistentVolume, persistentVolumeSchema } from './storage-objects.js';
+import { codeOf, type Logger, messageOf } from '../../shared/service/index.js';
+import {
+  type Claim,
+  claimSchema,
+  isObjectName,
+  type PersistentVolume,
+  persistentVolumeSchema,
+} from './storage-objects.js';
 
 export type ClaimLookup =
-  | { claim: Claim; volume: PersistentVolume; missing?: undefined }
+  /** `stale` says why changes to the claim go unseen. */
+  | { claim: Claim; volume: PersistentVolume; stale?: string; missing?: undefined }
   /** `missing` says why. `loading` is set while the first answer of the API server is still expected. */
   | { missing: string; loading?: boolean };
 
-interface WatchedClaim {
-  watch: Watch<Claim>;
-  abort: AbortController;
+interface WantedClaim {
+  namespace: string;
+  name: string;
   pods: Set<string>;
   since: number;
+  feed?: Feed;
+  /** Until then, the absence of `claim` means nothing. */
+  isListed: boolean;
+  claim?: Claim;
   volume?: PersistentVolume;
-  volumeProblem?: string;
+  /** The last attempt to read its PV, if that failed. */
+  failure?: { message: string; isMissing: boolean; at: number };
+}
+
+/** A watch, and the claims that it keeps up to date, by name. */
+interface Feed {
+  watch: Watch<Claim>;
+  abort: AbortController;
+  claims: Map<string, WantedClaim>;
+  hasFailed: boolean;
 }
 
 const LOADING_MS = 3000;
 // A node may have a hundred of these watches, so they are renewed less often than the pods' one.
 const STALL_MS = 400_000;
+/** Each watch takes a connection. Past either bound, one watch of the namespace serves a pod's claims. */
+export const MAX_NAMED_WATCHES = { pod: 8, node: 256 };
 
 /**
- * The claims that this node's pods use, each under a watch of its own, and their PVs, fetched by name.
- * Nothing is listed across the cluster, so the cost follows the node alone.
+ * The claims that this node's pods use, and their PVs, fetched by name. Nothing is listed across the cluster, so the
+ * cost follows the node, or at most a namespace.
  */
 export class Claims {
   readonly #client: KubeClient;
   readonly #log: Logger;
   readonly #onChange: (podUid: string) => void;
-  readonly #watched = new Map<string, WatchedClaim>();
-  readonly #keysOfPod = new Map<string, string[]>();
-  readonly #fetches = new WorkQueue<WatchedClaim>({
-    work: (watched) => this.#fetchVolume(watched),
-    onError: (watched, error) => (watched.volumeProblem = messageOf(error)),
+  /** By `namespace/name`. */
+  readonly #wanted = new Map<string, WantedClaim>();
+  readonly #claimsOfPod = new Map<string, Set<WantedClaim>>();
+  readonly #feeds = new Set<Feed>();
+  readonly #namespaceFeeds = new Map<string, Feed>();
+  /** By pod UID. A run fetches one PV, so pods take turns. */
+  readonly #fetches = new WorkQueue<string>({
+    work: (podUid) => this.#fetchOneVolume(podUid),
+    onError: (uid, err) => this.#log.error({ uid, err }, 'cannot fetch PVs'),
     concurrency: 8,
   });
 
@@ -44,98 +70,174 @@ export class Claims {
 
   /** Sets the claims that a pod needs. Watches that no pod needs any more are stopped. */
   setClaimsOf(podUid: string, namespace: string, names: readonly string[]): void {
-    for (const name of names) {
-      (this.#watched.get(`${namespace}/${name}`) ?? this.#startWatch(namespace, name)).pods.add(podUid);
+    const before = this.#claimsOfPod.get(podUid) ?? new Set();
+    const claims = new Set(names.filter(isObjectName).map((name) => this.#want(namespace, name)));
+    for (const { pods } of claims) pods.add(podUid);
+    for (const wanted of before) if (!claims.has(wanted)) this.#release(wanted, podUid);
+    if (claims.size > 0) this.#claimsOfPod.set(podUid, claims);
+    else this.#claimsOfPod.delete(podUid);
+
+    const added = [...claims].filter((wanted) => !before.has(wanted));
+    if (added.some(lacksVolume)) this.#fetches.add(podUid);
+    const unwatched = added.filter(({ feed }) => !feed);
+    if (unwatched.length === 0) return;
+    const named = this.#feeds.size - this.#namespaceFeeds.size + unwatched.length;
+    if (claims.size <= MAX_NAMED_WATCHES.pod && named <= MAX_NAMED_WATCHES.node) {
+      for (const wanted of unwatched) this.#startFeed([wanted], claimListing(namespace, wanted.name));
+      return;
     }
-    const keys = names.map((name) => `${namespace}/${name}`);
-    for (const key of this.#keysOfPod.get(podUid) ?? []) {
-      const watched = this.#watched.get(key);
-      if (!watched || keys.includes(key)) continue;
-      watched.pods.delete(podUid);
-      if (watched.pods.size > 0) continue;
-      watched.abort.abort();
-      this.#watched.delete(key);
-    }
-    if (keys.length > 0) this.#keysOfPod.set(podUid, keys);
-    else this.#keysOfPod.delete(podUid);
+    // A watch keeps only the names that it began with.
+    const earlier = this.#namespaceFeeds.get(namespace);
+    if (earlier) this.#stopFeed(earlier, namespace);
+    const all = [...(earlier?.claims.values() ?? []), ...unwatched];
+    this.#namespaceFeeds.set(namespace, this.#startFeed(all, claimListing(namespace)));
   }
 
   get(namespace: string, name: string): ClaimLookup {
-    const watched = this.#watched.get(`${namespace}/${name}`);
-    if (!watched) return { missing: `PVC ${name} is not being watched` };
-    const { watch, volume, volumeProblem, since } = watched;
+    if (!isObjectName(name)) return { missing: `PVC ${JSON.stringify(name)} cannot exist: that is no valid name` };
+    const wanted = this.#wanted.get(`${namespace}/${name}`);
+    if (!wanted) return { missing: `PVC ${name} is not being watched` };
+    const { feed, claim, volume, failure, since } = wanted;
     const loading = performance.now() - since < LOADING_MS;
-    if (!watch.synced) return { missing: `cannot read PVC ${name}: ${watch.problem ?? ''}`, loading };
-    const [claim] = watch.values();
+    if (!wanted.isListed) return { missing: `cannot read PVC ${name}: ${feed?.watch.problem ?? ''}`, loading };
     if (!claim) return { missing: `PVC ${name} does not exist` };
-    const { volumeName } = claim.spec;
+    const { volumeName } = claim;
     if (!volumeName) return { missing: `PVC ${name} is not bound yet` };
-    if (volume?.name === volumeName) return { claim, volume };
-    return volumeProblem
-      ? { missing: `cannot read PV ${volumeName}: ${volumeProblem}` }
+    if (volume?.name === volumeName) return { claim, volume, stale: feed?.watch.stale };
+    return failure
+      ? { missing: `cannot read PV ${volumeName}: ${failure.message}` }
       : { missing: `PV ${volumeName} is being fetched`, loading };
   }
 
-  /** The first claim or PV that cannot be read, as happens without the rights. Its annotations go unseen. */
+  /** The first claim or PV that cannot be read, as happens without the rights. A missing one is only its pod's problem. */
   get problem(): string | undefined {
-    for (const { watch, volume, volumeProblem, since } of this.#watched.values()) {
-      if (!watch.synced && performance.now() - since > LOADING_MS) return watch.problem;
-      if (!volume && volumeProblem) return volumeProblem;
+    for (const { watch, hasFailed } of this.#feeds) {
+      const problem = hasFailed ? watch.problem : watch.stale;
+      if (problem !== undefined) return problem;
     }
+    for (const wanted of this.#wanted.values())
+      if (wanted.failure?.isMissing === false && lacksVolume(wanted)) return wanted.failure.message;
     return undefined;
   }
 
+  /** The API server is back. A quiet watch on a dead connection would take minutes to notice. */
+  refresh(): void {
+    for (const { watch } of this.#feeds) watch.refresh();
+    for (const podUid of this.#claimsOfPod.keys()) this.#fetches.add(podUid);
+  }
+
+  /** A container of this pod is waiting for its claims. */
+  hurry(podUid: string): void {
+    const claims = [...(this.#claimsOfPod.get(podUid) ?? [])];
+    for (const { feed } of claims) if (feed?.watch.problem !== undefined) feed.watch.refresh();
+    if (claims.some(lacksVolume)) this.#fetches.addUrgent(podUid);
+  }
+
   async stop(): Promise<void> {
-    for (const { abort } of this.#watched.values()) abort.abort();
+    for (const { abort } of this.#feeds) abort.abort();
     await this.#fetches.stop();
   }
 
-  #startWatch(namespace: string, name: string): WatchedClaim {
-    const watch = new Watch({
-      client: this.#client,
-      ...claimListing(namespace, name),
-      schema: claimSchema,
-      log: this.#log,
-      stallMs: STALL_MS,
-      onChange: (_, claim, previous) => {
-        if (claim?.spec.volumeName && claim.spec.volumeName !== previous?.spec.volumeName) {
-          this.#fetches.add(watched);
-        }
-        this.#notify(watched);
-      },
-    });
-    const watched: WatchedClaim = {
-      watch,
-      abort: new AbortController(),
-      pods: new Set(),
-      since: performance.now(),
+  #want(namespace: string, name: string): WantedClaim {
+    const key = `${namespace}/${name}`;
+    const wanted = this.#wanted.get(key) ?? {
+      ...{ namespace, name, pods: new Set<string>() },
+      ...{ since: performance.now(), isListed: false },
     };
-    this.#watched.set(`${namespace}/${name}`, watched);
-    void watch.run(watched.abort.signal);
-    return watched;
+    this.#wanted.set(key, wanted);
+    return wanted;
   }
 
-  async #fetchVolume(watched: WatchedClaim): Promise<'done'> {
-    const name = watched.watch.values()[0]?.spec.volumeName;
-    const { signal } = watched.abort;
-    if (!name || signal.aborted) return 'done';
-    watched.volume = await readVolume(this.#client, name, signal);
-    watched.volumeProblem = undefined;
-    this.#notify(watched);
+  #release({ namespace, name, pods, feed }: WantedClaim, podUid: string): void {
+    pods.delete(podUid);
+    if (pods.size > 0) return;
+    this.#wanted.delete(`${namespace}/${name}`);
+    feed?.claims.delete(name);
+    if (feed?.claims.size === 0) this.#stopFeed(feed, namespace);
+  }
+
+  #startFeed(wanted: readonly WantedClaim[], listing: ClaimListing): Feed {
+    const claims = new Map(wanted.map((each) => [each.name, each]));
+    const watch: Watch<Claim> = new Watch({
+      ...{ client: this.#client, log: this.#log, ...listing, schema: claimSchema, stallMs: STALL_MS },
+      names: new Set(claims.keys()),
+      onChange: (uid, claim, previous) => {
+        const changed = claims.get((claim ?? previous)?.metadata.name ?? '');
+        if (changed && (claim ?? changed.claim?.metadata.uid === uid)) this.#update(changed, claim);
+      },
+      onSync: () => {
+        const listed = new Map(watch.values().map((claim) => [claim.metadata.name, claim]));
+        for (const [name, each] of claims)
+          if (!each.isListed || each.claim !== listed.get(name)) this.#update(each, listed.get(name));
+      },
+      onStale: () => claims.forEach((each) => this.#notify(each)),
+      onProblem: (error) => {
+        feed.hasFailed = true;
+        this.#log.warn({ path: listing.path, reason: messageOf(error) }, 'watch failed');
+      },
+    });
+    const feed: Feed = { watch, abort: new AbortController(), claims, hasFailed: false };
+    for (const each of wanted) each.feed = feed;
+    this.#feeds.add(feed);
+    void watch.run(feed.abort.signal);
+    return feed;
+  }
+
+  #stopFeed(feed: Feed, namespace: string): void {
+    feed.abort.abort();
+    this.#feeds.delete(feed);
+    if (this.#namespaceFeeds.get(namespace) === feed) this.#namespaceFeeds.delete(namespace);
+  }
+
+  #update(wanted: WantedClaim, claim: Claim | undefined): void {
+    const isRebound = claim?.volumeName !== wanted.claim?.volumeName;
+    wanted.isListed = true;
+    wanted.claim = claim;
+    if (isRebound) wanted.failure = undefined;
+    if (isRebound && lacksVolume(wanted)) for (const podUid of wanted.pods) this.#fetches.add(podUid);
+    this.#notify(wanted);
+  }
+
+  /** Takes a PV that has not been tried, or else the one that failed longest ago. */
+  async #fetchOneVolume(podUid: string): Promise<'retry' | 'done'> {
+    const lacking = (): WantedClaim[] => [...(this.#claimsOfPod.get(podUid) ?? [])].filter(lacksVolume);
+    const [wanted] = lacking().sort((a, b) => (a.failure?.at ?? 0) - (b.failure?.at ?? 0));
+    const name = wanted?.claim?.volumeName;
+    if (!wanted || !name) return 'done';
+    const signal = wanted.feed?.abort.signal;
+    try {
+      wanted.volume = await readVolume(this.#client, name, signal);
+      wanted.failure = undefined;
+    } catch (error) {
+      if (signal?.aborted) return 'retry';
+      wanted.failure = { message: messageOf(error), isMissing: codeOf(error) === 'not-found', at: performance.now() };
+    }
+    this.#notify(wanted);
+    const left = lacking();
+    if (wanted.failure && left.every(({ failure }) => failure)) return 'retry';
+    if (left.length > 0) this.#fetches.add(podUid);
     return 'done';
   }
 
-  #notify({ pods }: WatchedClaim): void {
+  #notify({ pods }: WantedClaim): void {
     for (const uid of pods) this.#onChange(uid);
   }
 }
 
-/** The list that has just this claim. The sidecar's rights have no `get` for claims. */
-export function claimListing(namespace: string, name: string): { path: string; fieldSelector: string } {
+function lacksVolume({ claim, volume }: WantedClaim): boolean {
+  return claim?.volumeName !== undefined && claim.volumeName !== volume?.name;
+}
+
+interface ClaimListing {
+  path: string;
+  fieldSelector?: string;
+}
+
+/** The list of a namespace's claims, or of just one. The sidecar's rights have no `get` for claims. */
+export function claimListing(namespace: string, name?: string): ClaimListing {
   return {
     path: `/api/v1/namespaces/${encodeURIComponent(namespace)}/persistentvolumeclaims`,
-    // A claim name in a pod is not validated, so it may hold what a selector treats as syntax.
-    fieldSelector: `metadata.name=${name.replace(/[\\,=]/g, '\\$&')}`,
+    fieldSelector: name && `metadata.name=${name}`,
   };
 }
 

@@ -6,9 +6,9 @@ import {
   containerIdOfName,
 } from '../../shared/cgroup/index.js';
 import { bareContainerId, type CriClient } from '../../shared/cri/index.js';
-import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../../shared/service/index.js';
 import { type Condition, pending, unsupported } from '../model/condition.js';
+import type { StoragePod } from './storage-pod.js';
 
 export interface ThrottleTargets {
   /** Where the limits must be written. */
@@ -46,7 +46,7 @@ export class PodCgroups {
   }
 
   /** `latest` is a container that the pod's status may not show yet. */
-  async targetsOf(pod: Pod, latest?: ContainerClues): Promise<ThrottleTargets> {
+  async targetsOf(pod: StoragePod, latest?: ContainerClues): Promise<ThrottleTargets> {
     try {
       return await this.#find(pod, latest);
     } catch (error) {
@@ -68,9 +68,9 @@ export class PodCgroups {
     for (const podUid of this.#watches.keys()) this.forget(podUid);
   }
 
-  async #find(pod: Pod, latest: ContainerClues | undefined): Promise<ThrottleTargets> {
+  async #find(pod: StoragePod, latest: ContainerClues | undefined): Promise<ThrottleTargets> {
     const { fs } = this.#cgroups;
-    const own = await this.#cgroups.ofPod(kubeletUid(pod), 'io');
+    const own = await this.#cgroups.ofPod(pod.kubeletUid, 'io');
     const at = (dir: string): Cgroup => ({ hierarchy: own.hierarchy, dir });
     const children = await fs.children(own.dir);
     const containers = containersOf(pod, latest);
@@ -119,7 +119,7 @@ export class PodCgroups {
 
   /** Where kubelet and the runtime disagree on the cgroup driver, containers run outside their pod's cgroup. */
   async #outsideCgroupsOf(
-    pod: Pod,
+    pod: StoragePod,
     own: Cgroup,
     children: readonly string[],
     isRunning: ReadonlyMap<string, boolean>,
@@ -132,7 +132,7 @@ export class PodCgroups {
       // The runtime's socket is optional: without it, the search decides.
       const details = await this.#cri.inspect(id).catch(() => undefined);
       if (details?.state === 'exited') continue;
-      const clues = id === latest?.id ? latest : (details ?? { id, podUid: kubeletUid(pod) });
+      const clues = id === latest?.id ? latest : (details ?? { id, podUid: pod.kubeletUid });
       // Having no cgroup at all is fine: it has exited, or runs inside its sandbox, as under gVisor.
       const cgroup = await this.#cgroups.ofContainer(clues, 'io').catch(ignoring('not-found'));
       if (cgroup && !cgroup.dir.startsWith(`${own.dir}/`)) outside.push(cgroup);
@@ -169,7 +169,7 @@ export class PodCgroups {
 }
 
 /** Whether each of a pod's containers runs, by its ID. */
-function containersOf(pod: Pod, latest: ContainerClues | undefined): Map<string, boolean> {
+function containersOf(pod: StoragePod, latest: ContainerClues | undefined): Map<string, boolean> {
   const { containerStatuses, initContainerStatuses, ephemeralContainerStatuses } = pod.status;
   const isRunning = new Map(
     [...containerStatuses, ...initContainerStatuses, ...ephemeralContainerStatuses].map(

@@ -1,6 +1,6 @@
-import type { Pod } from '../../shared/kube/index.js';
 import type { ClaimLookup } from './claims.js';
 import type { Claim, StorageClass } from './storage-objects.js';
+import type { StoragePod } from './storage-pod.js';
 
 export interface StorageVolume {
   kind: 'storage';
@@ -15,6 +15,10 @@ export interface StorageVolume {
   storageClass?: StorageClass;
   sizeBytes?: bigint;
   notedDevice?: string;
+  /** Which of its sources has stopped updating, and why. */
+  stale?: string;
+  /** Set where it stands for all the volumes of a pod that has too many: those of these drivers, or of any if none is named. */
+  allOf?: readonly string[];
 }
 
 /** One entry of `spec.volumes`. */
@@ -30,43 +34,42 @@ interface StorageLookups {
   storageClass: (name: string) => StorageClass | undefined;
   /** Why the classes are not known, if they are not. */
   classesMissing?: string;
+  /** See `Watch.stale`. */
+  stale?: { pods?: string; classes?: string };
+  /** If any are named, only their volumes are managed. */
+  drivers: readonly string[];
 }
 
-type VolumeSpec = Pod['spec']['volumes'][number];
-
-export function claimNameOf(
-  pod: Pod,
-  { name, persistentVolumeClaim, ephemeral }: VolumeSpec,
-): string | undefined {
-  return ephemeral ? `${pod.metadata.name}-${name}` : persistentVolumeClaim?.claimName;
+export function claimNames({ volumes }: StoragePod): string[] {
+  return volumes.flatMap(({ claimName }) => claimName ?? []);
 }
 
-export function claimNames(pod: Pod): string[] {
-  return pod.spec.volumes.flatMap((volume) => claimNameOf(pod, volume) ?? []);
+function unseen(what: string, why: string | undefined): string | undefined {
+  return why && `the last known values stay, but changes to ${what} go unseen: ${why}`;
 }
 
-export function describeVolumes(pod: Pod, lookups: StorageLookups): PodVolume[] {
-  const { containers, initContainers, ephemeralContainers } = pod.spec;
-  const usedNames = [...containers, ...initContainers, ...ephemeralContainers]
-    .flatMap(({ volumeMounts, volumeDevices }) => [...volumeMounts, ...volumeDevices])
-    .map(({ name }) => name);
+export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVolume[] {
+  const { drivers, stale = {} } = lookups;
+  if (pod.hasTooManyVolumes) {
+    const [driver = '*'] = drivers;
+    return [{ kind: 'storage', name: '*', driver, folder: '*', block: false, used: true, allOf: drivers }];
+  }
+  const podStale = unseen('the pod', stale.pods);
 
-  return pod.spec.volumes.map((spec): PodVolume => {
-    const { name } = spec;
-    const used = usedNames.includes(name);
-    if (spec.csi) return { kind: 'storage', name, driver: spec.csi.driver, folder: name, block: false, used };
-    const claimName = claimNameOf(pod, spec);
+  return pod.volumes.map(({ name, used, driver, claimName, ephemeral }): PodVolume => {
+    if (driver !== undefined)
+      return { kind: 'storage', name, driver, folder: name, block: false, used, stale: podStale };
     if (claimName === undefined) return { kind: 'other', name };
 
     const unknown = (why: string, loading = false): PodVolume => ({ kind: 'unknown', name, why, loading });
     const found = lookups.claim(pod.metadata.namespace, claimName);
     if (found.missing !== undefined) return unknown(found.missing, found.loading);
     const { claim, volume } = found;
-    if (spec.ephemeral && !claim.metadata.ownerReferences.some(({ uid }) => uid === pod.metadata.uid)) {
+    if (ephemeral && !claim.metadata.ownerReferences.some(({ uid }) => uid === pod.metadata.uid)) {
       return unknown(`PVC ${claimName} was not made for this pod`);
     }
     // The PV's class comes first: a tenant writes the claim, and must not get round a ceiling that way.
-    const className = volume.className || claim.spec.storageClassName;
+    const className = volume.className || claim.className;
     if (className && lookups.classesMissing !== undefined) {
       return unknown(`cannot read StorageClass ${className}: ${lookups.classesMissing}`);
     }
@@ -79,8 +82,12 @@ export function describeVolumes(pod: Pod, lookups: StorageLookups): PodVolume[] 
       used,
       claim,
       storageClass: className ? lookups.storageClass(className) : undefined,
-      sizeBytes: claim.status?.capacity ?? volume.sizeBytes,
+      sizeBytes: claim.sizeBytes ?? volume.sizeBytes,
       notedDevice: volume.notedDevice,
+      stale:
+        podStale ??
+        unseen(`PVC ${claimName}`, found.stale) ??
+        (className ? unseen(`StorageClass ${className}`, stale.classes) : undefined),
     };
   });
 }

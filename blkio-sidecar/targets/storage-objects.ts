@@ -1,6 +1,8 @@
 import * as z from 'zod';
 import { metadataSchema } from '../../shared/kube/index.js';
 import { ONE, parseQuantity } from '../../shared/kube/quantity.js';
+import { ioAnnotations } from '../model/io-annotations.js';
+import { keptExcerpt } from '../model/kept-excerpt.js';
 
 /** In whole bytes. */
 const capacity = z
@@ -11,13 +13,54 @@ const capacity = z
     return quantity === undefined || quantity < 0n ? undefined : quantity / ONE;
   });
 
-export const claimSchema = z.object({
-  metadata: metadataSchema,
-  spec: z.object({ volumeName: z.string().optional(), storageClassName: z.string().optional() }),
-  // The status follows a resize once the volume has really grown.
-  status: z.object({ capacity }).optional(),
+const MAX_NAME_LENGTH = 253;
+/** A claim has one owner that matters, its pod. */
+const MAX_OWNERS = 8;
+
+/** The API server does not check the name of a claim in a pod, nor that of a PV in a claim. */
+export function isObjectName(name: string): boolean {
+  return name.length <= MAX_NAME_LENGTH && /^[a-z\d][a-z\d.-]*$/.test(name);
+}
+
+/** A name that is too long stays invalid, and takes little memory. */
+export function keptName(name: string | undefined): string | undefined {
+  return name !== undefined && name.length > MAX_NAME_LENGTH ? keptExcerpt(name, 80) : name;
+}
+
+/** Leaves the annotations as they came. There may be tens of thousands, of which few are kept. */
+export const tenantMetadataSchema = metadataSchema.extend({
+  annotations: z
+    .custom<Record<string, unknown>>((value) => typeof value === 'object' && value !== null)
+    .default({}),
 });
-export type Claim = z.infer<typeof claimSchema>;
+
+export interface Claim {
+  metadata: z.infer<typeof metadataSchema>;
+  /** Its PV, once it is bound. */
+  volumeName?: string;
+  className?: string;
+  /** It follows a resize once the volume has really grown. */
+  sizeBytes?: bigint;
+}
+
+export const claimSchema = z
+  .object({
+    metadata: tenantMetadataSchema,
+    spec: z.object({ volumeName: z.string().optional(), storageClassName: z.string().optional() }),
+    status: z.object({ phase: z.string().optional(), capacity }).optional(),
+  })
+  .transform(({ metadata, spec, status }): Claim => {
+    const ownerReferences = metadata.ownerReferences
+      .filter(({ kind, uid }) => kind === 'Pod' && uid.length <= MAX_NAME_LENGTH)
+      .slice(0, MAX_OWNERS);
+    return {
+      metadata: { ...metadata, annotations: ioAnnotations({ kind: 'PVC' }, metadata.annotations), ownerReferences },
+      // A tenant may write any name there, but not the status.
+      volumeName: status?.phase === 'Pending' ? undefined : keptName(spec.volumeName || undefined),
+      className: spec.storageClassName,
+      sizeBytes: status?.capacity,
+    };
+  });
 
 export const storageClassSchema = z.object({ metadata: metadataSchema });
 export type StorageClass = z.infer<typeof storageClassSchema>;

@@ -1,10 +1,10 @@
 import type { Mount } from '../../shared/cgroup/index.js';
-import { kubeletUid, type Pod } from '../../shared/kube/index.js';
 import { messageOf } from '../../shared/service/index.js';
 import { type Condition, pending, unsupported } from '../model/condition.js';
 import { btrfsCopies, btrfsDevices, liesOnDevice, throttledDevice } from './block-devices.js';
 import type { KubeletVolumes } from './kubelet-volumes.js';
 import type { PodVolume, StorageVolume } from './pod-volumes.js';
+import type { StoragePod } from './storage-pod.js';
 
 export interface VolumeDevices {
   /** Whole devices, as `major:minor`. Empty where there is a condition. */
@@ -35,7 +35,7 @@ const blocked = (condition: Condition): VolumeDevices => ({ devices: [], notes: 
 
 /** Reads the live system each time: device numbers change at a reboot or a re-attach, and are reused. */
 export async function findDevices(
-  pod: Pod,
+  pod: StoragePod,
   volume: PodVolume,
   sources: DeviceSources,
   history: VolumeHistory,
@@ -49,6 +49,7 @@ export async function findDevices(
   }
   if (!volume.used) return blocked(pending('Unused', 'no container mounts it'));
   try {
+    if (volume.allOf) return await ofAllVolumes(pod, volume.allOf, sources, history);
     return await ofStorage(pod, volume, sources, history);
   } catch (error) {
     return blocked(pending('NodeUnreadable', messageOf(error)));
@@ -56,14 +57,14 @@ export async function findDevices(
 }
 
 async function ofStorage(
-  pod: Pod,
+  pod: StoragePod,
   volume: StorageVolume,
   { kubelet, sysRoot }: DeviceSources,
   { wasLive, isLaunched }: VolumeHistory,
 ): Promise<VolumeDevices> {
   const { block, driver, folder, notedDevice } = volume;
-  const mount = block ? undefined : await kubelet.mountOf(kubeletUid(pod), driver, folder);
-  const live = block ? await kubelet.deviceOf(kubeletUid(pod), folder) : mount?.device;
+  const mount = block ? undefined : await kubelet.mountOf(pod.kubeletUid, driver, folder);
+  const live = block ? await kubelet.deviceOf(pod.kubeletUid, folder) : mount?.device;
   const notes: string[] = [];
   let found: string[];
 
@@ -97,6 +98,31 @@ async function ofStorage(
   return { devices: [...devices].sort(), live: live !== undefined, mount, copies, notes };
 }
 
+/** The devices of all that kubelet has mounted for a pod, found without its claims. */
+async function ofAllVolumes(
+  pod: StoragePod,
+  drivers: readonly string[],
+  { kubelet, sysRoot }: DeviceSources,
+  { isLaunched }: VolumeHistory,
+): Promise<VolumeDevices> {
+  const devices = new Set<string>();
+  for (const { folder, driver } of await kubelet.onDevices(pod.kubeletUid)) {
+    if (driver !== undefined && drivers.length > 0 && !drivers.includes(driver)) continue;
+    const mount = await kubelet.mountOf(pod.kubeletUid, driver ?? '', folder);
+    const found = mount ? await behindMount(mount, sysRoot) : [await kubelet.deviceOf(pod.kubeletUid, folder)];
+    for (const device of found) {
+      const whole = device && (await throttledDevice(sysRoot, device));
+      if (whole) devices.add(whole);
+    }
+  }
+  if (devices.size > 0) return { devices: [...devices].sort(), live: true, notes: [] };
+  return blocked(
+    isLaunched || hasStarted(pod)
+      ? unsupported('NoBlockDevice', 'none of its volumes is mounted from a block device')
+      : pending('NotMounted', 'kubelet has not mounted its volumes yet'),
+  );
+}
+
 async function behindMount(mount: Mount, sysRoot: string): Promise<string[]> {
   if (mount.fsType === 'btrfs') return btrfsDevices(sysRoot, mount.source);
   return liesOnDevice(mount) ? [mount.device] : [];
@@ -112,7 +138,7 @@ function noBlockDevice({ fsType, source }: Mount): Condition {
 }
 
 /** kubelet mounts every volume before it makes the first container. */
-function hasStarted({ status }: Pod): boolean {
+function hasStarted({ status }: StoragePod): boolean {
   const containers = [...status.initContainerStatuses, ...status.containerStatuses];
   return status.phase !== 'Pending' || containers.some(({ containerID }) => containerID);
 }

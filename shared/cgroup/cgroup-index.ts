@@ -29,6 +29,11 @@ export class CgroupIndex {
     return (await this.#search()).get(id) ?? [];
   }
 
+  /** What `named` gives, for every name. */
+  all(): Promise<ReadonlyMap<string, readonly string[]>> {
+    return this.#search();
+  }
+
   /** Every cgroup of this container. Without a pod's UID, it looks inside all pods. */
   async ofContainer(id: string, podUid?: string): Promise<string[]> {
     const inside = async (pods: string[]): Promise<string[]> => {

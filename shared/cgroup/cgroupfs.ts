@@ -1,4 +1,4 @@
-import { constants, readdirSync, readFileSync, statSync, watch } from 'node:fs';
+import { constants, existsSync, readdirSync, readFileSync, statSync, watch } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { codeOf, ignoring, messageOf, RationError } from '../service/ration-error.js';
@@ -12,6 +12,13 @@ const UTF8 = { encoding: 'utf8' } as const;
  * for no device, and cost a tenth of a trip through the thread pool.
  */
 export class CgroupFs {
+  #failedWrites = 0;
+
+  /** How many writes have failed so far, other than to a cgroup that had gone. */
+  get failedWrites(): number {
+    return this.#failedWrites;
+  }
+
   read(dir: string, file: string): Promise<string> {
     return reading(`${dir}/${file}`, (path) => readFileSync(path, UTF8));
   }
@@ -32,6 +39,7 @@ export class CgroupFs {
     try {
       await this.writeLine(path, `${line}\n`);
     } catch (cause) {
+      if (existsSync(dir)) this.#failedWrites++;
       const errno = codeOf(cause);
       const code = errno === 'ENOENT' ? 'not-found' : 'unsupported';
       const hint = errno === 'EROFS' ? '; mount the cgroup tree read-write' : '';

@@ -67,6 +67,11 @@ export class Cgroups {
     throw new RationError('not-found', `found no cgroup for pod ${uid}: searched ${hierarchy.mountPoint}`);
   }
 
+  /** The folders of all pods by kubelet's UID, and of the containers that run outside any pod by their ID. */
+  ofAll(controller?: Controller): Promise<ReadonlyMap<string, readonly string[]>> {
+    return this.#index(this.hierarchy(controller)).all();
+  }
+
   /** Tries the runtime's path, then the cgroup of the container's first process, then a search. */
   async ofContainer(container: ContainerClues, controller?: Controller): Promise<Cgroup> {
     const { id, podUid, pid, cgroupsPath } = container;

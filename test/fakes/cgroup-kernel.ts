@@ -12,10 +12,14 @@ export class CgroupKernel extends CgroupFs {
   refusedDevices = new Set();
   /** Writes for these devices succeed and change nothing. */
   ignoredDevices = new Set();
+  /** While set, a write fails with the errno that this gives for its path and line, if any. */
+  failWith;
 
   async writeLine(path, line) {
     if (!existsSync(path)) throw errno('ENOENT');
     this.writes.push({ path, line: line.trim() });
+    const code = this.failWith?.(path, line);
+    if (code) throw errno(code);
     const [device] = line.split(' ');
     if (this.refusedDevices.has(device)) throw errno('ENODEV');
     if (!this.ignoredDevices.has(device)) mergeRule(path, line);

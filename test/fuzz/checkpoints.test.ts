@@ -30,7 +30,7 @@ describe('fuzzing our checkpoints', () => {
   const pod = { uid: 'u', owned: [{ volume: 'v', keys: ['write-bps'] }], lastGood: [memory], announced: [] };
   const SAMPLES = [
     [PLACEMENTS_FORMAT, { pods: [{ uid: 'u', namespace: 'n', name: 'p', containers: [container] }] }],
-    [BLKIO_CHECKPOINT_FORMAT, { pods: [pod], storageClasses: [memory], claims: [] }],
+    [BLKIO_CHECKPOINT_FORMAT, { pods: [pod], storageClasses: [memory], claims: [], inherited: [] }],
   ];
   const decode = (format, bytes) =>
     unlessRefused(/^FILE is corrupt: .*left untouched/s, () =>

@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
+import { rmSync } from 'node:fs';
 import { eventually } from '../eventually.ts';
 import { samples, sampleValue } from '../samples.ts';
 import { directWrite } from './direct-write.ts';
 import { io, MI, useStorageNode } from './storage-node.ts';
-import { cgroupVersion, throttledCgroup, writeThrottle } from './throttles.ts';
+import { cgroupVersion, readThrottles, throttledCgroup, writeThrottle } from './throttles.ts';
 
 describe("ration blkio's limits on a real node", () => {
   const node = useStorageNode();
@@ -112,6 +113,31 @@ describe("ration blkio's limits on a real node", () => {
     }
     await lab.annotate(pod, io({ 'write-bps': '10MiB/s' }));
     await node.holds(pod, { [data.device]: { 'write-bps': 10 * MI, 'write-iops': 777 } });
+  });
+
+  it('holds a limit among 5,000 missing claims, and lifts it though its state is lost', async () => {
+    const { lab } = node;
+    const data = await node.volume('csiVolume');
+    const sidecar = await node.startSidecar();
+    const annotations = io({ 'write-bps': '5Mi' });
+    const manifest = lab.pod({ namespace: node.namespace, annotations, volumes: { data } });
+    const missing = (_, n) => ({ name: `v${n}`, persistentVolumeClaim: { claimName: `missing-${n}` } });
+    manifest.spec.volumes.unshift(...Array.from({ length: 5000 }, missing));
+    manifest.spec.nodeName = lab.nodeName;
+    const pod = await lab.waitRunning(await lab.create(manifest));
+    const limited = { [data.device]: { 'write-bps': 5 * MI } };
+    await node.holds(pod, limited);
+
+    await sidecar.stop();
+    rmSync(sidecar.stateDir, { recursive: true });
+    const lifted = await lab.ration([
+      ...['lift', '--agent', 'blkio', '--state-dir', sidecar.stateDir, '--node-name', lab.nodeName],
+      ...['--kubeconfig', await lab.accounts.kubeconfig('blkio')],
+    ]);
+    assert.equal(lifted.status, 0, lifted.stderr);
+    assert.deepEqual(readThrottles(throttledCgroup(pod)), {});
+    await sidecar.restart();
+    await node.holds(pod, limited);
   });
 
   it("lifts a terminating pod's limits only where the flag asks", async () => {
