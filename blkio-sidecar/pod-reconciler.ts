@@ -246,7 +246,7 @@ export class PodReconciler {
       isFirstPass ||
       (previous?.actual.get(dir)?.get(device)?.[key] === undefined &&
         (previous?.volumes.some((found) => limitedKeys(found).includes(key)) ?? false));
-    const isGated = this.#launches.has(uid) && usesNri();
+    const isGated = this.#launches.has(uid) && !this.#launches.get(uid)?.isUngated && usesNri();
     return [
       ...(previous?.late.filter(({ dir }) => targets.users.includes(dir)) ?? []),
       ...(isGated ? [] : await lateWrites(fs, targets, writes.filter(wasWanted))),

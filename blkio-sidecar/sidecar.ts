@@ -108,8 +108,9 @@ export class Sidecar {
     });
     hooks.register(
       startGate({
-        drivers: deps.policy.drivers,
+        ...deps,
         kubelet: deps.devices.kubelet,
+        podOf: (podUid) => this.#byKubeletUid(podUid),
         volumesOf: (podUid) => this.#volumesByKubeletUid(podUid),
         pass: (podUid, launch) => this.#passNow(podUid, launch),
       }),

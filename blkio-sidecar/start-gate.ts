@@ -1,5 +1,13 @@
-import type { ContainerClues } from '../shared/cgroup/index.js';
-import type { HookContainer, HookController } from '../shared/hooks/index.js';
+import { carinaKeys, plainKey } from '../shared/annotation-keys.js';
+import { type ContainerClues, IO_KEYS } from '../shared/cgroup/index.js';
+import type { RuntimePod } from '../shared/cri/index.js';
+import type { HookController } from '../shared/hooks/index.js';
+import { StartHolds } from '../shared/hooks/start-holds.js';
+import type { EventRecorder, Pod } from '../shared/kube/index.js';
+import { messageOf } from '../shared/service/index.js';
+import { unlessAborted } from '../shared/service/unless-aborted.js';
+import type { BlkioCheckpoint } from './checkpoint.js';
+import { decidePod, type PolicyOptions } from './policy/pod-policy.js';
 import type { PodStatus } from './report/blkio-status.js';
 import type { KubeletVolumes, MountedVolume } from './targets/kubelet-volumes.js';
 import type { PodVolume } from './targets/pod-volumes.js';
@@ -8,65 +16,159 @@ import type { PodVolume } from './targets/pod-volumes.js';
 export interface Launch {
   /** Set once it has a cgroup. */
   container?: ContainerClues;
+  /** A container of the pod was let through without its limits. */
+  isUngated?: true;
 }
 
 interface StartGateDependencies {
-  /** If any are named, only their volumes are managed. */
-  drivers: readonly string[];
+  policy: PolicyOptions;
+  checkpoint: Pick<BlkioCheckpoint, 'pod' | 'lastGood'>;
+  events: Pick<EventRecorder, 'record'>;
   kubelet: KubeletVolumes;
+  /** From memory, by kubelet's UID for it. */
+  podOf: (podUid: string) => Pod | undefined;
   /** A pod's volumes from memory, by kubelet's UID for it; or why the pod is not known. */
   volumesOf: (podUid: string) => PodVolume[] | { missing: string };
   /** Reconciles the pod now, and returns its status if it has any limits. */
   pass: (podUid: string, launch: Launch) => Promise<PodStatus | undefined>;
 }
 
+/** Why a limit that a pod asks for is not in the kernel. */
+interface Failure {
+  message: string;
+  /** Whether waiting can help. */
+  isTransient: boolean;
+}
+
+/** How long a pod's containers are refused for a transient failure. kubelet tries again every 10 to 15 s. */
+const HOLD_MS = 30_000;
 /** The reasons with which a pending limit leaves no IO unlimited. */
 const HARMLESS = ['Unused', 'SharerUnknown'];
+/** The reasons that last until the sidecar gets the host mount that it lacks. */
+const LASTING = ['MountInvisible', 'DeviceMissing', 'NodeUnreadable'];
+/** A key for one volume ends with the plain one. */
+const LIMIT_KEYS = IO_KEYS.flatMap((key) => [plainKey(key), ...carinaKeys(key)]);
+const TOO_SLOW: Failure = {
+  message: "the pod's IO limits were not written in the time that the runtime allows",
+  isTransient: true,
+};
 
-/** Lets a container with a managed volume run only once its limits are in the kernel. */
+/**
+ * Puts a pod's limits in the kernel before its containers run. A pod that is not known to ask for a limit passes at
+ * once, and no pod is refused for long.
+ */
 export function startGate(deps: StartGateDependencies): HookController {
+  const gate = new StartGate(deps);
   return {
     name: 'io-limits',
     lostWithoutNri: "a container's first IO can come before its limit",
-    // All that can fail should fail here: kubelet retries a creation, but a failed start may end the pod.
-    preCreate: (container) => admit(container, {}, deps),
-    preStart: (container) => {
-      const { id, pid, cgroupsPath, pod } = container;
-      return admit(container, { container: { id, pid, cgroupsPath, podUid: pod.uid } }, deps);
-    },
+    preCreate: ({ pod }, { signal }) => gate.admit(pod, {}, signal),
+    preStart: ({ id, pid, cgroupsPath, pod }, { signal }) =>
+      gate.admit(pod, { container: { id, pid, cgroupsPath, podUid: pod.uid } }, signal),
   };
 }
 
-async function admit({ pod }: HookContainer, launch: Launch, deps: StartGateDependencies): Promise<void> {
-  const { drivers, kubelet } = deps;
-  const manages = (driver: string | undefined): boolean =>
-    drivers.length === 0 || driver === undefined || drivers.includes(driver);
-  const known = deps.volumesOf(pod.uid);
-  const volumes = 'missing' in known ? [] : known;
-  const isManaged = volumes.some((volume) => volume.kind === 'storage' && manages(volume.driver));
-  const unknown = volumes.filter((volume) => volume.kind === 'unknown');
-  const missing = 'missing' in known ? known.missing : unknown[0]?.why;
+class StartGate {
+  readonly #deps: StartGateDependencies;
+  readonly #holds = new StartHolds(HOLD_MS);
+  /** The pods with a check under way. The whole node waits for a hook, so none waits behind an earlier hook's check. */
+  readonly #checking = new Set<string>();
 
-  // Waiting for the API server would block the whole node. kubelet's folder shows whether the pod has a volume to limit.
-  if (missing !== undefined) {
-    const mounted = (await kubelet.onDevices(pod.uid)).filter(({ driver }) => manages(driver));
-    if (
-      mounted.some((each) => !volumes.some((volume) => accountsFor(volume, each))) ||
-      (isManaged && unknown.some(({ loading }) => loading))
-    )
-      throw new Error(`the pod's IO limits are not known yet: ${missing}`);
+  constructor(deps: StartGateDependencies) {
+    this.#deps = deps;
   }
-  if (!isManaged) return;
 
-  const harmless = launch.container ? HARMLESS : [...HARMLESS, 'NoCgroup'];
-  const unlimited = (await deps.pass(pod.uid, launch))?.volumes.find(
-    ({ state, reason, limits, driver }) =>
-      state === 'pending' &&
-      !harmless.includes(reason) &&
-      driver !== null &&
-      limits.some(({ wanted }) => wanted !== 'unlimited'),
-  );
-  if (unlimited) throw new Error(`cannot limit volume "${unlimited.name}" yet: ${unlimited.message}`);
+  async admit(pod: RuntimePod, launch: Launch, signal: AbortSignal): Promise<void> {
+    const { uid, namespace, name } = pod;
+    if (!this.#asksForLimit(pod)) return;
+    const failure = await this.#checkInTime(uid, launch, signal);
+    if (!failure) {
+      if (launch.container) this.#holds.clear(uid);
+      return;
+    }
+    // Only a creation is refused: kubelet retries that, but a failed start counts as a crash, and may end the pod.
+    if (!launch.container && failure.isTransient && this.#holds.mayRefuse(uid))
+      throw new Error(failure.message);
+
+    const { events, podOf, pass } = this.#deps;
+    if (!this.#holds.release(uid)) return;
+    pass(uid, { isUngated: true }).catch(() => undefined);
+    const message = `a container starts without its IO limit: ${failure.message}`;
+    events.record(
+      { kind: 'Pod', namespace, name, uid: podOf(uid)?.metadata.uid ?? uid },
+      { type: 'Warning', reason: 'IoLimitPending', message },
+    );
+  }
+
+  /** From memory. A claim that has not been read counts only if the pod has had a limit before. */
+  #asksForLimit(runtimePod: RuntimePod): boolean {
+    const { policy, checkpoint, podOf, volumesOf } = this.#deps;
+    const [pod, volumes] = [podOf(runtimePod.uid), volumesOf(runtimePod.uid)];
+    const uid = pod?.metadata.uid ?? runtimePod.uid;
+    const hadLimit = checkpoint.pod(uid).owned.length > 0;
+    if (!pod || 'missing' in volumes) return hadLimit || hasLimitKey(runtimePod);
+    if (volumes.every(({ kind }) => kind === 'other')) return false;
+    return decidePod(pod, volumes, (object) => checkpoint.lastGood(object, uid), policy).volumes.some(
+      ({ volume, decisions }) =>
+        (volume.kind === 'unknown' && hadLimit) ||
+        (volume.kind !== 'other' && decisions.some(({ value }) => value !== 'unlimited')),
+    );
+  }
+
+  async #checkInTime(podUid: string, launch: Launch, signal: AbortSignal): Promise<Failure | undefined> {
+    if (this.#checking.has(podUid)) return TOO_SLOW;
+    this.#checking.add(podUid);
+    const check = this.#check(podUid, launch)
+      .catch((error: unknown): Failure => ({ message: messageOf(error), isTransient: true }))
+      .then((failure) => {
+        this.#checking.delete(podUid);
+        return { failure };
+      });
+    const outcome = await unlessAborted(check, signal);
+    return outcome ? outcome.failure : TOO_SLOW;
+  }
+
+  async #check(podUid: string, launch: Launch): Promise<Failure | undefined> {
+    const { policy, kubelet, volumesOf, pass } = this.#deps;
+    const manages = (driver: string | undefined): boolean =>
+      policy.drivers.length === 0 || driver === undefined || policy.drivers.includes(driver);
+    const known = volumesOf(podUid);
+    const volumes = 'missing' in known ? [] : known;
+    const isManaged = volumes.some((volume) => volume.kind === 'storage' && manages(volume.driver));
+    const unknown = volumes.filter((volume) => volume.kind === 'unknown');
+    const missing = 'missing' in known ? known.missing : unknown[0]?.why;
+    const status = isManaged ? await pass(podUid, launch) : undefined;
+
+    // Waiting for the API server would block the whole node. kubelet's folder shows whether the pod has a volume to limit.
+    if (missing !== undefined) {
+      const mounted = (await kubelet.onDevices(podUid)).filter(({ driver }) => manages(driver));
+      if (
+        mounted.some((each) => !volumes.some((volume) => accountsFor(volume, each))) ||
+        (isManaged && unknown.some(({ loading }) => loading))
+      )
+        return { message: `the pod's IO limits are not known yet: ${missing}`, isTransient: true };
+    }
+    return status && failureIn(status, launch);
+  }
+}
+
+function hasLimitKey({ annotations }: RuntimePod): boolean {
+  return Object.keys(annotations).some((key) => LIMIT_KEYS.some((ending) => key.endsWith(ending)));
+}
+
+/** A limit that is `unsupported` has its own Event, and one that is pending may be in the kernel all the same. */
+function failureIn({ volumes }: PodStatus, { container }: Launch): Failure | undefined {
+  const harmless = container ? HARMLESS : [...HARMLESS, 'NoCgroup'];
+  const failures = volumes
+    .filter(({ state, reason, driver }) => state === 'pending' && !harmless.includes(reason) && driver !== null)
+    .filter(({ limits }) =>
+      limits.some(({ wanted, actual }) => wanted !== 'unlimited' && (actual ?? 'unlimited') === 'unlimited'),
+    )
+    .map(({ name, reason, message }) => ({
+      message: `cannot limit volume "${name}": ${message}`,
+      isTransient: !LASTING.includes(reason),
+    }));
+  return failures.find(({ isTransient }) => isTransient) ?? failures[0];
 }
 
 /** A tenant names its volumes, and could name an emptyDir after its PV. So only a storage volume can match a mounted one. */

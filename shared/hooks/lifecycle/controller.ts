@@ -35,7 +35,7 @@ export interface Changes {
 
 export interface HookContext {
   changes: Changes;
-  /** Aborts when the time for this event is up. */
+  /** Aborts when the time for this event is up. A hook that then returns at once is still in time. */
   signal: AbortSignal;
 }
 

@@ -133,8 +133,9 @@ export class Lifecycle {
     let timer: NodeJS.Timeout | undefined;
     const late = new Promise<Error>((resolve) => {
       timer = setTimeout(() => {
-        resolve(new Error(`no answer within ${this.budgetMs} ms`));
         abort.abort();
+        // A controller that answers as soon as its signal aborts is in time.
+        setImmediate(resolve, new Error(`no answer within ${this.budgetMs} ms`));
       }, this.budgetMs);
     });
     try {
