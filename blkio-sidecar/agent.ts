@@ -3,6 +3,7 @@ import { type CgroupFs, Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
 import { CriClient } from '../shared/cri/index.js';
 import { Hooks } from '../shared/hooks/index.js';
+import { registerNriMetric } from '../shared/hooks/nri-metric.js';
 import { EventRecorder, KubeClient } from '../shared/kube/index.js';
 import { messageOf, type Service } from '../shared/service/index.js';
 import { BlkioCheckpoint, BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
@@ -57,12 +58,15 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
   service.onStop(() => kubelet.close());
 
+  const hooks = new Hooks({ name: `kube-ration-${service.instance}`, nriSocket: options.nriSocket, cri, log });
+  registerNriMetric(service.registry, 'blkio', options.nriSocket === undefined ? undefined : hooks);
+
   const sidecar = new Sidecar({
     service,
     nodeName,
     client,
     cri,
-    hooks: new Hooks({ name: `kube-ration-${service.instance}`, nriSocket: options.nriSocket, cri, log }),
+    hooks,
     cgroups,
     devices: { kubelet, sysRoot },
     checkpoint: new BlkioCheckpoint(store, log),

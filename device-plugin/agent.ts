@@ -30,6 +30,7 @@ import { publishNodeReport } from './report/node-report-publisher.js';
 import { reportRestrictions } from './report/restrictions.js';
 import { buildStatus } from './report/status.js';
 import { unattributedProcessReporter } from './report/unattributed-processes.js';
+import { WriteFailures } from './report/write-failures.js';
 import { MemoryTracker } from './usage/memory-tracker.js';
 import { usageReader } from './usage/usage.js';
 import { UtilizationMeter } from './usage/utilization-meter.js';
@@ -56,6 +57,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   // kubelet gives a node's name for its UID in Events, and `kubectl describe` looks for that.
   const recordNodeEvent = (event: KubeEvent): void =>
     events.record({ kind: 'Node', namespace: '', name: nodeName, uid: nodeName }, event);
+  const writeFailures = new WriteFailures(registry, recordNodeEvent);
   const cgroups = await Cgroups.discover({ procRoot });
   const pids = new ContainerPids(cri, cgroups);
 
@@ -125,11 +127,14 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       : undefined;
   const specs = new SpecFolder(options.cdiDir, stateDir, {
     ...{ hooks, linkerHook, driverFolders: profile.driverFolders },
-    requiredHook: hooks && driverMemoryLimit ? (id) => driverLimitHook(hooks, stateDir, id) : undefined,
+    requiredHook: hooks && driverMemoryLimit ? (id) => driverLimitHook(hooks, stateDir, store.get(id)) : undefined,
   });
 
   const limiter = driverMemoryLimit
-    ? await startDriverLimiter(service, stateDir, { driver, statuses, cri, cgroups })
+    ? await startDriverLimiter(service, stateDir, {
+        ...{ driver, statuses, cri, cgroups },
+        onWrite: writeFailures.listenerFor('driver-limit/hook.sock'),
+      })
     : undefined;
   if (!limiter) await disableDriverLimitHooks(stateDir);
   const watchdog = new Watchdog({
@@ -148,7 +153,10 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   service.onStop(() => reconciler.stop());
   readiness.follow('shares', () => reconciler.problem);
 
-  const cpus = await startCpus(service, options, { names, pods, statuses, devices, cri, cgroups, events });
+  const cpus = await startCpus(service, options, {
+    ...{ names, pods, statuses, devices, cri, cgroups, events },
+    onWrite: writeFailures.listenerFor('cpus.json'),
+  });
 
   const status = coalesce(async () =>
     buildStatus({

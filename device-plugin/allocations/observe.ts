@@ -43,7 +43,7 @@ export async function observe(
 
   const listed = { source, requested, pods };
   const mayEnd = known.some((allocation) => isFinished(allocation, listed) || isUnlisted(allocation, listed));
-  const runtime = mayEnd ? await readRuntime(cri).catch(onProblem) : undefined;
+  const runtime = mayEnd ? await readRuntime(cri, pods).catch(onProblem) : undefined;
   // The API server knows a static pod only by its mirror, which anybody may delete and kubelet may fail to create.
   for (const uid of runtime?.staticPods ?? []) if (pods.get(uid) === 'ended') pods.delete(uid);
 
@@ -76,7 +76,7 @@ interface RuntimePods {
   readonly staticPods: readonly string[];
 }
 
-async function readRuntime(cri: Observed['cri']): Promise<RuntimePods> {
+async function readRuntime(cri: Observed['cri'], pods: Observation['pods']): Promise<RuntimePods> {
   // Sandboxes come first, so that a container that starts between the two lists is seen in one of them.
   const sandboxes = await cri.listPods({ ready: true });
   const ready = new Set(sandboxes.map(({ uid }) => uid));
@@ -87,7 +87,9 @@ async function readRuntime(cri: Observed['cri']): Promise<RuntimePods> {
   return {
     active: new Set(containers.map(({ podUid }) => podUid)),
     ready,
+    // Reading a sandbox's annotations decodes all of them.
     staticPods: sandboxes
+      .filter(({ uid }) => pods.get(uid) === 'ended')
       .filter(({ annotations }) => (annotations[CONFIG_SOURCE] ?? 'api') !== 'api')
       .map(({ uid }) => uid),
   };

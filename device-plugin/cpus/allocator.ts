@@ -1,7 +1,7 @@
 import type { CpuSet } from '../../shared/cgroup/cpuset.js';
 import type { CheckpointStore } from '../../shared/checkpoint/index.js';
 import { podHasEnded } from '../../shared/kube/index.js';
-import { coalesce, messageOf } from '../../shared/service/index.js';
+import { backoffDelay, coalesce, messageOf } from '../../shared/service/index.js';
 import { allocationOf } from '../model/allocation.js';
 import { type CpuCondition, cpuCondition } from './condition.js';
 import { type CpuRequest, cpuRequestOf } from './cpu-request.js';
@@ -17,7 +17,9 @@ export const KUBELET_STATIC = cpuCondition(
   "kubelet's own CPU manager policy is static, so it may give any CPU to any pod",
 );
 
-interface CpuAllocatorOptions extends Pick<CpuDependencies, 'pods' | 'statuses' | 'devices'> {
+const RETRY = { initialMs: 500, maxMs: 30_000 };
+
+interface CpuAllocatorOptions extends Pick<CpuDependencies, 'pods' | 'statuses' | 'devices' | 'onWrite'> {
   store: CheckpointStore<CpuState>;
   kubeletRoot: string;
   reserved: CpuSet;
@@ -41,6 +43,8 @@ export class CpuAllocator {
   /** kubelet may have been restarted with another policy since the agent started. */
   isKubeletStatic = false;
   #failure: string | undefined;
+  #failedPasses = 0;
+  #retry: NodeJS.Timeout | undefined;
 
   /** Runs a pass, which reads only local files. It never rejects. */
   readonly reconcile = coalesce(() => this.#pass());
@@ -48,6 +52,7 @@ export class CpuAllocator {
   constructor(options: CpuAllocatorOptions) {
     this.#options = options;
     this.machine = options.machine;
+    options.signal.addEventListener('abort', () => clearTimeout(this.#retry));
   }
 
   /** As saved. */
@@ -64,14 +69,16 @@ export class CpuAllocator {
     if (this.isKubeletStatic) return undefined;
     const { state, machine } = this;
     const pin = state.get(podUid, container) ?? state.get(podUid, WHOLE_POD);
+    // While the state cannot be saved it may name a CPU that has gone offline, with which no container would start.
+    const saved = (pin?.cpus ?? state.defaultCpus).within(machine.cpus);
+    const cpus = [saved, state.defaultCpus.within(machine.cpus)].find(({ isEmpty }) => !isEmpty) ?? machine.cpus;
     // A GPU container may have had a pin, and must not be left with its memory nodes.
-    if (!pin)
-      return { cpus: state.defaultCpus, mems: this.hasGpu(podUid, container) ? machine.mems : undefined };
-    if (isAdopted(pin)) return { cpus: pin.cpus };
+    if (!pin) return { cpus, mems: this.hasGpu(podUid, container) ? machine.mems : undefined };
+    if (isAdopted(pin)) return { cpus };
     // Where a node has no memory, the kernel takes from the nearest that has.
     const mems = pin.numaNodes.overlaps(machine.mems) ? pin.numaNodes.within(machine.mems) : machine.mems;
     // On Grace and POWER9 a GPU's own memory is a node without CPUs, and CUDA fails in a cpuset that lacks it.
-    return { cpus: pin.cpus, mems: mems.with(machine.cpulessMems) };
+    return { cpus, mems: mems.with(machine.cpulessMems) };
   }
 
   hasGpu(podUid: string, container: string): boolean {
@@ -86,7 +93,7 @@ export class CpuAllocator {
   }
 
   async #pass(): Promise<void> {
-    const { store, kubeletRoot, reserved, readMachine, onPass, signal } = this.#options;
+    const { store, kubeletRoot, reserved, readMachine, onPass, onWrite, signal } = this.#options;
     if (signal.aborted) return;
     const failures: string[] = [];
     const addFailure = (error: unknown): undefined => void failures.push(messageOf(error));
@@ -105,18 +112,29 @@ export class CpuAllocator {
     let { revoked } = plan;
     try {
       await store.update(() => plan.state);
+      await store.repair();
+      onWrite(undefined);
     } catch (error) {
       addFailure(error);
-      revoked = [];
+      onWrite(messageOf(error));
+      if (!this.state.pinnedCpus.equals(plan.state.pinnedCpus)) revoked = [];
       const pinsOf = (state: CpuState, uid: string): string => JSON.stringify(state.ofPod(uid));
-      for (const { uid } of requests.filter(({ uid }) => pinsOf(plan.state, uid) !== pinsOf(before, uid)))
+      for (const { uid } of requests.filter(({ uid }) => pinsOf(plan.state, uid) !== pinsOf(this.state, uid)))
         unmet.set(uid, cpuCondition('WriteFailed', messageOf(error)));
     }
     this.machine = machine;
     this.requests = new Map(requests.map((request) => [request.uid, request]));
     this.unmet = unmet;
     this.#failure = failures.join('; ') || undefined;
+    this.#retryIfFailed();
     onPass(revoked);
+  }
+
+  #retryIfFailed(): void {
+    clearTimeout(this.#retry);
+    this.#failedPasses = this.#failure === undefined ? 0 : this.#failedPasses + 1;
+    if (this.#failedPasses === 0 || this.#options.signal.aborted) return;
+    this.#retry = setTimeout(() => void this.reconcile(), backoffDelay(RETRY, this.#failedPasses));
   }
 
   #observe(): { requests: CpuRequest[]; gone: Set<string> } {

@@ -19,6 +19,20 @@ export function hasCpuAnnotation(annotations: Annotations): boolean {
   return Object.keys(annotations).some((key) => featureOfKey(key) === 'cpus');
 }
 
+/** The two values alone. Its cost does not grow with the number of annotations. */
+export function parseCpuValues(annotations: Annotations): Omit<CpuAnnotations, 'ignored'> {
+  const textOf = (key: string, absent: string): string => {
+    const text = annotations[key] ?? absent;
+    return text.length > MAX_VALUE_LENGTH ? '' : text.trim();
+  };
+  const digits = textOf(CPUS, '0');
+  const word = textOf(NUMA_EXCLUSIVE, 'false').toLowerCase();
+  return {
+    count: /^\d+$/.test(digits) && Number(digits) <= MAX_CPUS ? Number(digits) : undefined,
+    numaExclusive: word === 'true' || word === 'false' ? word === 'true' : undefined,
+  };
+}
+
 export function parseCpuAnnotations(annotations: Annotations): CpuAnnotations {
   const ignored = Object.keys(annotations)
     .filter((key) => featureOfKey(key) === 'cpus' && key !== CPUS && key !== NUMA_EXCLUSIVE)
@@ -26,16 +40,8 @@ export function parseCpuAnnotations(annotations: Annotations): CpuAnnotations {
     .map((key) => `${excerpt(key, 100)} is unknown; the CPU annotations are ${CPUS} and ${NUMA_EXCLUSIVE}`);
   const unreadable = (key: string, fix: string): void =>
     void ignored.push(`cannot read ${key}: ${JSON.stringify(excerpt(annotations[key] ?? '', 100))}; ${fix}`);
-  const textOf = (key: string, absent: string): string => {
-    const text = annotations[key] ?? absent;
-    return text.length > MAX_VALUE_LENGTH ? '' : text.trim();
-  };
-
-  const digits = textOf(CPUS, '0');
-  const count = /^\d+$/.test(digits) && Number(digits) <= MAX_CPUS ? Number(digits) : undefined;
+  const { count, numaExclusive } = parseCpuValues(annotations);
   if (count === undefined) unreadable(CPUS, 'write a whole number of CPUs, such as "4"');
-  const word = textOf(NUMA_EXCLUSIVE, 'false').toLowerCase();
-  const numaExclusive = word === 'true' || word === 'false' ? word === 'true' : undefined;
   if (numaExclusive === undefined) unreadable(NUMA_EXCLUSIVE, 'write "true" or "false"');
   if (numaExclusive && count === 0) ignored.push(`${NUMA_EXCLUSIVE} has no effect without ${CPUS}`);
   return { count, numaExclusive, ignored };

@@ -8,6 +8,8 @@ const STATES = {
   NoGpu: 'invalid',
   PolicyOff: 'unsupported',
   KubeletStatic: 'unsupported',
+  ExceedsNode: 'unsupported',
+  TooManyContainers: 'unsupported',
   TooFewCpus: 'pending',
   NumaNodeTaken: 'pending',
   WaitingForGpu: 'pending',

@@ -3,7 +3,7 @@ import type { Role } from '../../shared/gpu/grant.js';
 import type { Pod } from '../../shared/kube/index.js';
 import { countOf, parseQuantity } from '../../shared/kube/quantity.js';
 import { ownerOf, type PodAllocations } from '../model/allocation.js';
-import { parseCpuAnnotations } from './annotations.js';
+import { parseCpuValues } from './annotations.js';
 import type { Pin } from './cpu-state.js';
 
 export interface ContainerCpuRequest {
@@ -36,26 +36,30 @@ export function cpuRequestOf(
   const {
     count = Math.max(0, ...pins.map(({ cpus }) => cpus.size)),
     numaExclusive = pins.some((pin) => pin.numaExclusive),
-  } = parseCpuAnnotations(pod.metadata.annotations);
+  } = parseCpuValues(pod.metadata.annotations);
+  const wholeCpusRequested = wholeCpusByContainer(pod);
   const containers = allocated.allocations.map((allocation) => {
     const { grants } = allocation;
     const { container: name, role } = ownerOf(allocation);
     const own = gpus.filter((gpu) => grants.some(({ uuid }) => uuid === gpu.uuid));
     const gpuNodes =
       own.length === grants.length ? CpuSet.of(own.flatMap(({ numaNode }) => numaNode ?? [])) : undefined;
-    return { name, role, gpuNodes, cpuCount: Math.min(count, wholeCpusRequested(pod, name)) };
+    return { name, role, gpuNodes, cpuCount: Math.min(count, wholeCpusRequested(name)) };
   });
   return { uid: allocated.uid, count, numaExclusive, containers };
 }
 
 /** A resize shows in the spec at once, even one that the node has no room for. The status has what kubelet granted. */
-function wholeCpusRequested({ spec, status }: Pod, container: string): number {
-  const isContainer = ({ name }: { name: string }): boolean => name === container;
-  const requested = [...spec.initContainers, ...spec.containers].find(isContainer)?.resources.requests;
-  const granted = [...status.initContainerStatuses, ...status.containerStatuses].find(
-    isContainer,
-  )?.allocatedResources;
-  return Math.min(wholeCpusOf(requested?.cpu), wholeCpusOf((granted ?? requested)?.cpu));
+function wholeCpusByContainer({ spec, status }: Pod): (container: string) => number {
+  const specs = new Map([...spec.initContainers, ...spec.containers].map((each) => [each.name, each]));
+  const statuses = new Map(
+    [...status.initContainerStatuses, ...status.containerStatuses].map((each) => [each.name, each]),
+  );
+  return (container) => {
+    const requested = specs.get(container)?.resources.requests;
+    const granted = statuses.get(container)?.allocatedResources;
+    return Math.min(wholeCpusOf(requested?.cpu), wholeCpusOf((granted ?? requested)?.cpu));
+  };
 }
 
 function wholeCpusOf(quantity = '0'): number {

@@ -40,7 +40,7 @@ interface ContainerState {
 }
 
 interface CpusetReconcilerOptions {
-  hooks: Pick<Hooks, 'containers' | 'status' | 'refresh'>;
+  hooks: Pick<Hooks, 'containers' | 'pendingUpdateOf' | 'refresh'>;
   changes: Changes;
   cgroups: Cgroups;
   /** Undefined while no container may be changed. */
@@ -49,6 +49,8 @@ interface CpusetReconcilerOptions {
   onChecked: () => void;
   /** Called when something else has changed a cpuset that was in sync. */
   onDrift: (container: HookContainer) => void;
+  /** Called when the runtime has kept failing to move a container, for the first such container of a pod. */
+  onStuck: (container: HookContainer, problem: string) => void;
   signal: AbortSignal;
 }
 
@@ -130,8 +132,7 @@ export class CpusetReconciler {
   /** Reads one cpuset back, and sends its update again if it differs. Returns whether it is in sync. */
   async #verify(container: HookContainer, entry: ContainerState): Promise<boolean> {
     const { hooks, desiredCpusetOf, onDrift } = this.#options;
-    const pendingUpdate = (): { problem: string | null } | undefined =>
-      hooks.status().pending.find(({ containerId }) => containerId === container.id);
+    const pendingUpdate = (): { problem: string | null } | undefined => hooks.pendingUpdateOf(container.id);
     const desired = desiredCpusetOf(container);
     if (!desired || (entry.isInSync && !entry.isStale && matches(entry.actual, desired))) return true;
     if (pendingUpdate()?.problem === null) return false;
@@ -156,10 +157,22 @@ export class CpusetReconciler {
     // Each update is followed by a reading, so sending another at once would spin on one that has no effect.
     if (performance.now() < entry.retryAt) return false;
     entry.retryAt = performance.now() + backoffDelay(RETRY, ++entry.failures);
-    if (entry.failures >= FAILURES_TO_REPORT)
-      entry.problem = pendingUpdate()?.problem ?? describe(reading, desired);
+    if (entry.failures >= FAILURES_TO_REPORT) {
+      const problem = pendingUpdate()?.problem ?? describe(reading, desired);
+      // A cpuset that cannot be read, as in a virtual machine, is no failed write.
+      if (entry.problem === undefined && (actual ?? pendingUpdate()?.problem)) this.#reportStuck(container, problem);
+      entry.problem = problem;
+    }
     if (!matches(entry.requested, desired) || (actual && !pendingUpdate())) this.#update(container, desired);
     return false;
+  }
+
+  #reportStuck(container: HookContainer, problem: string): void {
+    const { hooks, onStuck } = this.#options;
+    const isRepeat = hooks
+      .containers()
+      .some(({ id, pod }) => pod.uid === container.pod.uid && this.#entries.get(id)?.problem !== undefined);
+    if (!isRepeat) onStuck(container, problem);
   }
 
   async #read(

@@ -15,4 +15,6 @@ export interface CpuDependencies {
   cri: CriClient;
   cgroups: Cgroups;
   events: Pick<EventRecorder, 'record'>;
+  /** Takes the outcome of each try to save the CPU state: why it failed, or `undefined`. */
+  onWrite: (problem: string | undefined) => void;
 }

@@ -2,6 +2,7 @@ import { EventEmitter } from 'node:events';
 import { Counter } from 'prom-client';
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { Hooks } from '../../shared/hooks/index.js';
+import { registerNriMetric } from '../../shared/hooks/nri-metric.js';
 import { kubeletUid } from '../../shared/kube/index.js';
 import { RationError, type Service } from '../../shared/service/index.js';
 import type { CpuStatus } from '../model/cpu-status.js';
@@ -14,7 +15,7 @@ import { CpuGate } from './gate.js';
 import { kubeletCpuStatePath, readKubeletCpuPolicy } from './kubelet-policy.js';
 import { type Machine, machineReader } from './machine.js';
 import type { CpuOptions } from './policy.js';
-import { openCpuState } from './state-file.js';
+import { openCpuState, restoreLiftedPins } from './state-file.js';
 import { CpuStatusCache, type PolicyObservation } from './status-cache.js';
 
 /** A write straight to cgroupfs triggers no hook, so all cpusets are read back this often. */
@@ -34,8 +35,10 @@ export async function startExclusiveCpus(
   await checkNode(service, kubeletRoot, machine, reserved);
   const store = await openCpuState(service.stateDir, 'exclusive', { signal });
   service.onStop(() => store.close());
+  await restoreLiftedPins(store, service.stateDir);
 
   const hooks = new Hooks({ name: 'kube-ration-gpu', nriSocket, cri, log });
+  registerNriMetric(service.registry, 'cpu', nriSocket === undefined ? undefined : hooks);
   let isListed = false;
   const emitter = new EventEmitter<{ change: [] }>();
   let notified = store.value;
@@ -58,8 +61,8 @@ export async function startExclusiveCpus(
   const changes = hooks.register({
     name: 'cpus',
     lostWithoutNri: 'a new container runs on all CPUs and memory nodes until it is noticed, within about 2 s',
-    preCreate: async (container) => {
-      await gate.beforeCreating(container);
+    preCreate: async (container, context) => {
+      await gate.beforeCreating(container, context.signal);
       cpusets.beforeCreating(container);
     },
     postStart: (container) => cpusets.recheck([container]),
@@ -87,8 +90,19 @@ export async function startExclusiveCpus(
         'something else has changed its cpuset',
       );
     },
+    onStuck: ({ pod, name }, problem) => {
+      // A pinned container's failure is in its pod's condition.
+      if (store.value.get(pod.uid, name)) return;
+      statusCache.recordWarning(pod, 'CpusNotSet', `container "${name}" is not on the shared CPUs: ${problem}`);
+    },
   });
-  const gate: CpuGate = new CpuGate({ pods, cri, allocator, cpusets, hooks, signal });
+  const gate: CpuGate = new CpuGate({
+    ...{ pods, cri, allocator, cpusets, hooks, signal },
+    onRelease: (podUid, message) => {
+      const pod = statuses.get(podUid);
+      if (pod) statusCache.recordWarning(pod, 'CpusNotPinned', message);
+    },
+  });
   const statusCache: CpuStatusCache = new CpuStatusCache(
     dependencies,
     () => observePolicy(allocator, cpusets, hooks),

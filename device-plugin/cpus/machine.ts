@@ -36,16 +36,16 @@ export function machineReader(cgroups: Cgroups, hostRoot: string): () => Promise
     const online = CpuSet.union(numa.map(({ cpus }) => cpus));
     if (!CpuSet.union(cores).equals(online)) cores = await readCores(hostRoot, online);
     const withMemory = CpuSet.of(numa.filter(({ memoryBytes }) => memoryBytes > 0).map(({ id }) => id));
-    const cpus = await narrowed(cgroups, top, 'cpus', online);
+    const cpus = await allowedIn(cgroups, top, 'cpus', online);
     const nodes = numa.map((node) => ({ id: node.id, cpus: node.cpus.within(cpus) }));
-    const mems = await narrowed(cgroups, top, 'mems', withMemory);
+    const mems = await allowedIn(cgroups, top, 'mems', withMemory);
     const cpulessMems = mems.within(CpuSet.of(numa.filter((node) => node.cpus.isEmpty).map(({ id }) => id)));
     return { cpus, mems, cpulessMems, cores, nodes: nodes.filter((node) => !node.cpus.isEmpty) };
   };
 }
 
-/** On v2 a cgroup may lack the controller, and on v1 a new one is empty. Its nearest ancestor then counts. */
-async function narrowed(
+/** What a cgroup may use of `all`. On v2 it may lack the controller, and on v1 a new one is empty. Its nearest ancestor then counts. */
+export async function allowedIn(
   cgroups: Cgroups,
   cgroup: Cgroup,
   what: 'cpus' | 'mems',
@@ -54,7 +54,7 @@ async function narrowed(
   const allowed = await readEffectiveCpuset(cgroups.fs, cgroup, what).catch(ignoring('not-found'));
   if (allowed?.overlaps(all)) return allowed.within(all);
   if (cgroup.dir === cgroup.hierarchy.mountPoint) return all;
-  return narrowed(cgroups, { ...cgroup, dir: dirname(cgroup.dir) }, what, all);
+  return allowedIn(cgroups, { ...cgroup, dir: dirname(cgroup.dir) }, what, all);
 }
 
 /** kubelet makes the kubepods cgroup under its --cgroup-root. */

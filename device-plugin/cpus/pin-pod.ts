@@ -11,8 +11,26 @@ export interface CpuPool {
   readonly reserved: CpuSet;
 }
 
+/** Init containers take turns on the same CPUs, so the node's CPUs do not bound a pod's pins. */
+export const MAX_PINNED_CONTAINERS = 64;
+
 /** Pins all of a pod's containers or none, so that two pods cannot each take half and deadlock. */
 export function pinPod(pool: CpuPool, before: CpuState, request: CpuRequest): CpuState | CpuCondition {
+  const containers = request.containers.filter(({ cpuCount }) => cpuCount > 0);
+  if (containers.length > MAX_PINNED_CONTAINERS) {
+    const message = `${containers.length} containers ask for CPUs, and a pod may have ${MAX_PINNED_CONTAINERS} that do`;
+    return cpuCondition('TooManyContainers', message);
+  }
+  const outcome = pinContainers(pool, before, { ...request, containers });
+  if (!('reason' in outcome) || outcome.reason === 'WaitingForGpu') return outcome;
+  const alone = pinContainers(pool, before.withPins(before.ofPod(request.uid)), { ...request, containers });
+  if ('reason' in alone && alone.reason === 'TooFewCpus')
+    return cpuCondition('ExceedsNode', `${alone.message}, even with no other pod; ask for fewer`);
+  const fix = outcome.reason === 'TooFewCpus' ? 'ask for fewer' : 'send the pod to another GPU or node';
+  return cpuCondition(outcome.reason, `${outcome.message}; wait, or ${fix}`);
+}
+
+function pinContainers(pool: CpuPool, before: CpuState, request: CpuRequest): CpuState | CpuCondition {
   let state = before;
   for (const container of request.containers) {
     if (!needsPinning(request, container, state.get(request.uid, container.name))) continue;
@@ -63,7 +81,7 @@ function pinContainer(
     const why = numaExclusive
       ? `the pod is numa-exclusive, and another pod is pinned to ${node}`
       : `a numa-exclusive pod has ${node}`;
-    return cpuCondition('NumaNodeTaken', `${why}; wait, or send the pod to another GPU or node`);
+    return cpuCondition('NumaNodeTaken', why);
   }
 
   const numaNodes = near.isEmpty
@@ -76,7 +94,7 @@ function pinContainer(
   const available = freeOn(numaNodes);
   if (available.size < cpuCount) {
     const where = near.isEmpty ? 'the node' : `NUMA node ${String(numaNodes)}, where its GPU is,`;
-    const message = `container "${name}" needs ${cpuCount} exclusive CPU${cpuCount === 1 ? '' : 's'}, and ${where} has ${available.size} for it; wait, or ask for fewer`;
+    const message = `container "${name}" needs ${cpuCount} exclusive CPU${cpuCount === 1 ? '' : 's'}, and ${where} has ${available.size} for it`;
     return cpuCondition('TooFewCpus', message);
   }
   const cpus = takeCpus(

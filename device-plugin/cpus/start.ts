@@ -1,10 +1,11 @@
 import { stat } from 'node:fs/promises';
+import { registerNriMetric } from '../../shared/hooks/nri-metric.js';
 import { ignoring, type Service } from '../../shared/service/index.js';
 import { hasCpuAnnotation } from './annotations.js';
 import { cpuCondition } from './condition.js';
 import type { CpuAgent } from './cpu-agent.js';
 import type { CpuDependencies } from './dependencies.js';
-import { type CpuOptions, cpuStatePath } from './policy.js';
+import { type CpuOptions, cpuStatePath, dropLiftedPins } from './policy.js';
 import { CpuStatusCache } from './status-cache.js';
 
 const POLICY_OFF = cpuCondition(
@@ -26,6 +27,8 @@ export async function startCpus(
     const { openCpuState } = await import('./state-file.js');
     await (await openCpuState(service.stateDir, 'off', { signal: service.signal })).close();
   }
+  await dropLiftedPins(service.stateDir);
+  registerNriMetric(service.registry, 'cpu');
   const statusCache = new CpuStatusCache(dependencies, () => ({
     pins: [],
     of: () => ({ disabled: POLICY_OFF }),

@@ -1,9 +1,11 @@
 import * as z from 'zod';
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
+import { decodeCheckpoint, MAX_CHECKPOINT_BYTES } from '../../shared/checkpoint/checkpoint-format.js';
 import { type CheckpointFormat, CheckpointStore, type LockWait } from '../../shared/checkpoint/index.js';
+import { readBounded } from '../../shared/service/bounded-read.js';
 import { codeOf, messageOf, RationError } from '../../shared/service/ration-error.js';
 import { CpuState } from './cpu-state.js';
-import { type CpuPolicy, cpuStatePath } from './policy.js';
+import { type CpuPolicy, cpuStatePath, dropLiftedPins, liftedCpuStatePath } from './policy.js';
 
 const REMEDY =
   'Drain the node and delete the file; `ration lift` deletes it too, and gives containers all CPUs again';
@@ -59,4 +61,14 @@ export async function openCpuState(
     'invalid',
     `${path} was saved under the CPU policy ${saved}, not "${policy}". It was left untouched. ${REMEDY}`,
   );
+}
+
+/** Takes up the pins that `ration lift` has set aside, unless there is a newer state. A damaged copy is dropped. */
+export async function restoreLiftedPins(store: CheckpointStore<CpuState>, stateDir: string): Promise<void> {
+  const path = liftedCpuStatePath(stateDir);
+  const lifted = await readBounded(path, MAX_CHECKPOINT_BYTES)
+    .then((bytes) => decodeCheckpoint(cpuStateFormat('exclusive'), bytes, path))
+    .catch(() => undefined);
+  if (lifted?.policy === store.value.policy && store.value.defaultCpus.isEmpty) await store.update(() => lifted);
+  await dropLiftedPins(stateDir);
 }

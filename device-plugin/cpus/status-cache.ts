@@ -1,7 +1,7 @@
 import { gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
 import { type KubeEvent, type Pod, podHasEnded } from '../../shared/kube/index.js';
 import type { CpuStatus } from '../model/cpu-status.js';
-import { hasCpuAnnotation, parseCpuAnnotations } from './annotations.js';
+import { type CpuAnnotations, hasCpuAnnotation, parseCpuAnnotations } from './annotations.js';
 import type { CpuCondition } from './condition.js';
 import type { Pin } from './cpu-state.js';
 import type { CpuDependencies } from './dependencies.js';
@@ -27,6 +27,8 @@ export class CpuStatusCache {
   readonly #lastEventKeys: Map<string, string>;
   /** The revocations that have no Event yet. */
   #revoked: CpuPlan['revoked'] = [];
+  /** Each version of a pod is read once: it may have 40,000 annotations, and every container's start asks for all pods. */
+  readonly #parsed = new WeakMap<Pod, { isAnnotated: boolean; annotations: CpuAnnotations }>();
 
   constructor(dependencies: CpuDependencies, observe: () => PolicyObservation, saved: readonly Pin[] = []) {
     this.#dependencies = dependencies;
@@ -40,7 +42,7 @@ export class CpuStatusCache {
     const { pods, statuses, names } = this.#dependencies;
     const [cached, observed] = [pods.cached(), this.#observe()];
     const annotated = [...cached].filter(
-      ([, pod]) => !podHasEnded(pod) && hasCpuAnnotation(pod.metadata.annotations),
+      ([, pod]) => !podHasEnded(pod) && this.#parse(pod).isAnnotated,
     );
     const uids = new Set([...observed.pins.map(({ podUid }) => podUid), ...annotated.map(([uid]) => uid)]);
     return [...uids].flatMap((podUid) => {
@@ -49,7 +51,7 @@ export class CpuStatusCache {
       const { namespace = '', name = '' } = pod?.metadata ?? statuses.get(podUid) ?? {};
       const condition = podCpuCondition({
         namespace,
-        annotations: pod && parseCpuAnnotations(pod.metadata.annotations),
+        annotations: pod && this.#parse(pod).annotations,
         requestsGpu: pod !== undefined && gpuRequestsOf(pod.spec, names).length > 0,
         pins,
         ...observed.of(podUid),
@@ -81,6 +83,23 @@ export class CpuStatusCache {
     }
     const listed = new Set(pods.map(({ podUid }) => podUid));
     for (const uid of this.#lastEventKeys.keys()) if (!listed.has(uid)) this.#lastEventKeys.delete(uid);
+  }
+
+  /** For a pod that the API server may not have shown, which then goes by the runtime's names for it. */
+  recordWarning(pod: { uid: string; namespace: string; name: string }, reason: 'CpusNotPinned' | 'CpusNotSet', message: string): void {
+    const { pods, events } = this.#dependencies;
+    const { uid, namespace, name } = pods.cached().get(pod.uid)?.metadata ?? pod;
+    events.record({ kind: 'Pod', namespace, name, uid }, { type: 'Warning', reason, message });
+  }
+
+  #parse(pod: Pod): { isAnnotated: boolean; annotations: CpuAnnotations } {
+    const { annotations } = pod.metadata;
+    const parsed = this.#parsed.get(pod) ?? {
+      isAnnotated: hasCpuAnnotation(annotations),
+      annotations: parseCpuAnnotations(annotations),
+    };
+    this.#parsed.set(pod, parsed);
+    return parsed;
   }
 
   #record(pod: Pod | undefined, event: KubeEvent): void {

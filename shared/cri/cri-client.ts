@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { loadProtoService } from '../grpc/proto-service.js';
-import { UnixClient } from '../grpc/unix-client.js';
+import { type MessageCodec, ProtoFile } from '../grpc/proto-service.js';
+import { isTooLarge, UnixClient } from '../grpc/unix-client.js';
 import { messageOf, RationError } from '../service/ration-error.js';
 import {
   type Container,
@@ -13,7 +13,7 @@ import {
 import { bareContainerId, containerIdPrefix } from './container-id.js';
 import { criSocketPath, DEFAULT_CRI_ENDPOINTS } from './endpoint.js';
 import { readFeatures, type RuntimeFeatures } from './features.js';
-import { type RuntimePod, sandboxSchema } from './sandbox.js';
+import { type RuntimePod, SandboxDecoder } from './sandbox.js';
 
 export interface CriOptions {
   /** If absent, the first of `candidates` that speaks CRI v1 is used from then on. */
@@ -43,22 +43,37 @@ export interface LinuxResources {
   unified?: Record<string, string>;
 }
 
+/** A verbose status holds the container's environment twice, as JSON. An ordinary one has some 20 KiB. */
+const MAX_VERBOSE_BYTES = 2 ** 20;
+const NAMELESS = { uid: '', name: '', namespace: '' };
+
 const versionReply = z.object({ runtimeName: z.string(), runtimeVersion: z.string() });
 const runtimeStatusReply = z.object({ info: z.record(z.string(), z.string()) });
 const listReply = z.object({ containers: z.array(containerSchema) });
-const sandboxesReply = z.object({ items: z.array(sandboxSchema) });
+const sandboxesReply = z.object({ items: z.array(z.instanceof(Buffer)) });
+const sandbox = z.object({
+  metadata: z.object({ name: z.string(), uid: z.string(), namespace: z.string() }).nullable(),
+});
 const statusReply = z.object({ status: containerSchema, info: z.record(z.string(), z.string()) });
 
 /** The container runtime. It connects on first use, and again after the runtime restarts. */
 export class CriClient {
-  readonly #service = loadProtoService('cri.proto', 'runtime.v1.RuntimeService');
+  readonly #sandbox: MessageCodec;
+  readonly #sandboxes = new SandboxDecoder();
   readonly #sockets: UnixClient[];
+  /** By path, for verbose statuses: gRPC limits replies by connection. */
+  readonly #verboseSockets: Map<string, UnixClient>;
   readonly #timeoutMs: number;
   #chosen: Promise<UnixClient> | undefined;
 
   constructor({ endpoint, candidates = DEFAULT_CRI_ENDPOINTS, timeoutMs = 5000 }: CriOptions = {}) {
     const endpoints = endpoint === undefined ? candidates : [endpoint];
-    this.#sockets = endpoints.map((each) => new UnixClient(criSocketPath(each), this.#service));
+    const proto = new ProtoFile('cri.proto');
+    const service = proto.service('runtime.v1.RuntimeService');
+    const paths = endpoints.map(criSocketPath);
+    this.#sandbox = proto.message('runtime.v1.PodSandbox');
+    this.#sockets = paths.map((path) => new UnixClient(path, service));
+    this.#verboseSockets = new Map(paths.map((path) => [path, new UnixClient(path, service, MAX_VERBOSE_BYTES)]));
     this.#timeoutMs = timeoutMs;
   }
 
@@ -79,24 +94,38 @@ export class CriClient {
     return readFeatures(runtime, runtimeStatusReply.parse(status).info.config);
   }
 
+  /** A list that is too large for one reply is read pod by pod. */
   async list({ state, podUid }: { state?: ContainerState; podUid?: string } = {}): Promise<Container[]> {
-    const filter = {
-      state: state && { state: `CONTAINER_${state.toUpperCase()}` },
-      labelSelector: podUid === undefined ? {} : { [POD_UID_LABEL]: podUid },
-    };
-    return listReply.parse(await this.#call('ListContainers', { filter })).containers;
+    return this.#containers(state, podUid).catch(async (error: unknown) => {
+      if (podUid !== undefined || !isTooLarge(error)) throw error;
+      const uids = (await this.#pods(false)).map(({ uid }) => uid);
+      return podByPod(uids, (uid) => this.#containers(state, uid));
+    });
   }
 
-  /** One entry for each sandbox, so a pod whose sandbox was made again may appear twice. `ready` leaves out stopped ones. */
+  /**
+   * One entry for each sandbox, so a pod whose sandbox was made again may appear twice. `ready` leaves out stopped ones.
+   * A list that is too large for one reply is read pod by pod, and then lacks the pods that have no container yet.
+   */
   async listPods({ ready = false }: { ready?: boolean } = {}): Promise<RuntimePod[]> {
-    const request = ready ? { filter: { state: { state: 'SANDBOX_READY' } } } : {};
-    return sandboxesReply.parse(await this.#call('ListPodSandbox', request)).items;
+    return this.#pods(ready).catch(async (error: unknown) => {
+      if (!isTooLarge(error)) throw error;
+      const uids = (await this.#containers()).map(({ podUid }) => podUid);
+      return podByPod(uids, (uid) => this.#pods(ready, uid));
+    });
   }
 
-  /** Takes a full ID, with or without its `containerd://`. */
+  /** Takes a full ID, with or without its `containerd://`. One with a huge environment gets no pid or cgroup. */
   async inspect(id: string): Promise<ContainerDetails> {
-    const request = { containerId: bareContainerId(id), verbose: true };
-    const { status, info } = statusReply.parse(await this.#call('ContainerStatus', request));
+    const containerId = bareContainerId(id);
+    const socket = await this.#socket();
+    const reply = await (this.#verboseSockets.get(socket.socketPath) ?? socket)
+      .call('ContainerStatus', { containerId, verbose: true }, this.#timeoutMs)
+      .catch((error: unknown) => {
+        if (!isTooLarge(error)) throw error;
+        return this.#call('ContainerStatus', { containerId });
+      });
+    const { status, info } = statusReply.parse(reply);
     return { ...status, ...readVerboseInfo(info.info) };
   }
 
@@ -122,7 +151,23 @@ export class CriClient {
   }
 
   close(): void {
-    for (const socket of this.#sockets) socket.close();
+    for (const socket of [...this.#sockets, ...this.#verboseSockets.values()]) socket.close();
+  }
+
+  async #containers(state?: ContainerState, podUid?: string): Promise<Container[]> {
+    const filter = {
+      state: state && { state: `CONTAINER_${state.toUpperCase()}` },
+      labelSelector: selectorFor(podUid),
+    };
+    return listReply.parse(await this.#call('ListContainers', { filter })).containers;
+  }
+
+  async #pods(ready: boolean, podUid?: string): Promise<RuntimePod[]> {
+    const filter = { state: ready ? { state: 'SANDBOX_READY' } : undefined, labelSelector: selectorFor(podUid) };
+    return sandboxesReply.parse(await this.#call('ListPodSandbox', { filter })).items.map((bytes) => {
+      const { metadata } = sandbox.parse(this.#sandbox.deserialize(bytes));
+      return this.#sandboxes.podOf(metadata ?? NAMELESS, bytes);
+    });
   }
 
   async #call(method: string, request: object): Promise<unknown> {
@@ -154,4 +199,15 @@ export class CriClient {
       `no container runtime answers CRI v1 (${failures.join('; ')}): start it, or set --cri-endpoint`,
     );
   }
+}
+
+function selectorFor(podUid: string | undefined): Record<string, string> {
+  return podUid === undefined ? {} : { [POD_UID_LABEL]: podUid };
+}
+
+/** One call at a time, so that only one large reply is in memory. */
+async function podByPod<T>(uids: readonly string[], list: (podUid: string) => Promise<T[]>): Promise<T[]> {
+  const found: T[][] = [];
+  for (const uid of new Set(uids)) if (uid !== '') found.push(await list(uid));
+  return found.flat();
 }

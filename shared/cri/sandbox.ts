@@ -1,4 +1,6 @@
 import * as z from 'zod';
+import { ProtoFile } from '../grpc/proto-service.js';
+import { lazy } from '../service/lazy.js';
 
 /** A pod as the runtime knows it. */
 export interface RuntimePod {
@@ -11,18 +13,29 @@ export interface RuntimePod {
   annotations: Record<string, string>;
 }
 
-const strings = z.record(z.string(), z.string());
+const stringMap = z.object({ entries: z.record(z.string(), z.string()) });
 
-export const sandboxSchema = z
-  .object({
-    metadata: z.object({ name: z.string(), uid: z.string(), namespace: z.string() }).nullable(),
-    labels: strings,
-    annotations: strings,
-  })
-  .transform(({ metadata, ...rest }): RuntimePod => ({
-    uid: '',
-    name: '',
-    namespace: '',
-    ...metadata,
-    ...rest,
-  }));
+/** A tenant can give a pod 100,000 labels and annotations, so they are decoded only when they are first read. */
+export class SandboxDecoder {
+  readonly #proto = lazy(() => new ProtoFile('sandbox.proto'));
+
+  /** `encoded` is the whole sandbox, from CRI or from NRI. */
+  podOf({ uid, name, namespace }: Pick<RuntimePod, 'uid' | 'name' | 'namespace'>, encoded: Buffer): RuntimePod {
+    // A slice would keep the whole reply in memory.
+    const bytes = Buffer.from(encoded);
+    const mapOf = (message: string): (() => Record<string, string>) =>
+      lazy(() => stringMap.parse(this.#proto().message(message).deserialize(bytes)).entries);
+    const [labels, annotations] = [mapOf('sandbox.Labels'), mapOf('sandbox.Annotations')];
+    return {
+      uid,
+      name,
+      namespace,
+      get labels() {
+        return labels();
+      },
+      get annotations() {
+        return annotations();
+      },
+    };
+  }
+}

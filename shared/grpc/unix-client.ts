@@ -3,9 +3,9 @@ import { Client, connectivityState, credentials, type ServiceError, status } fro
 import type { ServiceDefinition } from '@grpc/proto-loader';
 import { type ErrorCode, RationError } from '../service/ration-error.js';
 
+/** The runtimes' own limit, and kubelet's. The default of 4 MiB is too small for a busy node's container list. */
+const MAX_REPLY_BYTES = 16 * 2 ** 20;
 const CHANNEL_OPTIONS = {
-  // The runtimes' own limit. The default of 4 MiB is too small for a busy node's container list.
-  'grpc.max_receive_message_length': 16 * 1024 * 1024,
   // A shared pool would hand a new channel the old connection, and its back-off.
   'grpc.use_local_subchannel_pool': 1,
   // A channel that failed dials once more after this long, even if it has been closed meanwhile. If the server
@@ -23,9 +23,16 @@ const ERROR_CODES: Partial<Record<status, ErrorCode>> = {
 
 type Outcome = { reply: unknown; error?: undefined } | { error: ServiceError };
 
+/** Whether a call failed because its reply is over our limit or the server's. */
+export function isTooLarge(error: unknown): boolean {
+  const cause = error instanceof RationError ? error.cause : undefined;
+  return cause instanceof Error && 'code' in cause && cause.code === status.RESOURCE_EXHAUSTED;
+}
+
 /** Unary gRPC calls on a unix socket whose server may restart at any time. Calls must be safe to repeat. */
 export class UnixClient {
   readonly #service: ServiceDefinition;
+  readonly #maxReplyBytes: number;
   #channel: Client | undefined;
   #connection: symbol | undefined;
   #closed = false;
@@ -33,7 +40,9 @@ export class UnixClient {
   constructor(
     readonly socketPath: string,
     service: ServiceDefinition,
+    maxReplyBytes = MAX_REPLY_BYTES,
   ) {
+    this.#maxReplyBytes = maxReplyBytes;
     this.#service = service;
   }
 
@@ -79,7 +88,8 @@ export class UnixClient {
     if (!definition) throw new RationError('invalid', `the service has no method ${method}`);
     if (this.#closed) throw new RationError('unavailable', `the client for ${this.socketPath} is closed`);
     const target = `unix://${resolve(this.socketPath)}`;
-    const channel = (this.#channel ??= new Client(target, credentials.createInsecure(), CHANNEL_OPTIONS));
+    const options = { ...CHANNEL_OPTIONS, 'grpc.max_receive_message_length': this.#maxReplyBytes };
+    const channel = (this.#channel ??= new Client(target, credentials.createInsecure(), options));
     const { path, requestSerialize, responseDeserialize } = definition;
     return new Promise((settle) => {
       channel.makeUnaryRequest(

@@ -86,6 +86,11 @@ export class Hooks {
     return { transport: 'cri', reason: this.#nri.reason, lost, pending };
   }
 
+  /** One container's entry in `status().pending`, if it has one. */
+  pendingUpdateOf(containerId: string): { problem: string | null } | undefined {
+    return this.#lifecycle.outbox.waitingFor(containerId);
+  }
+
   /** Runs until `signal` aborts, and never rejects. */
   async run(signal: AbortSignal): Promise<void> {
     this.#signal = signal;

@@ -10,6 +10,7 @@ import {
   REQUEST,
   RESPONSE,
 } from '../../shared/hooks/nri/frames.ts';
+import { encodeMaps } from './runtime.ts';
 
 const EVENTS = {
   CreateContainer: 4,
@@ -21,21 +22,23 @@ const EVENTS = {
 };
 const STATES = { created: 1, running: 3, exited: 4 };
 
+const API = loadNriApi();
+
 /** A record of `Runtime` as NRI's `{ pod, container }`. Its `linux`, `args` and `env` are passed on. */
 function describe({ id, name, state, pid, cgroupsPath, linux, args, env, pod: { metadata } }) {
+  const { pod, container, spec } = API.messages;
+  const fields = { id, name, podId: metadata.uid, state: STATES[state], pid, linux: { cgroupsPath, ...linux } };
   return {
-    pod: { id: metadata.uid, ...metadata },
-    container: {
-      id,
-      name,
-      podId: metadata.uid,
-      state: STATES[state],
-      pid,
-      args,
-      env,
-      linux: { cgroupsPath, ...linux },
-    },
+    pod: Buffer.concat([pod.serialize({ id: metadata.uid, ...metadata }), encodeMaps(metadata)]),
+    container: Buffer.concat([container.serialize(fields), spec.serialize({ args, env })]),
   };
+}
+
+/** As containerd up to 1.7.25 does it, with no limit on the size. */
+function encodeAnySize({ data, ...header }) {
+  const bytes = Buffer.concat([encodeMessage({ ...header, data: Buffer.alloc(0) }), data]);
+  bytes.writeUInt32BE(data.length);
+  return bytes;
 }
 
 /** The NRI side of a fake `Runtime`, for one plugin, on a real socket. */
@@ -48,11 +51,15 @@ export class NriRuntime {
   chunkSize = Infinity;
   /** If set, registrations are refused with this text. */
   refusal = undefined;
+  /** The time limit that goes with each call. Nothing enforces it. */
+  timeoutMs = 0;
+  /** How many connections it has had. */
+  connections = 0;
   /** Once it is set up: `{ name, index, events, updates }`, with the updates of its Synchronize. */
   plugin = undefined;
   /** The plugin's connection. */
   socket = undefined;
-  #api = loadNriApi();
+  #api = API;
   #server;
   #replies = new Map();
   #stream = 1;
@@ -91,6 +98,7 @@ export class NriRuntime {
       service: 'nri.pkg.api.v1alpha1.Plugin',
       method,
       payload: codec?.requestSerialize(request),
+      timeoutNano: this.timeoutMs * 1e6,
     };
     this.#send(1, { stream, type: REQUEST, data: this.#api.envelope.requestSerialize(call) });
     const { status, payload } = await new Promise((resolve) => this.#replies.set(stream, resolve));
@@ -99,13 +107,14 @@ export class NriRuntime {
   }
 
   #send(channel, message) {
-    this.socket.write(encodeFrames(channel, encodeMessage(message)));
+    this.socket.write(encodeFrames(channel, encodeAnySize(message)));
   }
 
   #accept(socket) {
     const { envelope, register } = this.#api;
     const frames = chunkReader(decodeFrame);
     const readers = { 1: chunkReader(decodeMessage), 2: chunkReader(decodeMessage) };
+    this.connections++;
     this.socket = socket.on('error', () => {});
     socket.on('close', () => this.socket === socket && (this.plugin = undefined));
     socket.on('data', (chunk) => {
@@ -127,7 +136,9 @@ export class NriRuntime {
     if (status) return;
     const { events } = await configured;
     const all = [...this.runtime.containers.values()].map(describe);
-    const [pods, containers] = [all.map(({ pod }) => pod), all.map(({ container }) => container)];
+    const uids = [...this.runtime.containers.values()].map(({ pod }) => pod.metadata.uid);
+    const pods = [...new Map(all.map(({ pod }, index) => [uids[index], pod])).values()];
+    const containers = all.map(({ container }) => container);
     while (containers.length > this.chunkSize) {
       const reply = await this.call('Synchronize', {
         containers: containers.splice(0, this.chunkSize),

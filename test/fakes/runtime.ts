@@ -1,7 +1,17 @@
 import { randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import { Server, ServerCredentials, status } from '@grpc/grpc-js';
-import { loadProtoService } from '../../shared/grpc/proto-service.ts';
+import { ProtoFile } from '../../shared/grpc/proto-service.ts';
+
+const [CRI, SANDBOX] = ['cri.proto', 'sandbox.proto'].map((file) => new ProtoFile(file));
+
+/** A pod's labels and annotations, to go behind the rest of its sandbox. */
+export function encodeMaps({ labels, annotations }) {
+  return Buffer.concat([
+    SANDBOX.message('sandbox.Labels').serialize({ entries: labels }),
+    SANDBOX.message('sandbox.Annotations').serialize({ entries: annotations }),
+  ]);
+}
 
 /** A container runtime in this process, on a real socket. It only keeps books: see `NodeTree` for cgroups. */
 export class Runtime {
@@ -51,16 +61,17 @@ export class Runtime {
       return this.containers.has(request.containerId) && {};
     });
     this.#server = new Server();
-    this.#server.addService(loadProtoService('cri.proto', 'runtime.v1.RuntimeService'), {
+    this.#server.addService(CRI.service('runtime.v1.RuntimeService'), {
       Version: unary(() => ({ runtimeName: this.name, runtimeVersion: this.version })),
       Status: unary(({ verbose }) => ({ info: verbose ? { config: asText(this.config) } : {} })),
       ListPodSandbox: unary(({ filter }) => ({
         items: [...this.containers.values()]
           .filter(({ sandboxStopped }) => !(filter?.state && sandboxStopped))
+          .filter((container) => isSelected(container, filter))
           .map(sandbox),
       })),
       ListContainers: unary(({ filter }) => ({ containers: this.#list(filter) })),
-      ContainerStatus: unary(({ containerId }) => this.#status(this.containers.get(containerId))),
+      ContainerStatus: unary(({ containerId, verbose }) => this.#status(this.containers.get(containerId), verbose)),
       UpdateContainerResources: (call, done) => {
         if (this.refuseUpdates) return done({ code: status.UNKNOWN, details: this.refuseUpdates });
         update(call, done);
@@ -78,15 +89,15 @@ export class Runtime {
   }
 
   #list(filter) {
-    const wanted = Object.entries(filter?.labelSelector ?? {});
     return [...this.containers.values()]
       .map(summary)
       .filter(({ state }) => !filter?.state || filter.state.state === state)
-      .filter(({ labels }) => wanted.every(([key, value]) => labels[key] === value));
+      .filter((container) => isSelected(container, filter));
   }
 
-  #status(container) {
+  #status(container, verbose) {
     if (!container) return undefined;
+    if (!verbose) return { status: summary(container) };
     const { pid, cgroupsPath, info } = container;
     const runtimeSpec = cgroupsPath && { process: { env: ['PASSWORD=hunter2'] }, linux: { cgroupsPath } };
     return { status: summary(container), info: { info: info ?? JSON.stringify({ pid, runtimeSpec }) } };
@@ -95,8 +106,11 @@ export class Runtime {
 
 const asText = (value) => (typeof value === 'string' ? value : JSON.stringify(value));
 
+const isSelected = ({ labels }, filter) =>
+  Object.entries(filter?.labelSelector ?? {}).every(([key, value]) => labels[key] === value);
+
 function sandbox({ pod: { metadata } }) {
-  return { metadata, labels: metadata.labels, annotations: metadata.annotations };
+  return Buffer.concat([CRI.message('runtime.v1.PodSandbox').serialize({ metadata }), encodeMaps(metadata)]);
 }
 
 function summary({ id, name, state, labels }) {

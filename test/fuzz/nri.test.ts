@@ -4,6 +4,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { loadNriApi, NriConnection } from '../../shared/hooks/nri/connection.ts';
+import { containersOfChunks, RequestDecoder } from '../../shared/hooks/nri/decoder.ts';
 import {
   chunkReader,
   decodeFrame,
@@ -13,7 +14,6 @@ import {
   REQUEST,
   RESPONSE,
 } from '../../shared/hooks/nri/frames.ts';
-import { containersOfChunks, synchronizeRequest } from '../../shared/hooks/nri/messages.ts';
 import { eventually } from '../eventually.ts';
 import { useScratch } from '../scratch.ts';
 import { damaged, forAll } from './fuzz.ts';
@@ -22,8 +22,8 @@ describe('fuzzing an NRI connection', () => {
   const scratch = useScratch();
   const api = loadNriApi();
   const payload = api.plugin.get('Synchronize').requestSerialize({
-    pods: [{ id: 'p', uid: 'u', name: 'db', namespace: 'shop', annotations: { a: 'b' } }],
-    containers: [{ id: 'c', podId: 'p', name: 'main', state: 2, pid: 7, linux: { cgroupsPath: '/a' } }],
+    pods: [api.messages.pod.serialize({ id: 'p', uid: 'u', name: 'db', namespace: 'shop' })],
+    containers: [api.messages.container.serialize({ id: 'c', podId: 'p', name: 'main', state: 2, pid: 7, linux: { cgroupsPath: '/a' } })],
   });
   const call = (stream, bytes) => {
     const request = { service: 'nri.pkg.api.v1alpha1.Plugin', method: 'Synchronize', payload: bytes };
@@ -43,7 +43,7 @@ describe('fuzzing an NRI connection', () => {
   /** Connects a plugin, and gives the runtime's end, the plugin's replies so far, and why it closed. */
   async function connect() {
     seen = [];
-    const synchronize = (request) => (seen.push(containersOfChunks([synchronizeRequest.parse(request)])), {});
+    const synchronize = (request) => (seen.push(containersOfChunks([new RequestDecoder(api).chunkOf(request)])), {});
     const plugin = { name: 'fuzz', index: '10' };
     const { closed } = new NriConnection(
       server.address(),

@@ -13,6 +13,7 @@ const STATES = {
   NoDriver: 'pending',
   NoCgroup: 'pending',
   CallFailed: 'pending',
+  NotCleared: 'pending',
 } as const satisfies Record<string, LimitState>;
 
 export interface Condition {
@@ -25,17 +26,14 @@ export function conditionOf(reason: Condition['reason'], message: string): Condi
   return { state: STATES[reason], reason, message };
 }
 
-export function eventFor(container: string, { state, reason, message }: Condition): KubeEvent {
-  if (state === 'applied') {
-    return {
-      type: 'Normal',
-      reason: 'GpuDriverLimitApplied',
-      message: `container "${container}": ${message}`,
-    };
-  }
-  return {
-    type: 'Warning',
-    reason: 'GpuDriverLimitNotApplied',
-    message: `the driver does not cap container "${container}": ${reason}: ${message}`,
-  };
+/** The Events for a container's new condition. `wasWarned` says whether the same container has had a Warning. */
+export function eventsFor(container: string, { state, reason, message }: Condition, wasWarned: boolean): KubeEvent[] {
+  const warning = (text: string): KubeEvent => ({ type: 'Warning', reason: 'GpuDriverLimitNotApplied', message: text });
+  if (reason === 'NotCleared') return [warning(`container "${container}": ${reason}: ${message}`)];
+  if (state !== 'applied') return [warning(`the driver does not cap container "${container}": ${reason}: ${message}`)];
+  const late = `container "${container}" has run without the driver's cap, and what it took until now may not count; restart it`;
+  return [
+    ...(reason === 'AppliedLate' && !wasWarned ? [warning(late)] : []),
+    { type: 'Normal', reason: 'GpuDriverLimitApplied', message: `container "${container}": ${message}` },
+  ];
 }

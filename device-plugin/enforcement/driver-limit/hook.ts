@@ -1,5 +1,6 @@
-// An OCI createRuntime hook: `hook.js SOCKET TOKEN [TIMEOUT-MS]`, with the container's state as input. It holds the
-// container back until the agent has set the driver's limit on its cgroup, or has found that it cannot and said why.
+// An OCI createRuntime hook: `hook.js [--once] SOCKET TOKEN [TIMEOUT-MS]`, with the container's state as input. It holds
+// the container back until the agent has set the driver's limit on its cgroup, or has found that it cannot and said why.
+// It never fails: that would count as a crash of the container. The agent sets a limit late where it has missed the start.
 // It runs on the node from a copy, so it may import nothing but Node itself.
 import { existsSync } from 'node:fs';
 import { type IncomingMessage, request } from 'node:http';
@@ -10,42 +11,28 @@ import { setTimeout as sleep } from 'node:timers/promises';
 /** Enough for one agent to take over from another, and well inside kubelet's two minutes for a start. */
 const TIMEOUT_MS = 30_000;
 const RETRY_MS = 250;
+/** For a container that gets no limit. It does not wait for an agent that is down, and only this long for a frozen one. */
+const ONCE_TIMEOUT_MS = 2000;
 
-async function ask(
-  socketPath: string,
-  allocationId: string,
-  state: string,
-  signal: AbortSignal,
-): Promise<void> {
+/** Whether the agent lets the container start. */
+async function ask(socketPath: string, allocationId: string, state: string, signal: AbortSignal): Promise<boolean> {
   const response = await new Promise<IncomingMessage>((resolve, reject) => {
     request({ socketPath, method: 'POST', path: `/${allocationId}`, agent: false, signal }, resolve)
       .on('error', reject)
       .end(state);
   });
-  const reason = await text(response);
-  if (response.statusCode !== 200) throw new Error(reason);
+  await text(response);
+  return response.statusCode === 200;
 }
 
-async function awaitLimit(socket: string, allocationId: string, timeoutMs: number): Promise<void> {
-  const state = await text(process.stdin);
-  const deadline = AbortSignal.timeout(timeoutMs);
-  let reason = 'the agent does not answer';
-  // Specs outlive the flag. An agent that runs without it removes the folder.
-  while (existsSync(dirname(socket))) {
-    try {
-      await ask(socket, allocationId, state, deadline);
-      return;
-    } catch (error) {
-      if (deadline.aborted) break;
-      if (error instanceof Error)
-        reason = 'code' in error ? `the agent is down: ${error.message}` : error.message;
-    }
-    await sleep(RETRY_MS);
-  }
-  if (!deadline.aborted) return;
-  console.error(`kube-ration cannot set the driver's GPU memory limit yet: ${reason}`);
-  process.exitCode = 1;
+const args = process.argv.slice(2);
+const isOnce = args[0] === '--once';
+const [socket = '', allocationId = '', timeoutMs = isOnce ? ONCE_TIMEOUT_MS : TIMEOUT_MS] = args.slice(Number(isOnce));
+const state = await text(process.stdin);
+const deadline = AbortSignal.timeout(Number(timeoutMs));
+// Specs outlive the flag. An agent that runs without it removes the folder.
+while (!deadline.aborted && existsSync(dirname(socket))) {
+  const mayStart = await ask(socket, allocationId, state, deadline).catch(() => false);
+  if (mayStart || isOnce) break;
+  await sleep(RETRY_MS);
 }
-
-const [socket = '', allocationId = '', timeoutMs = TIMEOUT_MS] = process.argv.slice(2);
-await awaitLimit(socket, allocationId, Number(timeoutMs));

@@ -2,9 +2,9 @@ import type { Cgroups } from '../../../shared/cgroup/index.js';
 import type { CriClient } from '../../../shared/cri/index.js';
 import { type Logger, messageOf, pause } from '../../../shared/service/index.js';
 import type { Driver } from '../../devices/driver.js';
-import { type AllocationId, isConsumer, ownerOf, type Share, sharesOf } from '../../model/allocation.js';
+import { type Allocation, type AllocationId, isConsumer, ownerOf, type Share, shareOf } from '../../model/allocation.js';
 import type { PodStatuses } from '../../model/pod-status.js';
-import { type Condition, conditionOf, eventFor } from './condition.js';
+import { type Condition, conditionOf, eventsFor } from './condition.js';
 import type { ContainerState } from './hook-server.js';
 import { checkController, checkDriverVersion, describeUnsupported, type Unsupported } from './support.js';
 
@@ -16,12 +16,15 @@ export interface LimiterOptions {
   /** What `checkCgroupTree` gave. */
   cgroupProblem: Unsupported | undefined;
   log: Logger;
+  /** It must not reject. */
+  beforePoll: () => Promise<void>;
 }
 
 interface Entry {
   readonly containerId: string;
   readonly cgroupDir?: string | undefined;
-  readonly condition: Condition;
+  /** Undefined for whole GPUs that are free of any limit. */
+  readonly condition: Condition | undefined;
   /** The entry stays when its container ends, so that a restart repeats no Event. */
   ended?: boolean;
 }
@@ -48,39 +51,41 @@ export class DriverLimiter {
 
   /** Limits a container that has its cgroup, and has not started. It rejects while NVML can give no answer. */
   async onCreate(allocationId: string, container: ContainerState): Promise<void> {
-    const share = sharesOf(this.#options.statuses.all).find((each) => each.id === allocationId);
-    if (!share) return this.#clearStaleLimits(allocationId, container);
-    const entry = await this.#ensure(share, container, 'Applied');
-    this.#record(share, entry);
-    if (entry.condition.reason === 'NoDriver') throw new Error(entry.condition.message);
+    const allocation = this.#allocations().find((each) => each.id === allocationId);
+    if (!allocation) throw new Error('the agent knows of no such share');
+    const share = shareOf(allocation);
+    const entry = await (share ? this.#ensure(share, container, 'Applied') : this.#clear(allocation, container));
+    this.#record(allocation, entry);
+    if (entry.condition?.reason === 'NoDriver') throw new Error(entry.condition.message);
+  }
+
+  #allocations(): Allocation[] {
+    return this.#options.statuses.all.flatMap((pod) => pod.allocations);
   }
 
   /**
    * Without dmem, the driver keeps a limit by its cgroup's address, also once that cgroup has gone. A container
    * with whole GPUs whose cgroup gets the same address would be held to a former share.
    */
-  async #clearStaleLimits(allocationId: string, { id, pid }: ContainerState): Promise<void> {
-    const { driver, statuses, cgroups, log } = this.#options;
-    const allocation = statuses.all
-      .flatMap((pod) => pod.allocations)
-      .find((each) => each.id === allocationId);
-    if (!allocation) throw new Error('the agent knows of no such share');
-    const { podUid, namespace, pod } = ownerOf(allocation);
-    if (this.unsupported) return;
+  async #clear(allocation: Allocation, { id, pid }: ContainerState): Promise<Entry> {
+    const { driver, cgroups } = this.#options;
+    if (this.unsupported) return { containerId: id, condition: undefined };
     try {
-      const cgroupDir = (await cgroups.ofContainer({ id, pid, podUid })).dir;
+      const cgroupDir = (await cgroups.ofContainer({ id, pid, podUid: ownerOf(allocation).podUid })).dir;
       for (const { uuid } of allocation.grants) {
         const result = await driver.limitMemory({ uuid, cgroupDir, bytes: null });
         if ('error' in result) throw new Error(result.error);
       }
+      return { containerId: id, condition: undefined };
     } catch (error) {
-      const fields = { namespace, pod, reason: messageOf(error) };
-      log.warn(fields, "cannot make sure that a container with whole GPUs is free of the driver's limits");
+      const message = `it has whole GPUs, but the driver may hold it to an earlier container's limit: ${messageOf(error)}`;
+      return { containerId: id, condition: conditionOf('NotCleared', message) };
     }
   }
 
   async run(periodMs: number, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
+      await this.#options.beforePoll();
       await this.#poll().catch((error: unknown) =>
         this.#options.log.warn({ reason: messageOf(error) }, "cannot check the driver's memory limits"),
       );
@@ -90,27 +95,27 @@ export class DriverLimiter {
 
   /** Reads back the limit of each running container, and sets it where it is missing. */
   async #poll(): Promise<void> {
-    const { statuses, cri } = this.#options;
-    const shares = sharesOf(statuses.all);
-    for (const id of this.#entries.keys())
-      if (!shares.some((share) => share.id === id)) this.#entries.delete(id);
-    if (shares.length === 0) return;
+    const allocations = this.#allocations().filter((each) => shareOf(each) ?? !this.unsupported);
+    const ids = new Set(allocations.map(({ id }) => id));
+    for (const id of this.#entries.keys()) if (!ids.has(id)) this.#entries.delete(id);
+    if (allocations.length === 0) return;
 
     const earlier = new Map(this.#entries);
-    const containers = await cri.list();
-    for (const share of shares) {
-      const own = containers.filter((container) => isConsumer(share, container));
+    const containers = await this.#options.cri.list();
+    for (const allocation of allocations) {
+      const own = containers.filter((container) => isConsumer(allocation, container));
       const running = own.find(({ state }) => state === 'running');
-      const last = earlier.get(share.id);
+      const last = earlier.get(allocation.id);
       if (last) last.ended = !own.some(({ id, state }) => id === last.containerId && state !== 'exited');
-      if (!running) continue;
-      const known = last?.containerId === running.id ? last : undefined;
-      const entry = await this.#ensure(share, running, 'AppliedLate', known);
+      const known = last?.containerId === running?.id ? last : undefined;
+      if (!running || (known && !known.condition)) continue;
+      const share = shareOf(allocation);
+      const entry = await (share ? this.#ensure(share, running, 'AppliedLate', known) : this.#clear(allocation, running));
       // The hook may have recorded a newer container meanwhile.
-      if (this.#entries.get(share.id) !== last) continue;
+      if (this.#entries.get(allocation.id) !== last) continue;
       // A container that has just exited has no cgroup, which is no failure.
-      if (entry.condition.state === 'pending' && !(await this.#isRunning(running.id))) continue;
-      this.#record(share, entry);
+      if (entry.condition?.state === 'pending' && !(await this.#isRunning(running.id))) continue;
+      this.#record(allocation, entry);
     }
   }
 
@@ -147,7 +152,7 @@ export class DriverLimiter {
     const result = await driver
       .limitMemory({ uuid, cgroupDir, bytes })
       .catch((error: unknown) => ({ error: messageOf(error), cause: 'stuck' }));
-    const applied = known?.condition.state === 'applied' ? known : undefined;
+    const applied = known?.condition?.state === 'applied' ? known : undefined;
     // A limit outlasts a failure of NVML.
     if ('error' in result && result.cause === 'stuck') return applied ?? entry('NoDriver', result.error);
     if ('error' in result) return entry('CallFailed', result.error);
@@ -156,10 +161,13 @@ export class DriverLimiter {
     return entry(ifChanged, ifChanged === 'Applied' ? capped : `${capped}, but only since after it started`);
   }
 
-  #record(share: Share, entry: Entry): void {
-    const { reason } = this.#entries.get(share.id)?.condition ?? {};
-    this.#entries.set(share.id, entry);
-    if (reason !== entry.condition.reason)
-      this.#options.statuses.recordEvent(share.podUid, eventFor(share.container, entry.condition));
+  #record(allocation: Allocation, entry: Entry): void {
+    const last = this.#entries.get(allocation.id);
+    const { condition } = entry;
+    this.#entries.set(allocation.id, entry);
+    if (!condition || condition.reason === last?.condition?.reason) return;
+    const { podUid, container } = ownerOf(allocation);
+    const wasWarned = last?.containerId === entry.containerId && last.condition?.state !== 'applied';
+    for (const event of eventsFor(container, condition, wasWarned)) this.#options.statuses.recordEvent(podUid, event);
   }
 }

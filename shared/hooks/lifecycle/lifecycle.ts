@@ -46,13 +46,20 @@ export class Lifecycle {
     return changes;
   }
 
-  /** Returns what is to be changed in the container itself. */
-  async create(container: HookContainer, spec: ContainerSpec): Promise<ContainerChange> {
+  /** Returns what is to be changed in the container itself. `specOf` is called only if a controller reads the spec. */
+  async create(container: HookContainer, specOf: () => ContainerSpec): Promise<ContainerChange> {
     const { id } = container;
     this.#containers.set(id, container);
     this.#creating.add(id);
     try {
-      await this.#callOrFail((each, context) => each.preCreate?.(container, { ...context, spec }));
+      await this.#callOrFail((each, context) => 
+        each.preCreate?.(container, {
+          ...context,
+          get spec() {
+            return specOf();
+          },
+        }),
+      );
       return this.outbox.withdraw(id) ?? {};
     } catch (error) {
       this.#forget(id);

@@ -19,7 +19,7 @@ interface OutboxOptions {
 }
 
 /**
- * Gets each change to the runtime once: in the NRI reply being prepared if that has room for it, else by CRI.
+ * Gets each change to the runtime once: in the reply to the NRI event whose hook made it, else by CRI.
  * NRI's own call for updates is never used, because it can deadlock containerd before NRI 0.12.1.
  */
 export class Outbox {
@@ -54,6 +54,10 @@ export class Outbox {
     }));
   }
 
+  waitingFor(id: string): { problem: string | null } | undefined {
+    return this.#pending.has(id) || this.#sending.has(id) ? { problem: this.#problems.get(id) ?? null } : undefined;
+  }
+
   add(controller: string, id: string, change: ContainerChange): void {
     this.#pending.add(controller, id, change);
     this.release(id);
@@ -74,6 +78,8 @@ export class Outbox {
 
   /** Runs `hooks`, and gives the updates for the reply to them. CRI sends nothing in the meantime. */
   async collect(hooks: () => Promise<void>): Promise<Update[]> {
+    // The runtime applies a reply's updates before it goes on, so an earlier backlog would delay an unrelated pod.
+    const backlog = new Set(this.#pending.ids());
     this.#replies++;
     try {
       await hooks();
@@ -81,6 +87,7 @@ export class Outbox {
       // stays with CRI, because a runtime does not report whether an update in a reply failed.
       return this.#pending
         .ids()
+        .filter((id) => !backlog.has(id))
         .filter((id) => !this.#options.isStarting(id) && !this.#sending.has(id) && !this.#problems.has(id))
         .map((id) => ({ id, resources: this.#pending.take(id)?.change.resources ?? {} }));
     } finally {

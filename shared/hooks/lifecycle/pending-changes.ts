@@ -18,6 +18,10 @@ export class PendingChanges {
     return [...this.#byContainer.keys()];
   }
 
+  has(id: string): boolean {
+    return this.#byContainer.has(id);
+  }
+
   /** A controller may agree with another's part, or revise one that is its alone. A conflict records nothing. */
   add(controller: string, id: string, change: ContainerChange): void {
     const parts: Parts = new Map(this.#byContainer.get(id));

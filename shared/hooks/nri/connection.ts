@@ -1,7 +1,7 @@
 import { connect, type Socket } from 'node:net';
 import type { MethodDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
-import { loadProtoService } from '../../grpc/proto-service.js';
+import { loadProtoService, type MessageCodec, ProtoFile } from '../../grpc/proto-service.js';
 import { codeOf, messageOf, RationError } from '../../service/ration-error.js';
 import {
   chunkReader,
@@ -13,6 +13,7 @@ import {
   REQUEST,
   RESPONSE,
 } from './frames.js';
+import { IdleClock } from './idle-clock.js';
 
 const PACKAGE = 'nri.pkg.api.v1alpha1';
 /** We serve the first, and call on the second. */
@@ -28,17 +29,25 @@ export interface NriApi {
   envelope: Method;
   register: Method;
   plugin: ReadonlyMap<string, Method>;
+  /** For the parts of a request that come as bytes. */
+  messages: Record<'pod' | 'container' | 'spec', MessageCodec>;
 }
 
-const request = z.object({ service: z.string(), method: z.string(), payload: z.instanceof(Buffer) });
+const request = z.object({ service: z.string(), method: z.string(), payload: z.instanceof(Buffer), timeoutNano: z.coerce.number() });
 const response = z.object({ status: z.object({ code: z.number(), message: z.string() }).nullable() });
 
 export function loadNriApi(): NriApi {
   const envelope = loadProtoService('ttrpc.proto', 'ttrpc.Envelope').Call;
-  const register = loadProtoService('nri.proto', `${PACKAGE}.Runtime`).RegisterPlugin;
+  const nri = new ProtoFile('nri.proto');
+  const register = nri.service(`${PACKAGE}.Runtime`).RegisterPlugin;
   if (!envelope || !register) throw new RationError('not-found', "NRI's .proto files lack a method");
-  const plugin = new Map(Object.entries(loadProtoService('nri.proto', `${PACKAGE}.Plugin`)));
-  return { envelope, register, plugin };
+  const plugin = new Map(Object.entries(nri.service(`${PACKAGE}.Plugin`)));
+  const messages = {
+    pod: nri.message(`${PACKAGE}.Pod`),
+    container: nri.message(`${PACKAGE}.Container`),
+    spec: nri.message(`${PACKAGE}.ContainerSpec`),
+  };
+  return { envelope, register, plugin, messages };
 }
 
 /** One connection to the runtime, from registration to its end. */
@@ -48,6 +57,9 @@ export class NriConnection {
   readonly #api: NriApi;
   readonly #handlers: Handlers;
   readonly #socket: Socket;
+  readonly #idle = new IdleClock();
+  /** Of the latest call. */
+  #timeoutMs = Infinity;
 
   constructor(path: string, api: NriApi, plugin: { name: string; index: string }, handlers: Handlers) {
     this.#api = api;
@@ -56,13 +68,16 @@ export class NriConnection {
     let reason = 'the runtime closed the connection';
     socket.on('error', (error) => (reason = codeOf(error) ?? messageOf(error)));
     this.closed = new Promise((resolve) => socket.on('close', () => resolve(reason)));
+    socket.on('close', () => this.#idle.stop());
 
     const frames = chunkReader(decodeFrame);
     const readers = new Map([PLUGIN_CHANNEL, RUNTIME_CHANNEL].map((id) => [id, chunkReader(decodeMessage)]));
     socket.on('data', (chunk) => {
       try {
-        for (const { channel, payload } of frames(chunk))
+        for (const { channel, payload } of frames(chunk)) {
+          if (channel === PLUGIN_CHANNEL) this.#idle.received();
           for (const message of readers.get(channel)?.(payload) ?? []) this.#receive(channel, message);
+        }
       } catch (error) {
         this.close(messageOf(error));
       }
@@ -72,6 +87,15 @@ export class NriConnection {
       const call = { service: `${PACKAGE}.Runtime`, method: 'RegisterPlugin', payload };
       this.#send(RUNTIME_CHANNEL, { stream: 1, type: REQUEST, data: api.envelope.requestSerialize(call) });
     });
+  }
+
+  /**
+   * Call just before the last answer of the synchronization. False if the runtime may have stopped waiting for it.
+   * Up to 1.7.25, containerd then leaves the connection open, and never calls the plugin.
+   */
+  finishSetUp(): boolean {
+    this.#idle.stop();
+    return this.#idle.waitedMs < this.#timeoutMs;
   }
 
   close(reason: string): void {
@@ -88,10 +112,13 @@ export class NriConnection {
     }
   }
 
-  async #serve(stream: number, { service, method, payload }: z.infer<typeof request>): Promise<void> {
+  async #serve(stream: number, call: z.infer<typeof request>): Promise<void> {
+    const { service, method, payload, timeoutNano } = call;
+    this.#timeoutMs = timeoutNano > 0 ? timeoutNano / 1e6 : Infinity;
     const answer = (reply: object): void => {
       const data = this.#api.envelope.responseSerialize(reply);
       this.#send(PLUGIN_CHANNEL, { stream, type: RESPONSE, data });
+      this.#idle.answered();
     };
     const [codec, handler] = [this.#api.plugin.get(method), this.#handlers.get(method)];
     if (service !== `${PACKAGE}.Plugin` || !codec || !handler) {

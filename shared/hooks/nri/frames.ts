@@ -3,7 +3,13 @@ import { RationError } from '../../service/ration-error.js';
 
 const MUX_HEADER = 8;
 const TTRPC_HEADER = 10;
-export const MAX_MESSAGE_BYTES = 4 * 2 ** 20;
+/**
+ * Up to 1.7.25, containerd sends all of a node's containers in one message, and its multiplexer takes 16 MiB. Later
+ * runtimes send at most 4 MiB.
+ */
+export const MAX_MESSAGE_BYTES = 16 * 2 ** 20;
+/** What every runtime reads. */
+export const MAX_SENT_BYTES = 4 * 2 ** 20;
 export const MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + TTRPC_HEADER;
 /** The size of the runtime's read buffer. A first frame that does not fit in it closes the connection. */
 const FIRST_FRAME_BYTES = 4096;
@@ -44,7 +50,7 @@ export function decodeMessage(bytes: Buffer): Decoded<Message> {
 
 export function encodeMessage({ stream, type, data }: Message): Buffer {
   const header = Buffer.alloc(TTRPC_HEADER);
-  header.writeUInt32BE(checked(data.length, MAX_MESSAGE_BYTES, 'message'), 0);
+  header.writeUInt32BE(checked(data.length, MAX_SENT_BYTES, 'message'), 0);
   header.writeUInt32BE(stream, 4);
   header.writeUInt8(type, 8);
   return Buffer.concat([header, data]);

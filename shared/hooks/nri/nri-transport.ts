@@ -1,7 +1,8 @@
-import { pause } from '../../service/backoff.js';
+import { backoffDelay, pause } from '../../service/backoff.js';
 import type { Logger } from '../../service/logger.js';
 import type { Lifecycle } from '../lifecycle/lifecycle.js';
 import { type Handlers, loadNriApi, type NriApi, NriConnection } from './connection.js';
+import { RequestDecoder } from './decoder.js';
 import { pluginHandlers } from './plugin.js';
 
 interface NriTransportOptions {
@@ -20,6 +21,9 @@ const HANDSHAKE_MS = 10_000;
 const EAGER_RETRY_MS = 50;
 const EAGER_FOR_MS = 30_000;
 const RETRY_MS = 2000;
+/** No container starts while the runtime lists them all for a plugin, so a set-up that keeps failing is tried seldom. */
+const SET_UP_RETRY = { initialMs: 250, maxMs: 30_000 };
+const SET_UP_ADVICE = "; if that lasts, look for pods with MiBs of environment, arguments or labels";
 
 /** Keeps a plugin connected to the runtime, whenever that offers NRI. */
 export class NriTransport {
@@ -57,14 +61,18 @@ export class NriTransport {
     }
     const api = loadNriApi();
     const stopped = (): boolean => signal.aborted;
-    let lostAt = -Infinity;
+    let [lostAt, failedSetUps] = [-Infinity, 0];
     while (!stopped()) {
+      const callsBefore = this.#eventCount;
       const why = await this.#session(socket, api, signal);
       if (stopped()) return;
       if (this.isConnected) lostAt = performance.now();
+      const hasSetUpFailed = !this.isConnected && this.#eventCount > callsBefore;
+      failedSetUps = hasSetUpFailed ? failedSetUps + 1 : 0;
       const fix = why === 'ENOENT' ? '; enable NRI in the runtime, and mount its folder' : '';
-      this.#setDisconnected(`${socket}: ${why}${fix}`);
-      await pause(performance.now() - lostAt < EAGER_FOR_MS ? EAGER_RETRY_MS : RETRY_MS, signal);
+      this.#setDisconnected(`${socket}: ${why}${hasSetUpFailed ? SET_UP_ADVICE : fix}`);
+      const redialMs = performance.now() - lostAt < EAGER_FOR_MS ? EAGER_RETRY_MS : RETRY_MS;
+      await pause(hasSetUpFailed ? backoffDelay(SET_UP_RETRY, failedSetUps) : redialMs, signal);
     }
   }
 
@@ -72,8 +80,12 @@ export class NriTransport {
   async #session(socket: string, api: NriApi, signal: AbortSignal): Promise<string> {
     const { name, index, lifecycle, log, onChange } = this.#options;
     let isOpen = true;
-    const handlers = pluginHandlers(lifecycle, () => {
+    const handlers = pluginHandlers(lifecycle, new RequestDecoder(api), () => {
       if (!isOpen) return;
+      if (!connection.finishSetUp()) {
+        connection.close("the node's containers were not taken in within the runtime's time limit");
+        return;
+      }
       clearTimeout(timer);
       this.#state = { kind: 'connected' };
       log.info({ runtime: lifecycle.runtime }, 'NRI is in use');

@@ -1,18 +1,11 @@
+import { lazy } from '../../service/lazy.js';
 import { RationError } from '../../service/ration-error.js';
 import type { ContainerChange } from '../lifecycle/change.js';
 import { DEFAULT_BUDGET_MS, type Lifecycle } from '../lifecycle/lifecycle.js';
+import type { HookContainer } from '../lifecycle/controller.js';
 import type { Handlers } from './connection.js';
-import {
-  type Chunk,
-  configureRequest,
-  containerOfEvent,
-  containersOfChunks,
-  numberedEvent,
-  specOfEvent,
-  synchronizeRequest,
-  toAdjustment,
-  toUpdate,
-} from './messages.js';
+import { type Chunk, configureRequest, containersOfChunks, numberedEvent, type RequestDecoder } from './decoder.js';
+import { toAdjustment, toUpdate } from './replies.js';
 
 /** NRI's numbers for the events in use. */
 const EVENTS = {
@@ -27,7 +20,9 @@ const EVENTS = {
 const MAX_SYNCHRONIZED = 100_000;
 
 /** The methods that the runtime calls on one connection. */
-export function pluginHandlers(lifecycle: Lifecycle, onSynchronized: () => void): Handlers {
+export function pluginHandlers(lifecycle: Lifecycle, decoder: RequestDecoder, onSynchronized: () => void): Handlers {
+  const containerOfEvent = (event: unknown, state: HookContainer['state']): HookContainer =>
+    decoder.containerOf(event, state, lifecycle.containers.values());
   const withUpdates = async (hooks: () => Promise<void>): Promise<{ updates: object[] }> => ({
     updates: (await lifecycle.outbox.collect(hooks)).map(toUpdate),
   });
@@ -46,7 +41,7 @@ export function pluginHandlers(lifecycle: Lifecycle, onSynchronized: () => void)
         return { events: eventMask(lifecycle) };
       },
       async Synchronize(request) {
-        const chunk = synchronizeRequest.parse(request);
+        const chunk = decoder.chunkOf(request);
         count += 1 + chunk.pods.length + chunk.containers.length;
         if (count > MAX_SYNCHRONIZED)
           throw new RationError('invalid', `more than ${MAX_SYNCHRONIZED} pods and containers`);
@@ -61,7 +56,8 @@ export function pluginHandlers(lifecycle: Lifecycle, onSynchronized: () => void)
       async CreateContainer(event) {
         let change: ContainerChange = {};
         const reply = await withUpdates(async () => {
-          change = await lifecycle.create(containerOfEvent(event, 'created'), specOfEvent(event));
+          const specOf = lazy(() => decoder.specOf(event));
+          change = await lifecycle.create(containerOfEvent(event, 'created'), specOf);
         });
         return { ...reply, adjustment: toAdjustment(change) };
       },

@@ -8,6 +8,7 @@ import {
   encodeMessage,
   MAX_FRAME_BYTES,
   MAX_MESSAGE_BYTES,
+  MAX_SENT_BYTES,
 } from '../../../../shared/hooks/nri/frames.ts';
 
 const SEEDED = { seed: 20_261_225, numRuns: 300 };
@@ -63,13 +64,13 @@ describe("NRI's framing", () => {
   });
 
   it('takes the largest message, and refuses a larger one from its header alone', () => {
-    const largest = { stream: 1, type: 2, data: Buffer.alloc(MAX_MESSAGE_BYTES, 7) };
+    const largest = { stream: 1, type: 2, data: Buffer.alloc(MAX_SENT_BYTES, 7) };
     assert.ok(decodeMessage(encodeMessage(largest)).value.data.equals(largest.data));
     const over = (limit) => (limit + 1).toString(16).padStart(8, '0');
     assert.throws(() => decodeMessage(hex(`${over(MAX_MESSAGE_BYTES)} 00000001 01 00`)), /over the limit/);
     assert.throws(() => decodeFrame(hex(`00000001 ${over(MAX_FRAME_BYTES)}`)), /over the limit/);
     assert.throws(
-      () => encodeMessage({ ...largest, data: Buffer.alloc(MAX_MESSAGE_BYTES + 1) }),
+      () => encodeMessage({ ...largest, data: Buffer.alloc(MAX_SENT_BYTES + 1) }),
       /over the limit/,
     );
   });
