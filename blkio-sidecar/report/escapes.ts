@@ -39,7 +39,7 @@ export function escapesOf(found: FoundVolume, pass: Pass): Escape[] {
     {
       reason: 'AppliedLate',
       message:
-        'a container did IO before its limit was set: it started while NRI was off or the sidecar was down',
+        'a container did IO before its limit was set: it started while NRI was off, or the sidecar was down or not ready',
       keys: keysIn(pass.late),
     },
   ];

@@ -8,7 +8,7 @@ import { CpuState } from './cpu-state.js';
 import { type CpuPolicy, cpuStatePath, dropLiftedPins, liftedCpuStatePath } from './policy.js';
 
 const REMEDY =
-  'Drain the node and delete the file; `ration lift` deletes it too, and gives containers all CPUs again';
+  'Drain the node and delete the file; `ration lift` removes it too, and gives containers all CPUs again';
 
 const cpuList = z.string().transform((text, context) => {
   try {

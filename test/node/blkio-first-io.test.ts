@@ -24,7 +24,11 @@ describe("a container's first IO", () => {
     try {
       await blind.until('use NRI', async () => assert.match(blind.log(), /NRI is in use/));
       held = await Promise.all([{ data }, { raw }].map((volumes) => node.create({ volumes, annotations })));
-      await Promise.all([node.start({ annotations }), node.start({ volumes: { foreign }, annotations })]);
+      await Promise.all([
+        node.start({ annotations }),
+        node.start({ volumes: { foreign }, annotations }),
+        node.start({ volumes: { data }, restartPolicy: 'Never' }),
+      ]);
       for (const pod of held) {
         await eventually(async () => {
           const { reason, message } = (await node.lab.get(pod)).status.containerStatuses[0].state.waiting;

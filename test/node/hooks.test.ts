@@ -3,12 +3,15 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import sinon from 'sinon';
 import { CriClient } from '../../shared/cri/index.ts';
+import { isOlder } from '../../shared/cri/version.ts';
 import { DEFAULT_NRI_SOCKET, Hooks } from '../../shared/hooks/index.ts';
 import { eventually } from '../eventually.ts';
 import { Lab } from '../lab/lab.ts';
 import { witness } from '../shared/hooks/hooked-node.ts';
 import { recordingLog } from '../fakes/agent-service.ts';
+import { sampleValue } from '../samples.ts';
 import { restartContainerd } from './containerd-settings.ts';
+import { io, useStorageNode } from './storage-node.ts';
 import { cgroupVersion, containerId } from './throttles.ts';
 
 const MI = 2 ** 20;
@@ -171,5 +174,37 @@ describe('hooks on a real containerd', () => {
     );
     await eventually(() => assert.deepEqual(quotas(), Array(110).fill(45_000)), lab.patience);
     assert.equal(byCri.callCount, 0, 'all 110 updates were to go in one reply');
+  });
+});
+
+describe("the sidecar's hooks on a real containerd", () => {
+  const node = useStorageNode();
+  const usesNri = (sidecar) =>
+    eventually(
+      async () => assert.equal(sampleValue(await sidecar.metrics(), 'ration_blkio_nri_connected'), 1),
+      node.patience,
+    );
+
+  it('fail no pod while it is frozen, and come back beside 5 MiB of environment', async function () {
+    const cri = new CriClient();
+    // Later releases cannot send a plugin this much for so few containers.
+    if (!isOlder((await cri.version().finally(() => cri.close())).version, '1.7.26')) this.skip();
+    const [data, sidecar] = await Promise.all([node.volume('localVolume'), node.startSidecar()]);
+    await usesNri(sidecar);
+    const value = 'x'.repeat(100_000);
+    const env = [{ name: 'V', value }, ...Array.from({ length: 10 }, (_, i) => ({ name: `V${i}`, value: '$(V)' }))];
+    let limited;
+    process.kill(sidecar.pid, 'SIGSTOP');
+    try {
+      [limited] = await Promise.all([
+        node.start({ volumes: { data }, annotations: io({ 'write-bps': '2Mi' }), restartPolicy: 'Never' }),
+        node.start({ containers: Array(5).fill({ env }), restartPolicy: 'Never' }),
+      ]);
+    } finally {
+      process.kill(sidecar.pid, 'SIGCONT');
+    }
+    await node.holds(limited, { [data.device]: { 'write-bps': 2 * MI } });
+    await eventually(() => assert.equal(sidecar.log().match(/NRI is in use/g).length, 2), node.patience);
+    await usesNri(sidecar);
   });
 });

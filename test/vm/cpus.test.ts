@@ -46,7 +46,7 @@ describe('exclusive CPUs on two NUMA nodes, on cgroup v2 under systemd', () => {
 
     // Node 0 has only the reserved CPU, and the free one on node 1 is not taken in its place.
     const far = await vm.create(vm.pod({ namespace, annotations: on(0), containers: [gpuWitness()] }));
-    await told(far, /TooFewCpus: .*NUMA node 0, where its GPU is, has 0/);
+    await told(far, /ExceedsNode: .*NUMA node 0, where its GPU is, has 0/);
     await vm.delete(far);
 
     const annotations = on(1, { [NUMA_EXCLUSIVE]: 'true' });

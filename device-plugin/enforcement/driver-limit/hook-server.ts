@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { chmod, mkdir, rm } from 'node:fs/promises';
 import { createServer, type IncomingMessage, type Server } from 'node:http';
 import { dirname } from 'node:path';
+import { finished } from 'node:stream/promises';
 import * as z from 'zod';
 import { textBounded } from '../../../shared/service/bounded-read.js';
 import { messageOf, RationError } from '../../../shared/service/index.js';
@@ -68,10 +69,11 @@ export class HookServer {
   /** A state that cannot be read would be no better the next time, so its container starts, and is limited late. */
   async #answer(request: IncomingMessage): Promise<void> {
     const state = await readState(request).catch(() => undefined);
-    if (state) await this.#onCreate(request.url?.slice(1) ?? '', state);
+    await (state ? this.#onCreate(request.url?.slice(1) ?? '', state) : finished(request.resume()));
   }
 }
 
 async function readState(request: IncomingMessage): Promise<ContainerState> {
-  return containerState.parse(JSON.parse(await textBounded(request, "the container's state", MAX_STATE_BYTES)));
+  const body = request.iterator({ destroyOnReturn: false });
+  return containerState.parse(JSON.parse(await textBounded(body, "the container's state", MAX_STATE_BYTES)));
 }

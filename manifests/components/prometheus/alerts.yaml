@@ -64,6 +64,27 @@ spec:
           annotations:
             summary: '{{ $labels.namespace }}/{{ $labels.pod }} lacks its own CPUs: {{ $labels.reason }}'
             description: "The pod's Events say why."
+        - alert: KubeRationCpusNotSet
+          expr: ration_cpu_container_stray > 0
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: '{{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }} is not on its CPUs'
+            description: "It may be running on another pod's. `ration status` on the node says why."
+        - alert: KubeRationNriLost
+          expr: ration_blkio_nri_connected == 0 or ration_cpu_nri_connected == 0
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: 'an agent on {{ $labels.node }} has no NRI, so containers start before their limits'
+            description: '`ration status` on the node says why. Where the runtime is to run without NRI, set --nri-socket off.'
+        - alert: KubeRationGpuStateWriteFailing
+          expr: ration_gpu_state_write_failing > 0
+          for: 2m
+          labels: { severity: critical }
+          annotations:
+            summary: 'the GPU agent on {{ $labels.node }} cannot write {{ $labels.file }}'
+            description: "The node's Events have the error. Check that the disk of its state folder has room and is writable."
         - alert: KubeRationIoLimitNotApplied
           expr: ration_blkio_limit_state{state!="applied"} > 0
           for: 10m

@@ -44,7 +44,7 @@ describe('choosing CPUs', () => {
     ["takes whole cores on the GPU's node", [request('a', [container(4, '1')])], ['4-5,12-13']],
     ['takes an odd thread from a core that is split already', [request('a', [container(3)])], ['1,8-9']],
     ['spreads over the nodes of several GPUs', [request('a', [container(4, '0-1')])], ['1,4,9,12']],
-    ['never goes to a far node, nor takes a reserved CPU', [request('a', [container(8)])], ['TooFewCpus']],
+    ['never goes to a far node, nor takes a reserved CPU', [request('a', [container(8)])], ['ExceedsNode']],
     [
       'takes the tightest node for a GPU on none',
       [request('a', [container(2, '')]), request('b', [container(6, '')])],
@@ -60,7 +60,20 @@ describe('choosing CPUs', () => {
     [
       "pins all of a pod's containers or none",
       [request('a', [container(4), container(4)]), request('b', [container(7)])],
-      ['TooFewCpus', '1-3,8-11'],
+      ['ExceedsNode', '1-3,8-11'],
+    ],
+    [
+      'tells a pod that must wait for another from one that would not fit alone',
+      [request('a', [container(2)]), request('b', [container(7)]), request('c', [container(8)], true)],
+      ['1,9', 'TooFewCpus', 'ExceedsNode'],
+    ],
+    [
+      "pins 64 of a pod's containers, and refuses more beside a pod that is pinned as usual",
+      [
+        ...[64, 65, 640].map((count) => request(`${count}`, Array(count).fill(container(1, '0', 'init')))),
+        request('b', [container(2)]),
+      ],
+      [Array(64).fill('8').join(' '), 'TooManyContainers', 'TooManyContainers', '1,9'],
     ],
     [
       'keeps other pods off the node of a numa-exclusive one',

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import sinon from 'sinon';
 import { liftCpus } from '../../../device-plugin/cpus/lift.ts';
 import { cpuStatePath } from '../../../device-plugin/cpus/policy.ts';
@@ -13,6 +13,8 @@ import { eventually } from '../../eventually.ts';
 import { CPUS, NUMA_EXCLUSIVE } from '../../node/pinning.ts';
 import { sampleValue, samples } from '../../samples.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
+import { DISK_ERRORS, failCall } from '../../fakes/failing-writes.ts';
+import { timeSkipper } from '../../fakes/skipped-time.ts';
 import { NriRuntime } from '../../fakes/nri-runtime.ts';
 import { CORE, gpu, MEMORY } from '../gpu-pod.ts';
 import { useSimulatedNode } from '../simulated-node.ts';
@@ -91,6 +93,12 @@ describe('the CPU policy on a simulated node', () => {
     });
   const has = (record, cpus) => eventually(() => assert.equal(record.cpus, cpus));
   const failedStart = async (options) => (await node.launch(options)).launched;
+  async function lift() {
+    const cri = new CriClient({ endpoint: node.runtime.endpoint });
+    const { stateDir, dir: hostRoot, tree } = node;
+    const cgroups = await Cgroups.discover({ procRoot: tree.procRoot });
+    return liftCpus({ stateDir, kubeletRoot: tree.kubeletRoot, cri, cgroups, hostRoot }).finally(() => cri.close());
+  }
   const kubeletPolicy = (policyName) =>
     writeTree(node.tree.kubeletRoot, {
       cpu_manager_state: JSON.stringify({ policyName, defaultCpuSet: '' }),
@@ -134,15 +142,17 @@ describe('the CPU policy on a simulated node', () => {
 
   it('blocks a pod in pre-create when kubelet skips its own call, with or without the API server', async () => {
     await node.startAgent(exclusive);
-    const pod = await admit('greedy', { [CPUS]: '9' });
+    const pinned = await admit('modest', { [CPUS]: '2' });
+    await hasReason(pinned, 'Pinned');
+    const pod = await admit('greedy', { [CPUS]: '7' });
     await assert.rejects(
       run(pod),
-      /TooFewCpus: .* needs 9 exclusive CPUs, and NUMA node 1, where its GPU is, has 8/,
+      /TooFewCpus: .* needs 7 exclusive CPUs, and NUMA node 1, where its GPU is, has 6 for it; wait/,
     );
     await assert.rejects(run(pod, { preStart: false }), /cpus: TooFewCpus/);
     await hasEvents(pod, 'CpusNotPinned');
-    const pinned = await admit('modest', { [CPUS]: '2' });
-    await hasReason(pinned, 'Pinned');
+    const unconcerned = await admit('unconcerned', {});
+    await node.kubelet.start(unconcerned);
 
     await node.agent.stop();
     await node.api.close();
@@ -150,6 +160,38 @@ describe('the CPU policy on a simulated node', () => {
     await node.agent.launched;
     await assert.rejects(run(pod, { preStart: false }), /cpus: PodUnknown/);
     assert.equal((await run(pinned, { preStart: false })).cpus, '4,12');
+    assert.equal((await run(unconcerned, { preStart: false })).cpus, '0-3,5-11,13-15');
+  });
+
+  it('lets a pod that has waited for a minute start on the shared CPUs, and pins it when it can', async () => {
+    const skip = timeSkipper(scratch);
+    await node.startAgent(exclusive);
+    const first = await admit('first', { [CPUS]: '2' });
+    await hasReason(first, 'Pinned');
+    const pod = await admit('second', { [CPUS]: '8' });
+    for (let tries = 0; tries < 2; tries++) {
+      await assert.rejects(run(pod), /TooFewCpus/);
+      skip(30_000);
+    }
+    const record = await run(pod);
+    assert.equal(record.cpus, '0-3,5-11,13-15');
+    await hasEvents(pod, 'CpusNotPinned', 'CpusNotPinned');
+    assert.match(node.api.events(pod).at(-1).message, /starts on the shared CPUs.*TooFewCpus/);
+    node.api.annotate(first, { [CPUS]: null });
+    await has(record, '4-7,12-15');
+  });
+
+  it("reads a pod's many annotations once, however many other containers start", async () => {
+    await node.startAgent(exclusive);
+    const many = Object.fromEntries(Array.from({ length: 5000 }, (_, index) => [`k${index}`, '']));
+    const hostile = await admit('hostile', { ...many, [CPUS]: '1'.padEnd(10 * 16_384) });
+    await hasReason(hostile, 'InvalidAnnotation', /^.{0,400}$/);
+    const pod = await admit('train', { [CPUS]: '2' });
+    await hasReason(pod, 'Pinned');
+    const record = await create(pod);
+    const keys = sinon.spy(Object, 'keys');
+    await nri.event('PostStartContainer', Object.assign(record, { state: 'running' })).finally(() => keys.restore());
+    assert.deepEqual([record.cpus, keys.args.filter(([object]) => 'k0' in Object(object)).length], ['4,12', 0]);
   });
 
   it('follows edits live, keeps a pin through a bad value, and counts only a granted resize', async () => {
@@ -179,6 +221,7 @@ describe('the CPU policy on a simulated node', () => {
       ['typo', { 'kube-ration.io/cpu': '2' }, {}, 'InvalidAnnotation', /kube-ration.io\/cpu is unknown/],
       ['alone', { [NUMA_EXCLUSIVE]: 'true' }, {}, 'InvalidAnnotation', /no effect without/],
       ['small', { [CPUS]: '2' }, { cpu: '999m' }, 'NoCpuRequest', /at most its CPU request/],
+      ['greedy', { [CPUS]: '9' }, {}, 'ExceedsNode', /needs 9 .* has 8 for it, even with no other pod/],
       ['gpuless', { [CPUS]: '2' }, { limits: {} }, 'NoGpu', /the pod has none/],
     ]) {
       const pod = await admit(name, annotations, options);
@@ -306,6 +349,7 @@ describe('the CPU policy on a simulated node', () => {
     await eventually(() => assert.match(events(), /NotApplied: a container of another namespace/));
     assert.doesNotMatch(events(), /bank|ledger/);
     const [{ namespace, pod, problem }] = (await node.status()).cpus.exclusive.strays;
+    await hasEvents(ledger, 'CpusNotSet');
     assert.deepEqual([namespace, pod, /runc is busy/.test(problem)], ['bank', 'ledger', true]);
 
     node.runtime.refuseUpdates = undefined;
@@ -314,15 +358,104 @@ describe('the CPU policy on a simulated node', () => {
     assert.equal(bystander.cpus, '0-3,6-11,14-15');
   });
 
-  it('starts no pod on CPUs that it could not save', async () => {
+  const isFailing = (value) =>
+    eventually(async () =>
+      assert.equal(sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', { file: 'cpus.json' }), value),
+    );
+
+  it('starts no pod on CPUs that it could not save, says so for each step of the write, and tries again', async () => {
     await node.startAgent(exclusive);
-    const blocker = join(dirname(cpuStatePath(node.stateDir)), '.cpus.json.tmp');
-    mkdirSync(blocker);
-    const pod = await admit('train', { [CPUS]: '2' });
-    await assert.rejects(run(pod), /WriteFailed: cannot save .*cpus\.json/);
-    await node.readiness(/cannot save/);
-    rmSync(blocker, { recursive: true });
+    const pod = await admit('train', {});
+    const calls = ['open', 'writeFile', 'sync', 'rename'];
+    for (const [round, [call, code]] of calls.flatMap((call) => DISK_ERRORS.map((code) => [call, code])).entries()) {
+      const mend = failCall(scratch, call, /\.cpus\.json\.tmp$/, code);
+      const why = new RegExp(`cannot save .*cpus\\.json: ${code}: ${call}`);
+      node.api.annotate(pod, { [CPUS]: String(1 + (round % 2)) });
+      await hasReason(pod, 'WriteFailed', why);
+      if (round === 0) await assert.rejects(run(pod), /WriteFailed: cannot save/);
+      await node.readiness(why);
+      await isFailing(1);
+      assert.match((await node.eventsOf('node', ...Array(round + 1).fill('GpuStateWriteFailed')))[round], why);
+      mend();
+      // The first time, only its own timer makes it try again.
+      if (round > 0) node.api.annotate(pod, { next: String(round) });
+      await hasReason(pod, 'Pinned');
+      await isFailing(0);
+    }
+    await hasEvents(pod, ...Array(12).fill(['CpusNotPinned', 'CpusPinned']).flat());
     assert.equal((await run(pod)).cpus, '4,12');
+  });
+
+  it('gives no container a CPU that has gone offline while the state cannot be saved', async () => {
+    await node.startAgent(exclusive);
+    failCall(scratch, 'open', /\.cpus\.json\.tmp$/, 'ENOSPC');
+    writeMachine(node.dir, { offline: [15] });
+    await admit('any', {});
+    await isFailing(1);
+    assert.equal((await plain('web')).cpus, '0-14');
+  });
+
+  it('writes a deleted state again, and says so while it cannot', async () => {
+    await node.startAgent(exclusive);
+    const pod = await admit('train', { [CPUS]: '2' });
+    await hasReason(pod, 'Pinned');
+    const path = cpuStatePath(node.stateDir);
+    const saved = readFileSync(path, 'utf8');
+    const mend = failCall(scratch, 'open', /\.cpus\.json\.tmp$/, 'EROFS');
+    for (const file of [path, `${path}.lock`]) rmSync(file);
+    node.api.annotate(pod, { next: 'pass' });
+    await isFailing(1);
+    await hasReason(pod, 'Pinned');
+    mend();
+    await isFailing(0);
+    assert.equal(readFileSync(path, 'utf8'), saved);
+    await assert.rejects(lift(), { code: 'locked' });
+  });
+
+  it('is not called lifted while a cpuset stays, with or without the state', async () => {
+    await node.startAgent(exclusive);
+    const record = await run(await admit('train', { [CPUS]: '2' }));
+    await node.agent.stop();
+    const { updates } = node.runtime;
+    node.runtime.updates = [];
+    await assert.rejects(lift(), /cannot give all CPUs back to shop\/train main: it has only CPUs 4,12$/);
+    node.runtime.updates = updates;
+
+    const path = cpuStatePath(node.stateDir);
+    rmSync(path);
+    await assert.rejects(lift(), /is missing, and containers are confined: shop\/train main: .* make that file/);
+    assert.equal(record.cpus, '4,12');
+    kubeletPolicy('none');
+    node.runtime.stop();
+    await assert.rejects(lift(), { code: 'unavailable' });
+    await node.runtime.start();
+    writeFileSync(path, '');
+    assert.deepEqual([await lift(), await lift(), record.cpus], [1, 0, '0-15']);
+  });
+
+  it('gives each container the very CPUs that it had before a lift', async () => {
+    await node.startAgent(exclusive);
+    const first = await admit('first', { [CPUS]: '2' });
+    await hasReason(first, 'Pinned');
+    const records = [await run(await admit('second', { [CPUS]: '2' })), await plain('web')];
+    node.api.annotate(first, { [CPUS]: null });
+    const cpusets = () => records.map(({ cpus, mems }) => `${cpus} ${mems}`);
+    const before = ['5,13 1', '0-4,6-12,14-15 0-1'];
+    await eventually(() => assert.deepEqual(cpusets(), before));
+    await node.agent.stop();
+    await lift();
+    assert.deepEqual(cpusets(), ['0-15 0-1', '0-15 0-1']);
+    await node.startAgent(exclusive);
+    await eventually(() => assert.deepEqual(cpusets(), before));
+  });
+
+  it('shows in a metric whether NRI is in use', async () => {
+    await node.startAgent(exclusive);
+    const connected = (value) =>
+      eventually(async () => assert.equal(sampleValue(await node.metrics(), 'ration_cpu_nri_connected'), value));
+    await connected(1);
+    nri.stop();
+    await connected(0);
   });
 
   it("drops its pins when kubelet's policy turns static, and does not start beside it", async () => {
@@ -350,17 +483,6 @@ describe('the CPU policy on a simulated node', () => {
     await node.startAgent(exclusive);
     const record = await run(await admit('train', { [CPUS]: '2' }));
     const path = cpuStatePath(node.stateDir);
-    const cri = new CriClient({ endpoint: node.runtime.endpoint });
-    scratch.defer(() => cri.close());
-    const cgroups = await Cgroups.discover({ procRoot: node.tree.procRoot });
-    const lift = () =>
-      liftCpus({
-        stateDir: node.stateDir,
-        kubeletRoot: node.tree.kubeletRoot,
-        cri,
-        cgroups,
-        hostRoot: node.dir,
-      });
     await assert.rejects(lift(), { code: 'locked' });
     await node.agent.stop();
 

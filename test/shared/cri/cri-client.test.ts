@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect, promisify } from 'node:util';
 import { Server, ServerCredentials } from '@grpc/grpc-js';
+import sinon from 'sinon';
 import { CriClient } from '../../../shared/cri/index.ts';
 import { useScratch } from '../../scratch.ts';
 import { runningClock } from '../../fakes/running-clock.ts';
@@ -94,13 +95,35 @@ describe('CriClient', () => {
     await Promise.all(calls.map((call) => assert.rejects(call, /no answer within 1000 ms/)));
   });
 
-  it('takes a reply of 15 MiB, and refuses one above 16', async () => {
+  it('takes a reply of 15 MiB, and reads a list above 16 pod by pod', async () => {
     const { runtime, cri } = await connected({ timeoutMs: 20_000 });
-    const { labels } = runtime.add(pod, 'main');
-    labels.padding = 'x'.repeat(15 * 2 ** 20);
-    assert.equal((await cri.list()).length, 1);
-    labels.padding = 'x'.repeat(17 * 2 ** 20);
-    await assert.rejects(cri.list(), /larger than max/);
+    const large = ['a', 'b'].map((uid) => runtime.add({ metadata: { uid, name: uid } }, uid));
+    runtime.add(pod, 'main');
+    const pad = (mib) => ({ padding: 'x'.repeat(mib * 2 ** 20) });
+    const names = async (list) => (await list).map(({ name }) => name);
+    const lists = sinon.spy(runtime.containers, 'values');
+
+    Object.assign(large[0].labels, pad(15));
+    assert.deepEqual([await names(cri.list()), lists.callCount], [['a', 'b', 'main'], 1]);
+    Object.assign(large[1].labels, pad(2));
+    assert.deepEqual(await names(cri.list()), ['a', 'b', 'main']);
+
+    for (const { labels, pod: { metadata } } of large) {
+      metadata.annotations = { padding: labels.padding };
+      delete labels.padding;
+    }
+    assert.deepEqual(await names(cri.listPods()), ['a', 'b', 'db-0']);
+    Object.assign(large[0].labels, pad(17));
+    await assert.rejects(cri.list({ podUid: 'a' }), /larger than max/);
+  });
+
+  it('reads the spec of a container up to 1 MiB, and knows a larger one without it', async () => {
+    const { runtime, cri } = await connected({ timeoutMs: 20_000 });
+    for (const [bytes, pid] of [[2 ** 20 - 1000, 12], [10 * 2 ** 20, undefined], [20 * 2 ** 20, undefined]]) {
+      const { id } = runtime.add(pod, 'main', { info: '{"pid":12}'.padEnd(bytes) });
+      const found = await cri.inspect(id);
+      assert.deepEqual([found.id, found.state, found.pid], [id, 'running', pid]);
+    }
   });
 
   it('lists by state and pod', async () => {

@@ -16,7 +16,9 @@ import { renderGpuStatus } from '../../../../cli/gpu-table.ts';
 import { Cgroups } from '../../../../shared/cgroup/index.ts';
 import { eventually } from '../../../eventually.ts';
 import { attempt } from '../../../lab/command.ts';
-import { samples } from '../../../samples.ts';
+import { samples, sampleValue } from '../../../samples.ts';
+import { useScratch } from '../../../scratch.ts';
+import { DISK_ERRORS, failCall } from '../../../fakes/failing-writes.ts';
 import { NodeTree } from '../../../fakes/node-tree.ts';
 import { gpu, MIB } from '../../gpu-pod.ts';
 import { useSimulatedNode } from '../../simulated-node.ts';
@@ -105,6 +107,7 @@ function useLimitedNode(driverVersion) {
 
 describe("the driver's own memory limit", () => {
   const node = useLimitedNode('615.71.09');
+  const scratch = useScratch();
 
   it('is set for each start of a container with a share, before it runs, and on its own GPU', async () => {
     assert.match(await node.doctor(true), /^ok: driver 615\S+ on cgroup v2; no agent runs/);
@@ -197,15 +200,66 @@ describe("the driver's own memory limit", () => {
     ]) {
       await node.agent.stop();
       const container = await node.createContainer(pod, { preStart: false });
-      const { status, stderr } = await container.runHooks({ timeoutMs: 500 });
-      assert.equal(status, 1);
-      assert.match(stderr, /cannot set the driver's GPU memory limit yet: the agent is down/);
       const waiting = container.runHooks();
       await node.startAgent(options);
       assert.equal((await waiting).status, 0);
       assert.deepEqual(node.limitOf(container), limit);
       container.state = 'exited';
     }
+  });
+
+  it('lets a share start when its wait is over, and whole GPUs at once, and catches up with a Warning', async () => {
+    await node.startAgent(ON);
+    const [whole, pod] = [await node.admit('whole', gpu(100)), await node.admit('tenant', gpu(30, 8))];
+    await node.granted('whole', 'tenant');
+    await node.agent.stop();
+    const containers = [];
+    // A hook that waited for an hour would outlast the test.
+    for (const [each, timeoutMs] of [[whole, 3_600_000], [pod, 100]]) {
+      containers.push(await node.createContainer(each, { preStart: false }));
+      assert.deepEqual(await containers.at(-1).runHooks({ timeoutMs }), { status: 0, stderr: '' });
+    }
+    node.plantLimit(containers[0], 2048 * MIB);
+    await node.startAgent(ON);
+    const [, warning] = await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied', 'GpuDriverLimitApplied');
+    assert.match(warning, /has run without the driver's cap/);
+    assert.deepEqual(containers.map(node.limitOf), [[0, Number(UNLIMITED) / MIB], [1, 2048]]);
+  });
+
+  it('says when whole GPUs cannot be freed of a former limit, and frees them once it can', async () => {
+    await node.startAgent(ON);
+    const pod = await node.admit('whole', gpu(100));
+    const container = await node.createContainer(pod);
+    node.plantLimit(container, 2048 * MIB);
+    node.driver.setFault('forgetful');
+    assert.equal((await container.runHooks()).status, 0);
+    await node.limitStates('pending NotCleared');
+    assert.match((await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied'))[1], /earlier container's/);
+    node.driver.setFault();
+    await node.limitStates();
+    assert.deepEqual(node.limitOf(container), [0, Number(UNLIMITED) / MIB]);
+  });
+
+  it('makes a deleted socket again, and says so while it cannot', async () => {
+    await node.startAgent(ON);
+    const isFailing = (value) =>
+      eventually(async () => {
+        const labels = { file: 'driver-limit/hook.sock' };
+        assert.equal(sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', labels), value);
+      });
+    for (const [round, code] of DISK_ERRORS.entries()) {
+      const mend = failCall(scratch, 'mkdir', /driver-limit$/, code);
+      rmSync(join(node.stateDir, 'gpu/driver-limit'), { recursive: true });
+      const why = new RegExp(`cannot make .*hook\\.sock: ${code}`);
+      await node.readiness(why);
+      await isFailing(1);
+      assert.match((await node.eventsOf('node', ...Array(round + 1).fill('GpuStateWriteFailed')))[round], why);
+      mend();
+      await isFailing(0);
+    }
+    await node.ready();
+    await node.run(await node.admit('tenant', gpu(30, 8)));
+    await node.limitStates('applied Applied');
   });
 
   it('holds a container back while NVML hangs, and leaves a running one applied', async () => {
@@ -221,12 +275,21 @@ describe("the driver's own memory limit", () => {
     assert.deepEqual(node.limitOf(container), [0, 1024]);
   });
 
-  it('refuses a state that it cannot read, and quotes nothing of it', async () => {
+  it('reads a state of 4 MiB, and limits a container late whose state is larger or unreadable', async () => {
     await node.startAgent(ON);
-    const container = await node.createContainer(await node.admit('tenant', gpu(30, 8)));
-    const { status, stderr } = await container.runHooks({ timeoutMs: 2000, state: '{"secret' });
-    assert.equal(status, 1);
-    assert.match(stderr, /yet: the runtime's state of the container has no id\n$/);
+    const pod = await node.admit('tenant', gpu(30, 8));
+    for (const [stateOf, reason] of [
+      [(id) => JSON.stringify({ id }).padEnd(4 * MIB), 'Applied'],
+      [(id) => JSON.stringify({ id }).padEnd(40 * MIB), 'AppliedLate'],
+      [() => '{"secret', 'AppliedLate'],
+    ]) {
+      const container = await node.createContainer(pod);
+      const ended = await container.runHooks({ timeoutMs: 3_600_000, state: stateOf(container.id) });
+      assert.deepEqual(ended, { status: 0, stderr: '' });
+      await node.limitStates(`applied ${reason}`);
+      container.state = 'exited';
+      await node.limitStates();
+    }
   });
 
   for (const [what, fault, why] of [

@@ -1,5 +1,8 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { eventually } from '../../../eventually.ts';
+import { runningClock } from '../../../fakes/running-clock.ts';
+import { timeSkipper } from '../../../fakes/skipped-time.ts';
 import { useScratch } from '../../../scratch.ts';
 import { hookedNode, POD, witness } from '../hooked-node.ts';
 
@@ -164,6 +167,68 @@ describe('hooks over NRI', () => {
     await node.run({ name: 'stuck', preCreate: hang });
     await assert.rejects(create(), /stuck: no answer within 150 ms/);
     assert.equal(signal.aborted, true);
+  });
+
+  it('takes the answer of a controller that gives up when its signal aborts', async () => {
+    nri.identity.requestTimeoutMs = 20;
+    await node.run({ name: 'lenient', preCreate: async (_, { signal }) => void (await once(signal, 'abort')) });
+    assert.deepEqual(carried(await create()), []);
+  });
+
+  it("does not make a container's creation wait for updates that were pending before it", async () => {
+    const running = Array.from({ length: 6 }, (_, index) => runtime.add(POD, `c${index}`));
+    const [changes] = await node.run({ name: 'pinner' });
+    runtime.hang = true;
+    for (const { id } of running) changes.record(id, pin('1'));
+    assert.deepEqual(carried(await create()), []);
+    runtime.stop();
+  });
+
+  it("gives a controller the spec and the pod's maps, and keeps one copy of a pod", async () => {
+    const seen = [];
+    await node.run({
+      name: 'reader',
+      preCreate: ({ pod }, { spec }) => void seen.push([pod.labels, pod.annotations, spec.env]),
+    });
+    const pod = { metadata: { ...POD.metadata, labels: { app: 'web' } } };
+    for (const name of ['a', 'b']) await nri.event('CreateContainer', runtime.add(pod, name, { env: ['A=1'] }));
+    assert.deepEqual(seen[1], [{ app: 'web' }, { tier: 'gold' }, ['A=1']]);
+    const [first, second] = node.hooks.containers();
+    assert.equal(first.pod, second.pod);
+  });
+
+  it('dials again if it has answered the synchronization too late, of which the runtime says nothing', async () => {
+    const [skip, delays] = [timeSkipper(scratch), [5000]];
+    nri.timeoutMs = 5000;
+    await node.run({ name: 'slow', synchronize: (all) => void (all.length > 0 && skip(delays.pop() ?? 0)) });
+    runtime.add(POD, 'main');
+    nri.socket.destroy();
+    await eventually(() => assert.ok(nri.plugin && nri.connections === 3));
+  });
+
+  it('says why, and tries ever more seldom, while the runtime cannot send its containers', async () => {
+    const clock = runningClock(scratch);
+    const call = nri.call.bind(nri);
+    const triedAt = [];
+    await node.run({ name: 'idle' });
+    nri.call = (method, request) => {
+      if (method === 'Configure') return call(method, request);
+      triedAt.push(performance.now());
+      nri.socket.destroy();
+      return new Promise(() => {});
+    };
+    nri.socket.destroy();
+    await eventually(async () => {
+      await clock.tickAsync(250);
+      assert.ok(triedAt.length >= 6);
+    }, { intervalMs: 1 });
+    assert.ok(triedAt[5] - triedAt[4] >= 3000);
+    assert.match(node.hooks.status().reason, /closed the connection; if that lasts, look for pods with MiBs/);
+    nri.call = call;
+    await eventually(async () => {
+      await clock.tickAsync(1000);
+      assert.equal(node.hooks.status().transport, 'nri');
+    }, { intervalMs: 1, timeoutMs: 120_000 });
   });
 
   it('lets a controller refuse a start, but not keep a stop from the others', async () => {
