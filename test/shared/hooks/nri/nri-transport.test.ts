@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import timers from 'node:timers/promises';
+import sinon from 'sinon';
 import { eventually } from '../../../eventually.ts';
-import { runningClock } from '../../../fakes/running-clock.ts';
 import { timeSkipper } from '../../../fakes/skipped-time.ts';
 import { useScratch } from '../../../scratch.ts';
 import { hookedNode, POD, witness } from '../hooked-node.ts';
@@ -207,28 +208,25 @@ describe('hooks over NRI', () => {
   });
 
   it('says why, and tries ever more seldom, while the runtime cannot send its containers', async () => {
-    const clock = runningClock(scratch);
-    const call = nri.call.bind(nri);
-    const triedAt = [];
     await node.run({ name: 'idle' });
+    const [sleep, call, waits] = [timers.setTimeout, nri.call.bind(nri), []];
+    let reason;
+    const pauses = sinon.stub(timers, 'setTimeout').callsFake((ms, ...rest) => {
+      if (ms <= 50) return sleep(ms, ...rest);
+      waits.push(ms);
+      reason = node.hooks.status().reason;
+      return Promise.resolve();
+    });
+    scratch.defer(() => pauses.restore());
     nri.call = (method, request) => {
-      if (method === 'Configure') return call(method, request);
-      triedAt.push(performance.now());
+      if (method === 'Configure' || waits.length === 9) return call(method, request);
       nri.socket.destroy();
       return new Promise(() => {});
     };
     nri.socket.destroy();
-    await eventually(async () => {
-      await clock.tickAsync(250);
-      assert.ok(triedAt.length >= 6);
-    }, { intervalMs: 1 });
-    assert.ok(triedAt[5] - triedAt[4] >= 3000);
-    assert.match(node.hooks.status().reason, /closed the connection; if that lasts, look for pods with MiBs/);
-    nri.call = call;
-    await eventually(async () => {
-      await clock.tickAsync(1000);
-      assert.equal(node.hooks.status().transport, 'nri');
-    }, { intervalMs: 1, timeoutMs: 120_000 });
+    await eventually(() => assert.ok(waits.length === 9 && nri.plugin));
+    assert.ok(waits[0] <= 250 && waits[8] > 20_000 && waits[8] <= 30_000);
+    assert.match(reason, /closed the connection; if that lasts, look for pods with MiBs/);
   });
 
   it('lets a controller refuse a start, but not keep a stop from the others', async () => {
