@@ -2,7 +2,7 @@ import type { CriClient } from '../../shared/cri/index.js';
 import type { Profile } from '../../shared/gpu/profile.js';
 import type { SpecFolder } from '../cdi/spec-folder.js';
 import type { Devices } from '../devices/devices.js';
-import { ownerOf } from '../model/allocation.js';
+import { podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
 import { isFinished, isUnlisted, type Observation } from './plan.js';
@@ -38,8 +38,7 @@ export async function observe(
   const recovered = from.specs.recover(saved, source);
   const known = [...saved, ...recovered];
   const requested = await source.list().catch(onProblem);
-  const consumers = known.flatMap((allocation) => allocation.consumers.map(({ podUid }) => podUid));
-  const pods = await from.pods.lookUp(new Set([...consumers, ...(requested?.keys() ?? [])]), signal);
+  const pods = await from.pods.lookUp(new Set([...podUidsOf(known), ...(requested?.keys() ?? [])]), signal);
 
   const listed = { source, requested, pods };
   const mayEnd = known.some((allocation) => isFinished(allocation, listed) || isUnlisted(allocation, listed));
@@ -47,7 +46,7 @@ export async function observe(
   // The API server knows a static pod only by its mirror, which anybody may delete and kubelet may fail to create.
   for (const uid of runtime?.staticPods ?? []) if (pods.get(uid) === 'ended') pods.delete(uid);
 
-  const placed = new Set(saved.map((allocation) => ownerOf(allocation).podUid));
+  const placed = podUidsOf(saved);
   const isWaiting = [...(requested?.keys() ?? [])].some(
     (uid) => typeof pods.get(uid) === 'object' && !placed.has(uid),
   );

@@ -12,6 +12,7 @@ import {
   ownerOf,
   type PodAllocations,
   podGrantsOf,
+  podUidsOf,
 } from '../model/allocation.js';
 import type { AllocationSource, RequestedAllocation, RequestedPods } from '../model/allocation-source.js';
 import type { Occupancy } from '../usage/memory-tracker.js';
@@ -102,12 +103,12 @@ export function plan(seen: Observation): Plan {
     .map((each) => withCurrentId(each, seen));
 
   const live = [...(requested ?? [])].filter(([uid]) => pods.get(uid) !== 'ended');
-  const placed = new Set(allocations.flatMap(({ consumers }) => consumers.map(({ podUid }) => podUid)));
+  const placed = podUidsOf(allocations);
   const waiting = live.filter(([uid]) => !placed.has(uid));
   const unplaced = new Map<string, Condition>();
   // A pod with a spec may be running, although the state file has lost it, so it goes first. Then the oldest.
   const rank = ([, requests]: (typeof waiting)[number]): number => (hasSpec(requests, seen) ? 0 : 1);
-  const neighbours = groupByPod(allocations).map(asNeighbour);
+  const neighbours = waiting.length > 0 ? groupByPod(allocations).map(asNeighbour) : [];
   for (const [uid, requests] of waiting.sort((a, b) => rank(a) - rank(b))) {
     const outcome = place(uid, requests, neighbours, seen);
     if ('reason' in outcome) {
@@ -118,18 +119,20 @@ export function plan(seen: Observation): Plan {
     neighbours.push(...groupByPod(outcome).map(asNeighbour));
   }
 
-  const needed = new Set([...allocations, ...live.flatMap(([, requests]) => requests)].map(({ id }) => id));
+  const needed = new Set<AllocationId | undefined>(allocations.map(({ id }) => id));
+  for (const [, requests] of live) for (const { id } of requests) needed.add(id);
   // While the source cannot tell, a spec that we know nothing of may be that of a running container.
   const known = requested ? [...specs.keys()] : seen.saved.map(({ id }) => id);
   return {
     allocations: allocations.map((each) => withCoreLimit(each, seen)),
     unplaced,
-    obsoleteSpecs: known.filter((id) => source.owns(id) && !needed.has(id)),
+    obsoleteSpecs: known.filter((id) => !needed.has(id) && source.owns(id)),
   };
 }
 
 function asNeighbour(pod: PodAllocations): Neighbour {
-  return { ...pod, grants: podGrantsOf(pod) };
+  const { uid, namespace, name, allocations } = pod;
+  return { uid, namespace, name, allocations, grants: podGrantsOf(pod) };
 }
 
 /** A source may give a container a new id, as when a static pod returns. Its GPUs stay. */

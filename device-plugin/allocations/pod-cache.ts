@@ -50,6 +50,7 @@ interface PodCacheEvents {
 export class PodCache extends EventEmitter<PodCacheEvents> {
   readonly #options: PodCacheOptions;
   readonly #watch: Watch<NodePod>;
+  readonly #described = new WeakMap<Pod, LivePod>();
   #ended = new Set<string>();
   /** The pods of the last look-up. */
   #asked: ReadonlySet<string> = new Set();
@@ -130,14 +131,13 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
   }
 
   #describe(pod: Pod): LivePod {
-    const { uid, namespace, name, annotations } = pod.metadata;
-    return {
-      apiUid: uid,
-      namespace,
-      name,
-      annotations,
-      requests: gpuRequestsOf(pod.spec, this.#options.names),
-    };
+    const known = this.#described.get(pod);
+    if (known) return known;
+    const { uid: apiUid, namespace, name, annotations } = pod.metadata;
+    const requests = gpuRequestsOf(pod.spec, this.#options.names);
+    const described = { apiUid, namespace, name, annotations, requests };
+    this.#described.set(pod, described);
+    return described;
   }
 }
 

@@ -7,7 +7,7 @@ import type { Profile } from '../../shared/gpu/profile.js';
 import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 import type { Installation } from '../devices/installation.js';
-import { type Allocation, type AllocationId, allocationId, ownerOf } from '../model/allocation.js';
+import { type Allocation, type AllocationId, allocationId, ownerOf, podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import { CheckedFile } from './checked-file.js';
 import type { HookCommand, HookFolder } from './linker/hook-folder.js';
@@ -43,6 +43,7 @@ export interface SpecFolderOptions {
 }
 
 interface Entry {
+  readonly id: AllocationId;
   readonly spec: CdiSpec;
   readonly gpus: readonly string[];
   readonly file: CheckedFile;
@@ -84,9 +85,11 @@ export class SpecFolder {
     const names = await readdir(this.#cdiDir);
     for (const name of names.filter((each) => HALF_WRITTEN.test(each)))
       await rm(join(this.#cdiDir, name), { force: true });
-    for (const id of idsAmong(names.map((name) => SPEC_NAME.exec(name)?.[1]))) {
-      const entry = this.#entries.get(id) ?? (await this.#read(id));
-      if (entry) found.set(id, entry);
+    const known = new Map<string, Entry>(this.#entries);
+    for (const name of names) {
+      const id = SPEC_NAME.exec(name)?.[1];
+      const entry = id === undefined ? undefined : (known.get(id) ?? (await this.#read(id)));
+      if (entry) found.set(entry.id, entry);
     }
     this.#entries = found;
     return new Map([...found].map(([id, { gpus }]) => [id, gpus]));
@@ -95,10 +98,11 @@ export class SpecFolder {
   /** A source's allocations as the scanned specs describe them, for pods that `saved` lacks. */
   recover(saved: readonly Allocation[], source: Pick<AllocationSource, 'name' | 'owns'>): Allocation[] {
     const ids = new Set(saved.map(({ id }) => id));
-    const pods = new Set(saved.map((allocation) => ownerOf(allocation).podUid));
-    const specs = [...this.#entries]
-      .filter(([id]) => !ids.has(id) && source.owns(id))
-      .map(([, { spec }]) => spec);
+    const specs = [...this.#entries.values()]
+      .filter(({ id }) => !ids.has(id) && source.owns(id))
+      .map(({ spec }) => spec);
+    if (specs.length === 0) return [];
+    const pods = podUidsOf(saved);
     return allocationsOfSpecs(specs, source.name).filter(
       (allocation) => !pods.has(ownerOf(allocation).podUid),
     );
@@ -207,7 +211,9 @@ export class SpecFolder {
     return entry;
   }
 
-  async #read(id: AllocationId): Promise<Entry | undefined> {
+  async #read(name: string): Promise<Entry | undefined> {
+    const id = allocationId.safeParse(name).data;
+    if (id === undefined) return undefined;
     const bytes = await readBounded(this.#specPath(id), MAX_SPEC_BYTES).catch(ignoring('ENOENT', 'invalid'));
     const text = bytes?.toString() ?? '';
     try {
@@ -220,7 +226,7 @@ export class SpecFolder {
 
   #entryFor(id: AllocationId, spec: CdiSpec, text: string): Entry {
     const ownPaths = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
-    return { spec, gpus: gpusOfSpec(spec), file: new CheckedFile(this.#specPath(id), text), ownPaths };
+    return { id, spec, gpus: gpusOfSpec(spec), file: new CheckedFile(this.#specPath(id), text), ownPaths };
   }
 
   #specPath(id: AllocationId): string {

@@ -60,20 +60,24 @@ export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind]
   }
 
   #update(kind: ResourceKind, gpus: Gpus, closed: boolean): void {
-    const assignments = this.#assignments(kind);
     // This runs at each admission, and on a healthy node nothing changes.
     const last = this.#allHealthy.get(kind);
-    if (!closed && last?.gpus === gpus && assignments.every(({ ids }) => ids.every((id) => last.ids.has(id))))
-      return;
+    if (!closed && last?.gpus === gpus && this.#admitsOnly(kind, last.ids)) return;
 
     const previous = this.#lists[kind];
-    const list = deviceListOf(kind, gpus, assignments, { closed, previous });
+    const list = deviceListOf(kind, gpus, this.#assignments(kind), { closed, previous });
     if (!closed && gpus.every(isUsable) && list.ids.length === deviceIds(kind, gpus).length)
       this.#allHealthy.set(kind, { gpus, ids: new Set(list.ids) });
     else this.#allHealthy.delete(kind);
     // Until the checkpoint has been read, any ID may be a healthy pod's.
     this.#lists[kind] = this.#admitted ? list : { ids: list.ids, unhealthy: new Set() };
     if (!isDeepStrictEqual(previous, this.#lists[kind])) this.emit('change', kind);
+  }
+
+  #admitsOnly(kind: ResourceKind, listed: ReadonlySet<string>): boolean {
+    return [...(this.#admitted?.values() ?? [])].every(({ containers }) =>
+      containers.every(({ ids }) => ids[kind].every((id) => listed.has(id))),
+    );
   }
 
   #assignments(kind: ResourceKind): Assignment[] {

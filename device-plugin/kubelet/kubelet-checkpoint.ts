@@ -89,14 +89,16 @@ export class KubeletCheckpoint {
       if (!kind) continue;
       const pod = pods.get(entry.PodUID) ?? { uid: entry.PodUID, containers: [] };
       pods.set(pod.uid, pod);
-      const key = JSON.stringify([pod.uid, entry.ContainerName]);
+      const key = `${pod.uid}/${entry.ContainerName}`;
       let container = containers.get(key);
       if (!container) {
         container = { name: entry.ContainerName, ids: { core: [], memory: [] } };
         containers.set(key, container);
         pod.containers.push(container);
       }
-      container.ids[kind] = [...new Set(Object.values(entry.DeviceIDs).flat())];
+      // A device on several NUMA nodes is listed under each.
+      const [ids = [], ...more] = Object.values(entry.DeviceIDs);
+      container.ids[kind] = more.length > 0 ? [...new Set(ids.concat(...more))] : ids;
       if (kind === 'core') {
         const reply = entry.AllocResp ?? '';
         container.token = this.#tokens.get(reply) ?? this.#tokenIn(reply);

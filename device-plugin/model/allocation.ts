@@ -46,8 +46,8 @@ export interface Share extends Grant, Consumer, Pick<Allocation, 'id' | 'consume
   readonly coreLimit: number;
 }
 
-export function ownerOf({ consumers }: Allocation): Consumer {
-  return consumers[0];
+export function ownerOf(allocation: Allocation): Consumer {
+  return allocation.consumers[0];
 }
 
 export function isConsumer(
@@ -57,13 +57,37 @@ export function isConsumer(
   return consumers.some(({ podUid, container }) => found?.podUid === podUid && found.name === container);
 }
 
+/** The UIDs of the pods that use any of them. */
+export function podUidsOf(allocations: readonly Allocation[]): Set<string> {
+  const uids = new Set<string>();
+  for (const { consumers } of allocations) for (const { podUid } of consumers) uids.add(podUid);
+  return uids;
+}
+
 export function groupByPod(allocations: readonly Allocation[]): PodAllocations[] {
-  const pods = new Map<string, PodAllocations>();
+  const pods = new Map<string, PodAllocations & { allocations: Allocation[] }>();
   for (const allocation of allocations) {
     const { podUid: uid, namespace, pod: name } = ownerOf(allocation);
-    pods.set(uid, { uid, namespace, name, allocations: [...(pods.get(uid)?.allocations ?? []), allocation] });
+    const pod = pods.get(uid);
+    if (pod) pod.allocations.push(allocation);
+    else pods.set(uid, { uid, namespace, name, allocations: [allocation] });
   }
   return [...pods.values()];
+}
+
+/** The pods that have some of each GPU, by its UUID. */
+export function groupByGpu<T extends PodAllocations>(pods: readonly T[]): Map<string, T[]> {
+  const byGpu = new Map<string, T[]>();
+  for (const pod of pods) {
+    for (const { grants } of pod.allocations) {
+      for (const { uuid } of grants) {
+        const here = byGpu.get(uuid);
+        if (!here) byGpu.set(uuid, [pod]);
+        else if (here.at(-1) !== pod) here.push(pod);
+      }
+    }
+  }
+  return byGpu;
 }
 
 export function allocationOf(pod: PodAllocations | undefined, container: string): Allocation | undefined {

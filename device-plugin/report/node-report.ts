@@ -16,7 +16,7 @@ import {
 import type { Pin } from '../cpus/cpu-state.js';
 import type { NumaNode } from '../cpus/topology.js';
 import type { Device } from '../model/device.js';
-import { podGrantsOf } from '../model/allocation.js';
+import { groupByGpu, podGrantsOf } from '../model/allocation.js';
 import type { PodStatus } from '../model/pod-status.js';
 
 type WrittenZone = WrittenReport['zones'][number];
@@ -40,7 +40,9 @@ export interface ReportInputs {
 /** The same inputs always give the same report, in whatever order they list pods. */
 export function buildReport(inputs: ReportInputs): WrittenReport {
   const { profile, topology, gpus } = inputs;
-  const statuses = inputs.statuses.toSorted((a, b) => a.uid.localeCompare(b.uid));
+  const statuses = inputs.statuses.toSorted((a, b) => Number(a.uid > b.uid) - Number(a.uid < b.uid));
+  const byGpu = groupByGpu(statuses);
+  const podsOn = ({ uuid }: Gpu): PodStatus[] => byGpu.get(uuid) ?? [];
   const zoneOf = ({ numaNode }: Gpu): NumaNode | undefined =>
     topology.length === 1 ? topology[0] : topology.find(({ id }) => id === numaNode);
   const reservedCpu = spreadReservedCpu(inputs);
@@ -58,21 +60,21 @@ export function buildReport(inputs: ReportInputs): WrittenReport {
       allocations: pinnedPods(zone, inputs),
       gpus: gpus
         .filter((gpu) => (zoneOf(gpu) ?? topology[0]) === zone)
-        .map((gpu) => ({ ...describeGpu(gpu, statuses), ...(!zoneOf(gpu) && { zoneUnknown: true }) })),
+        .map((gpu) => ({ ...describeGpu(gpu, podsOn(gpu)), ...(!zoneOf(gpu) && { zoneUnknown: true }) })),
     };
   });
 
-  const waiting = statuses.flatMap((status) =>
-    status.allocations.length === 0 ? { consumer: consumerOf(status), reason: status.condition.reason } : [],
-  );
+  const waiting = statuses
+    .filter(({ allocations }) => allocations.length === 0)
+    .map((status) => ({ consumer: consumerOf(status), reason: status.condition.reason }));
   const free = gpus
     .filter(({ fault }) => fault === undefined)
-    .map((gpu) => freeOf(gpu, gpuLoad(statuses.map(podGrantsOf), gpu.uuid)));
+    .map((gpu) => freeOf(gpu, gpuLoad(podsOn(gpu).map(podGrantsOf), gpu.uuid)));
   return {
     summary: {
       gpus: gpus.length,
       healthyGpus: free.length,
-      pods: statuses.filter(({ allocations }) => allocations.length > 0).length,
+      pods: statuses.length - waiting.length,
       waitingPods: waiting.length,
       freeCore: free.reduce((sum, { core }) => sum + core, 0),
       largestFreeCore: Math.max(0, ...free.map(({ core }) => core)),
@@ -90,11 +92,9 @@ export function buildReport(inputs: ReportInputs): WrittenReport {
 
 function describeGpu(gpu: Gpu, statuses: readonly PodStatus[]): NonNullable<WrittenZone['gpus']>[number] {
   const { uuid, index, minor, model, fault, restriction, occupiedBytes = 0 } = gpu;
-  const allocations = statuses.flatMap((status) => {
+  const allocations = statuses.map((status) => {
     const { core, memoryBytes } = podLoad(podGrantsOf(status), uuid);
-    return core > 0
-      ? { consumer: consumerOf(status), core, memory: formatBytes(quantityOf(memoryBytes)) }
-      : [];
+    return { consumer: consumerOf(status), core, memory: formatBytes(quantityOf(memoryBytes)) };
   });
   const memory = formatBytes(quantityOf(gpu.memoryBytes));
   return {

@@ -14,6 +14,7 @@ export function unattributedProcessReporter(
 ): (uuid: string, processes: readonly OwnedProcess[]) => void {
   const reported = new Map<string, ReadonlySet<number | string>>();
   return (uuid, processes) => {
+    if (processes.length === 0) return void reported.delete(uuid);
     const allocations = statuses.all
       .flatMap((pod) => pod.allocations)
       .filter(({ grants }) => grants.some((grant) => grant.uuid === uuid));

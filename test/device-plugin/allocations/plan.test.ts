@@ -23,6 +23,7 @@ function node(...units) {
     requested: new Map(),
     pods: new Map(),
     active: new Set(),
+    sandboxes: new Set(),
     specs: new Map(),
   };
   return {
@@ -100,6 +101,11 @@ describe('the GPU plan', () => {
     ['frees', 'has ended', (seen) => seen.pods.set('pod', 'ended')],
     ['frees', 'kubelet has dropped while the pod cache lags', (seen) => seen.requested.clear()],
     ['keeps', 'the API server has said nothing of', (seen) => seen.pods.clear()],
+    [
+      'keeps',
+      'kubelet has lost, between two runs of its container',
+      (seen) => (seen.requested.clear(), seen.sandboxes.add('pod')),
+    ],
     ['keeps', "cannot be found in kubelet's unreadable checkpoint", (seen) => (seen.requested = undefined)],
     ['keeps', 'is deleted but still runs', (seen) => (seen.pods.set('pod', 'ended'), seen.active.add('pod'))],
     [
