@@ -1,4 +1,4 @@
-import { stat } from 'node:fs/promises';
+import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
@@ -9,7 +9,7 @@ import type { LiftResult } from '../shared/service/lift-result.js';
 import { liftCpus } from './cpus/lift.js';
 import { NOTHING_UNSEEN } from './enforcement/limits-file.js';
 import { ShareFolders } from './enforcement/share-folders.js';
-import { type Share, shareOf } from './model/allocation.js';
+import { allocationId, type Share, shareOf } from './model/allocation.js';
 import { HealthFile } from './devices/health-file.js';
 import { allocationsIn, PLACEMENTS_FORMAT } from './allocations/placements-format.js';
 
@@ -45,8 +45,15 @@ async function liftShares({ stateDir, log, signal }: GpuLiftOptions, result: Lif
     const sizes = new Map(health.saved.map(({ gpu }) => [gpu.uuid, gpu.memoryBytes]));
     await health.close();
     const folders = new ShareFolders(join(dir, 'limits'), join(dir, 'pages'));
-    for (const share of allocationsIn(placements.value).flatMap((each) => shareOf(each) ?? []))
-      await liftShare(share, sizes, folders, result);
+    const shares = allocationsIn(placements.value).flatMap((each) => shareOf(each) ?? []);
+    for (const share of shares) await liftShare(share, sizes, folders, result);
+    const ids = (await readdir(join(dir, 'limits')).catch(ignoring('ENOENT'))) ?? [];
+    for (const id of ids.flatMap((name) => allocationId.safeParse(name).data ?? [])) {
+      if (shares.some((share) => share.id === id) || (await folders.readLimits(id)) === undefined) continue;
+      result.failures.push(
+        `${placements.path} has lost the pod of ${folders.limitsFileOf(id)}; run the GPU agent until it is ready, and lift again`,
+      );
+    }
   } finally {
     await placements.close();
   }

@@ -1,6 +1,12 @@
 import { type Condition, describeCondition } from '../../shared/gpu/condition.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import { allowsStart, granted, podCondition, type PodStatus, WARNINGS } from '../model/pod-status.js';
+import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
+
+/** The Warnings for conditions that let containers start. `Stale` has none: each pod would get one at every outage. */
+const WARNINGS: Partial<Record<Condition['reason'], string>> = {
+  MemoryUnavailable: 'GpuMemoryUnavailable',
+  AllocationLost: 'GpuAllocationLost',
+};
 
 /** The Events for a change in a pod's status. */
 export function eventsBetween(before: PodStatus | undefined, now: PodStatus): KubeEvent[] {
@@ -21,8 +27,8 @@ function conditionEvents(before: Condition | undefined, { condition, allocations
 
   const events: KubeEvent[] = [];
   const warning = WARNINGS[reason];
-  const hasRecovered = !warning && before?.reason !== 'MemoryUnavailable';
-  if (!before || !allowsStart(before) || hasRecovered) {
+  const wasWarned = before && before.reason in WARNINGS && before.reason !== 'MemoryUnavailable';
+  if (!before || !allowsStart(before) || (wasWarned && !warning)) {
     events.push({
       type: 'Normal',
       reason: before?.reason === 'GpuUnhealthy' ? 'GpuRecovered' : 'GpuShareGranted',

@@ -18,7 +18,7 @@ export interface Observed {
   store: AllocationStore;
   specs: SpecFolder;
   devices: Pick<Devices, 'snapshot'>;
-  pods: Pick<PodCache, 'lookUp'>;
+  pods: Pick<PodCache, 'lookUp' | 'stale'>;
   cri: Pick<CriClient, 'list' | 'listPods'>;
   memory: Pick<MemoryTracker, 'occupancy'>;
   signal: AbortSignal;

@@ -16,6 +16,7 @@ import type { LivePod } from './plan.js';
 
 /** Containers may be waiting on the pass that asks. */
 const LIST_TIMEOUT_MS = 3000;
+const MAX_SUBMITTER_LENGTH = 256;
 /** gpu-manager's /usage names a pod's user after this one variable. The rest of the environment is dropped. */
 const submitter = z
   .object({
@@ -25,9 +26,10 @@ const submitter = z
       ),
     }),
   })
-  .transform(({ spec }) => ({
-    submitter: spec.containers[0]?.env?.find(({ name }) => name === 'SUBMITTER')?.value,
-  }));
+  .transform(({ spec }) => {
+    const value = spec.containers[0]?.env?.find(({ name }) => name === 'SUBMITTER')?.value;
+    return { submitter: value !== undefined && value.length <= MAX_SUBMITTER_LENGTH ? value : undefined };
+  });
 const nodePod = z.intersection(podSchema, submitter);
 export type NodePod = z.infer<typeof nodePod>;
 const podList = z.object({ items: z.array(nodePod).nullish() });
@@ -40,7 +42,7 @@ export interface PodCacheOptions {
 }
 
 interface PodCacheEvents {
-  /** The pods were listed, or a GPU pod that was looked up has come, ended or had its annotations edited. */
+  /** The pods were listed or have gone stale, or a GPU pod that was looked up has come, ended or had its annotations edited. */
   gpuPodChange: [];
   /** Any pod has changed in any way. `versions` are the pod as it is and as it was. */
   podChange: [versions: readonly NodePod[]];
@@ -67,6 +69,7 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
       client,
       log,
       onSync: notify,
+      onStale: notify,
       onChange: (_, current, previous) => {
         const versions = [current, previous].filter((each) => each !== undefined);
         this.emit('podChange', versions);
@@ -87,6 +90,11 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
     return this.#watch.problem;
   }
 
+  /** Why the cache has long not been updated. */
+  get stale(): string | undefined {
+    return this.#watch.stale;
+  }
+
   /** The pods in the cache. */
   cached(): Map<string, NodePod> {
     return byKubeletUid(this.#watch.values());
@@ -101,10 +109,12 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
    * ended only when a fresh list lacks it too. If none can be had, it is left out of the result.
    */
   async lookUp(uids: ReadonlySet<string>, signal: AbortSignal): Promise<Map<string, LivePod | 'ended'>> {
-    this.#asked = uids;
     const cached = this.cached();
-    const inDoubt = [...uids].some((uid) => !cached.has(uid) && !this.#ended.has(uid));
-    const listed = inDoubt ? await this.#list(signal) : undefined;
+    const inDoubt = [...uids].filter((uid) => !cached.has(uid) && !this.#ended.has(uid));
+    // kubelet has heard of a new pod, so the API server is back.
+    if (this.problem !== undefined && inDoubt.some((uid) => !this.#asked.has(uid))) this.#watch.refresh();
+    this.#asked = uids;
+    const listed = inDoubt.length > 0 ? await this.#list(signal) : undefined;
 
     const found = new Map<string, LivePod | 'ended'>();
     for (const uid of uids) {

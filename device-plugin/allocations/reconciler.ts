@@ -4,10 +4,10 @@ import type { CdiSupport } from '../cdi/cdi-support.js';
 import { hasStandIn } from '../cdi/spec.js';
 import type { Enforcer } from '../enforcement/enforcer.js';
 import { type Allocation, type AllocationId, groupByPod, ownerOf } from '../model/allocation.js';
-import type { Device } from '../model/device.js';
 import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
 import { AppliedCache } from './applied-cache.js';
 import { observe, type Observed } from './observe.js';
+import { doubtsAbout, missingGpu, unhealthyGpu } from './conditions.js';
 import { isFinished, isLost, type Observation, type Plan, plan } from './plan.js';
 import type { StatusCache } from './status-cache.js';
 
@@ -107,7 +107,7 @@ export class Reconciler {
 
   /** Observes, decides, applies and reports. Says whether nothing is left to wait for. */
   async #pass(onProblem: (error: unknown) => undefined): Promise<boolean> {
-    const { store, specs, devices, cdi, statuses, log } = this.#options;
+    const { store, specs, devices, pods, cdi, statuses, log } = this.#options;
     const seen = await observe(this.#options, onProblem).catch((error: unknown) => {
       // Nothing can be read back while the CDI folder cannot be read.
       statuses.setAllPlaced(condition('WriteFailed', messageOf(error)));
@@ -132,8 +132,7 @@ export class Reconciler {
           }));
         ofAllocations.push(result);
       }
-      const lost = allocations.find((allocation) => isLost(allocation, seen));
-      conditions.set(uid, podCondition(lost ? [...ofAllocations, lostBySource(lost)] : ofAllocations));
+      conditions.set(uid, podCondition([...ofAllocations, ...doubtsAbout(allocations, seen, pods.stale)]));
     }
     await store.saveAll().catch(onProblem);
 
@@ -195,26 +194,6 @@ export class Reconciler {
     const swept = await specs.sweep(obsoleteSpecs, (id) => ids.has(id) || !source.owns(id));
     if (swept) await enforcer?.sweep(swept.hostPaths, swept.isKept);
   }
-}
-
-function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[]): Condition | undefined {
-  const gpu = gpus.find(
-    ({ uuid, fault }) => fault !== undefined && grants.some((grant) => grant.uuid === uuid),
-  );
-  if (gpu?.fault === undefined) return undefined;
-  const message = `its GPU ${gpu.uuid} is unhealthy: ${gpu.fault}. No container of the pod starts until it recovers; delete the pod to move it`;
-  return condition('GpuUnhealthy', message);
-}
-
-function missingGpu(allocation: Allocation): Condition {
-  const gpus = allocation.grants.map(({ uuid }) => uuid).join(', ');
-  const message = `container "${ownerOf(allocation).container}" was given ${gpus}, which this node no longer has; delete the pod`;
-  return condition('GpuMissing', message);
-}
-
-function lostBySource(allocation: Allocation): Condition {
-  const message = `kubelet has lost its record of the GPU of container "${ownerOf(allocation).container}", and cannot start it again once it exits; delete the pod`;
-  return condition('AllocationLost', message);
 }
 
 /** Whether only the runtime can show that an allocation is free: its pod has ended, or the API server lacks it. */

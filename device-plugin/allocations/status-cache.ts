@@ -83,7 +83,8 @@ export class StatusCache extends EventEmitter<{ update: [] }> implements PodStat
   }
 
   #set(before: PodStatus | undefined, status: PodStatus): void {
-    const shortfall = status.condition.state === 'applied' ? this.#shortfalls.get(status.uid) : undefined;
+    const isGranted = ['Granted', 'Stale'].includes(status.condition.reason);
+    const shortfall = isGranted ? this.#shortfalls.get(status.uid) : undefined;
     const now =
       shortfall === undefined ? status : { ...status, condition: condition('MemoryUnavailable', shortfall) };
     this.#statuses.set(now.uid, now);

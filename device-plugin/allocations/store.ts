@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { CheckpointStore, LockWait } from '../../shared/checkpoint/index.js';
-import type { Logger } from '../../shared/service/index.js';
+import { type Logger, messageOf } from '../../shared/service/index.js';
 import { openOrSetAside } from '../devices/state-file.js';
 import type { Allocation, AllocationId } from '../model/allocation.js';
 import { allocationsIn, type Placements, PLACEMENTS_FORMAT, placementsOf } from './placements-format.js';
@@ -12,6 +12,7 @@ export class AllocationStore {
   readonly #file: CheckpointStore<Placements>;
   #saved: ById;
   #assumed: ById;
+  #problem: string | undefined;
 
   private constructor(file: CheckpointStore<Placements>, saved: readonly Allocation[]) {
     this.#file = file;
@@ -43,6 +44,11 @@ export class AllocationStore {
     return [...this.#saved.values()];
   }
 
+  /** Why the last write of the file failed. */
+  get problem(): string | undefined {
+    return this.#problem;
+  }
+
   /** Throws for an id that is not assumed. */
   get(id: AllocationId): Allocation {
     const allocation = this.#assumed.get(id);
@@ -70,17 +76,27 @@ export class AllocationStore {
     const assumed = this.#assumed;
     if (this.#saved.size === assumed.size && this.saved.every((each) => assumed.get(each.id) === each))
       return;
-    await this.#file.update(() => placementsOf([...assumed.values()]));
+    await this.#follow(this.#file.update(() => placementsOf([...assumed.values()])));
     this.#saved = assumed;
   }
 
   /** Writes the state file again if it has been deleted or changed. */
   async repair(): Promise<void> {
-    await this.#file.repair();
+    await this.#follow(this.#file.repair());
   }
 
   close(): Promise<void> {
     return this.#file.close();
+  }
+
+  async #follow(write: Promise<unknown>): Promise<void> {
+    try {
+      await write;
+      this.#problem = undefined;
+    } catch (error) {
+      this.#problem = messageOf(error);
+      throw error;
+    }
   }
 }
 

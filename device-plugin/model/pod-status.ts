@@ -39,14 +39,11 @@ export function podCondition(ofAllocations: readonly Condition[]): Condition {
   );
 }
 
-/** The reasons for which a pod is not `applied` although its containers may start, each with that of its Warning. */
-export const WARNINGS: Partial<Record<Condition['reason'], string>> = {
-  MemoryUnavailable: 'GpuMemoryUnavailable',
-  AllocationLost: 'GpuAllocationLost',
-};
+/** With any of these but the first, a pod is not `applied`, although nothing is gained by keeping it from starting. */
+const ALLOW_START: readonly Condition['reason'][] = ['Granted', 'MemoryUnavailable', 'AllocationLost', 'Stale'];
 
 export function allowsStart({ reason }: Condition): boolean {
-  return reason === 'Granted' || reason in WARNINGS;
+  return ALLOW_START.includes(reason);
 }
 
 function describeGrant({ uuid, core, memoryBytes }: Grant): string {

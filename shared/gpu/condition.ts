@@ -22,6 +22,7 @@ const STATES = {
   AllocationLost: 'pending',
   WriteFailed: 'pending',
   MemoryUnavailable: 'pending',
+  Stale: 'pending',
 } as const satisfies Record<string, LimitState>;
 
 /** Whether a GPU request is met and, if not, why. `pending` means that waiting can help. */

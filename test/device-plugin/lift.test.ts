@@ -47,6 +47,18 @@ describe('ration lift, for GPU shares', () => {
     assert.deepEqual([running.status, unknown.status, share.limits()], [1, 1, before]);
   });
 
+  it('fails when the state file has lost a share, and works once an agent has run', async () => {
+    await node.agent.stop();
+    rmSync(join(node.stateDir, 'gpu/placements.json'));
+    const lost = await lift();
+    assert.match(lost.stderr, /placements.json has lost the pod of \S+limits; run the GPU agent/);
+    assert.deepEqual([lost.status, share.limits()], [1, before]);
+
+    await node.enforce();
+    await node.agent.stop();
+    assert.deepEqual([(await lift()).status, share.limits().core], [0, '100']);
+  });
+
   it('says so when a folder holds no state, and writes nothing there', async () => {
     const files = readdirSync(node.cdiDir);
     assert.match((await lift(node.cdiDir)).stdout, /^nothing to lift: \S+cdi /);

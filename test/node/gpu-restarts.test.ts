@@ -30,7 +30,8 @@ describe('ration gpu on a real node loses nothing', () => {
     command: holdCommand(100),
     ...rest,
   });
-  const startAgent = (stateDir) => lab.startAgent('gpu', ['--driver-root', driver.root], { stateDir });
+  const startAgent = (stateDir, ...args) =>
+    lab.startAgent('gpu', ['--driver-root', driver.root, ...args], { stateDir });
   const pods = async () => (await lab.api('GET', `/api/v1/namespaces/${namespace}/pods`)).items;
 
   /** Each pod with a share: the GPU that is booked for it, and its processes on that very GPU. */
@@ -227,6 +228,23 @@ describe('ration gpu on a real node loses nothing', () => {
       await unchanged();
     });
 
+    it('when --gpus and --headroom shrink the node, and kubelet restarts', async () => {
+      const { stateDir } = agent;
+      await agent.stop();
+      agent = await (await startAgent(stateDir, '--gpus=0', '--headroom=79Gi')).ready();
+      await withPodsHeldBack(() => lab.kubelet.start());
+      const [plain] = (await pods()).filter(({ metadata }) => metadata.name === 'plain');
+      const pod = { ...plain, apiVersion: 'v1', kind: 'Pod' };
+      await lab.kubectl(['annotate', '-n', namespace.name, 'pod', 'plain', 'kube-ration.io/gpu-core-limit=90']);
+      await soon(async () =>
+        assert.match(await lab.exec(pod, 'main', ['cat', '/etc/kube-ration/limits']), /^core-limit 90$/m),
+      );
+
+      await agent.stop();
+      agent = await startAgent(stateDir);
+      await unchanged();
+    });
+
     for (const [what, damage] of [
       ['lost', () => rmSync(stateFile())],
       ['corrupt', () => writeFileSync(stateFile(), readFileSync(stateFile()).subarray(0, 200))],
@@ -269,5 +287,18 @@ describe('ration gpu on a real node loses nothing', () => {
       await lab.apiServer.start();
       await unchanged();
     });
+  });
+
+  it('when kubelet loses its checkpoint, and tells a pod whose container can no longer restart', async () => {
+    await withPodsHeldBack(() => {
+      rmSync(join(lab.kubeletRoot, 'device-plugins/kubelet_internal_checkpoint'));
+      return lab.kubelet.start();
+    });
+    const [plain] = (await pods()).filter(({ metadata }) => metadata.name === 'plain');
+    await soon(async () => {
+      const events = await lab.events({ ...plain, kind: 'Pod' });
+      assert.ok(events.some(({ type, reason }) => type === 'Warning' && reason === 'GpuAllocationLost'));
+    });
+    assert.deepEqual((await running()).plain, kept.plain);
   });
 });

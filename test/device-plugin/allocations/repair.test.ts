@@ -11,7 +11,9 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { eventually } from '../../eventually.ts';
+import { runningClock } from '../../fakes/running-clock.ts';
 import { sampleValue } from '../../samples.ts';
+import { useScratch } from '../../scratch.ts';
 import { useEnforcedNode } from '../enforcement/enforced-node.ts';
 import { gpu, MIB } from '../gpu-pod.ts';
 
@@ -32,6 +34,7 @@ describe("an allocation's files", () => {
       spec: join(node.cdiDir, node.specs()[0]),
       usage: mounts.get('/etc/kube-ration/ledger').hostPath,
       page: mounts.get('/etc/kube-ration/page').hostPath,
+      state: join(node.stateDir, 'gpu/placements.json'),
       standIn: mounts.get('/usr/lib64/libnvidia-ml.so.1').hostPath,
     };
     return { pod, files, limits: mounts.limits };
@@ -79,6 +82,14 @@ describe("an allocation's files", () => {
       damage(files[file]);
       await eventually(() => assert.deepEqual(contents(files), before, what));
     }
+  });
+
+  it('are all written again when the state folder is emptied, and a new pod starts', async () => {
+    const { files } = await started({ resyncMs: 20 });
+    const before = contents(files);
+    await eventually(() => remove(join(node.stateDir, 'gpu')));
+    await eventually(() => assert.deepEqual(contents(files), before));
+    assert.equal((await node.confined(await node.admit('two', gpu(20, 4)))).limits().core, '20');
   });
 
   it('are repaired by the next agent', async () => {
@@ -183,6 +194,19 @@ describe("an allocation's room", () => {
     });
   }
 
+  it('is held by a live pod that kubelet has forgotten, which is told', async () => {
+    const { pod } = await fillNode('exited');
+    node.kubelet.remove(pod);
+    await node.admit('next', gpu(50, 8));
+    const [, message] = await node.eventsOf(pod, 'GpuShareGranted', 'GpuAllocationLost');
+    assert.match(message, /kubelet has lost its record of the GPU of container "main".*delete the pod/);
+    assert.equal(await reasonOf('first'), 'AllocationLost');
+    await eventually(async () => assert.equal(await reasonOf('next'), 'NoRoom'));
+
+    node.api.remove(pod);
+    await node.granted('next');
+  });
+
   it('is held by a static pod whose mirror is deleted, between two runs of its container', async () => {
     const { pod, container } = await fillNode('exited', {
       annotations: { 'kubernetes.io/config.source': 'file' },
@@ -196,5 +220,35 @@ describe("an allocation's room", () => {
 
     container.sandboxStopped = true;
     await eventually(async () => assert.deepEqual((await node.status()).shares, []));
+  });
+});
+
+describe('a watch of pods that has lost its rights', () => {
+  const scratch = useScratch();
+  const node = useEnforcedNode();
+
+  it('makes a share pending and the agent unready, and containers still start', async () => {
+    const clock = runningClock(scratch);
+    await node.enforce({ sampleMs: 60_000, nvmlTimeoutMs: 600_000 });
+    const pod = await node.admit('one', gpu(30, 8));
+    await node.admit('whole', gpu(100));
+    await node.granted('one', 'whole');
+    node.api.failWith = ({ path }) => path.endsWith('/pods') && 403;
+    node.api.endWatches();
+    node.api.annotate(pod, { [LIMIT]: '70' });
+    await node.readiness(/^pods: .*403/m);
+    clock.tick(15_000);
+
+    await node.granted('whole');
+    const labels = { pod: 'one', state: 'pending', reason: 'Stale' };
+    assert.equal(sampleValue(await node.metrics(), 'ration_gpu_share_state', labels), 1);
+    const { limits } = await node.confined(pod);
+    assert.equal(limits()['core-limit'], '30');
+
+    node.api.failWith = undefined;
+    await node.admit('next', gpu(10, 4));
+    await node.granted('one', 'whole', 'next');
+    assert.equal(limits()['core-limit'], '70');
+    await node.eventsOf(pod, 'GpuShareGranted');
   });
 });

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync, rmdirSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { open as openFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import sinon from 'sinon';
@@ -32,6 +32,36 @@ describe('CheckpointStore', () => {
     await store.close();
     return store.path;
   }
+
+  for (const [what, damage] of [
+    ['deleted', (path) => rmSync(path)],
+    ['emptied', (path) => writeFileSync(path, '')],
+    ['deleted with its folder', (path) => rmSync(dirname(path), { recursive: true })],
+  ]) {
+    it(`repairs a file that was ${what}, and still keeps other writers out`, async () => {
+      const store = await open(await saved({ n: 7 }));
+      const bytes = readFileSync(store.path);
+      assert.equal(await store.repair(), false);
+      damage(store.path);
+      assert.deepEqual([await store.repair(), await store.repair()], [true, false]);
+      assert.deepEqual(readFileSync(store.path), bytes);
+      await assert.rejects(open(store.path), { code: 'locked' });
+    });
+  }
+
+  it('writes nothing over the state of a writer that has taken its deleted lock', async () => {
+    const first = await open(await saved({ n: 7 }));
+    rmSync(dirname(first.path), { recursive: true });
+    const second = await open(first.path);
+    await second.update(() => ({ n: 1 }));
+    const bytes = readFileSync(first.path);
+    await assert.rejects(first.repair(), { code: 'locked' });
+    await assert.rejects(
+      first.update(() => ({ n: 8 })),
+      { code: 'locked' },
+    );
+    assert.deepEqual(readFileSync(first.path), bytes);
+  });
 
   it('starts fresh from a missing or an empty file', async () => {
     const missing = await open(newPath());

@@ -1,0 +1,35 @@
+import { type Condition, condition } from '../../shared/gpu/condition.js';
+import { type Allocation, ownerOf, sharedGrantOf } from '../model/allocation.js';
+import type { Device } from '../model/device.js';
+import { isLost, type Observation } from './plan.js';
+
+export function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[]): Condition | undefined {
+  const gpu = gpus.find(
+    ({ uuid, fault }) => fault !== undefined && grants.some((grant) => grant.uuid === uuid),
+  );
+  if (gpu?.fault === undefined) return undefined;
+  const message = `its GPU ${gpu.uuid} is unhealthy: ${gpu.fault}. No container of the pod starts until it recovers; delete the pod to move it`;
+  return condition('GpuUnhealthy', message);
+}
+
+export function missingGpu(allocation: Allocation): Condition {
+  const gpus = allocation.grants.map(({ uuid }) => uuid).join(', ');
+  const message = `container "${ownerOf(allocation).container}" was given ${gpus}, which this node no longer has; delete the pod`;
+  return condition('GpuMissing', message);
+}
+
+/** What is amiss with a pod although its files are right. `stale` says why the pods are no longer updated. */
+export function doubtsAbout(
+  allocations: readonly Allocation[],
+  seen: Observation,
+  stale: string | undefined,
+): Condition[] {
+  const lost = allocations.find((allocation) => isLost(allocation, seen));
+  if (lost) {
+    const message = `kubelet has lost its record of the GPU of container "${ownerOf(lost).container}", and cannot start it again once it exits; delete the pod`;
+    return [condition('AllocationLost', message)];
+  }
+  // Whole GPUs have no limit that could be edited.
+  if (stale === undefined || !allocations.some((allocation) => sharedGrantOf(allocation))) return [];
+  return [condition('Stale', `its last known limits hold, but changes to the pod go unseen: ${stale}`)];
+}
