@@ -22,6 +22,10 @@ const RED_HAT_LIBRARIES = '/usr/lib64';
 /** What the dynamic linkers of Debian and of Red Hat search with no environment and no cache. */
 const STANDARD_FOLDERS = { libraries: [`/${DEBIAN_LIBRARIES}`, RED_HAT_LIBRARIES], programs: ['/usr/bin'] };
 
+/** Every spec stays in memory, so its dozens of mounts share these. */
+const READ_ONLY = ['ro', 'nosuid', 'nodev', 'bind'];
+const WRITABLE = ['rw', 'nosuid', 'nodev', 'bind'];
+
 export interface Mount extends Exposed {
   readonly writable?: boolean;
 }
@@ -118,9 +122,10 @@ export function specFor(
       path: containerPath,
       hostPath,
     })),
-    mounts: [...files, limits, ...(confinement?.mounts ?? graphics)].map(({ writable, ...paths }: Mount) => ({
-      ...paths,
-      options: [writable ? 'rw' : 'ro', 'nosuid', 'nodev', 'bind'],
+    mounts: [...files, limits, ...(confinement?.mounts ?? graphics)].map((mount: Mount) => ({
+      hostPath: mount.hostPath,
+      containerPath: mount.containerPath,
+      options: mount.writable ? WRITABLE : READ_ONLY,
     })),
     ...(hooks.length > 0 && { hooks }),
   };
