@@ -2,7 +2,7 @@ import type { CriClient } from '../../shared/cri/index.js';
 import type { Profile } from '../../shared/gpu/profile.js';
 import type { SpecFolder } from '../cdi/spec-folder.js';
 import type { Devices } from '../devices/devices.js';
-import { ownerOf } from '../model/allocation.js';
+import { podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
 import { isFinished, isUnlisted, type Observation } from './plan.js';
@@ -18,7 +18,7 @@ export interface Observed {
   store: AllocationStore;
   specs: SpecFolder;
   devices: Pick<Devices, 'snapshot'>;
-  pods: Pick<PodCache, 'lookUp'>;
+  pods: Pick<PodCache, 'lookUp' | 'stale'>;
   cri: Pick<CriClient, 'list' | 'listPods'>;
   memory: Pick<MemoryTracker, 'occupancy'>;
   signal: AbortSignal;
@@ -38,16 +38,15 @@ export async function observe(
   const recovered = from.specs.recover(saved, source);
   const known = [...saved, ...recovered];
   const requested = await source.list().catch(onProblem);
-  const consumers = known.flatMap((allocation) => allocation.consumers.map(({ podUid }) => podUid));
-  const pods = await from.pods.lookUp(new Set([...consumers, ...(requested?.keys() ?? [])]), signal);
+  const pods = await from.pods.lookUp(new Set([...podUidsOf(known), ...(requested?.keys() ?? [])]), signal);
 
   const listed = { source, requested, pods };
   const mayEnd = known.some((allocation) => isFinished(allocation, listed) || isUnlisted(allocation, listed));
-  const runtime = mayEnd ? await readRuntime(cri).catch(onProblem) : undefined;
+  const runtime = mayEnd ? await readRuntime(cri, pods).catch(onProblem) : undefined;
   // The API server knows a static pod only by its mirror, which anybody may delete and kubelet may fail to create.
   for (const uid of runtime?.staticPods ?? []) if (pods.get(uid) === 'ended') pods.delete(uid);
 
-  const placed = new Set(saved.map((allocation) => ownerOf(allocation).podUid));
+  const placed = podUidsOf(saved);
   const isWaiting = [...(requested?.keys() ?? [])].some(
     (uid) => typeof pods.get(uid) === 'object' && !placed.has(uid),
   );
@@ -76,7 +75,7 @@ interface RuntimePods {
   readonly staticPods: readonly string[];
 }
 
-async function readRuntime(cri: Observed['cri']): Promise<RuntimePods> {
+async function readRuntime(cri: Observed['cri'], pods: Observation['pods']): Promise<RuntimePods> {
   // Sandboxes come first, so that a container that starts between the two lists is seen in one of them.
   const sandboxes = await cri.listPods({ ready: true });
   const ready = new Set(sandboxes.map(({ uid }) => uid));
@@ -87,7 +86,9 @@ async function readRuntime(cri: Observed['cri']): Promise<RuntimePods> {
   return {
     active: new Set(containers.map(({ podUid }) => podUid)),
     ready,
+    // Reading a sandbox's annotations decodes all of them.
     staticPods: sandboxes
+      .filter(({ uid }) => pods.get(uid) === 'ended')
       .filter(({ annotations }) => (annotations[CONFIG_SOURCE] ?? 'api') !== 'api')
       .map(({ uid }) => uid),
   };
