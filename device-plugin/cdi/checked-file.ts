@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { stampOf } from '../../shared/checkpoint/file-stamp.js';
-import { readBounded } from '../../shared/service/bounded-read.js';
+import { readBoundedSync } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 
 /** A file that must have a given text. Once it has been read back, one stat shows whether it still has. */
@@ -32,7 +32,7 @@ export class CheckedFile {
     const stamp = stampOf(this.path);
     if (stamp === undefined || stamp === this.#stamp) return stamp !== undefined;
     // EAGAIN: a container holds a lease on the file.
-    const bytes = await readBounded(this.path, this.#bytes).catch(ignoring('ENOENT', 'EAGAIN', 'invalid'));
+    const bytes = await readSmallFile(this.path, this.#bytes).catch(ignoring('ENOENT', 'EAGAIN', 'invalid'));
     this.#stamp = bytes && this.expects(bytes) ? stamp : undefined;
     return this.#stamp !== undefined;
   }
@@ -41,4 +41,9 @@ export class CheckedFile {
     if (!(await this.matches()))
       throw new Error(`${this.path} does not hold what was written to it; find what changes it`);
   }
+}
+
+/** A starting agent reads hundreds, and four trips to the thread pool for each would be much of its time. */
+export function readSmallFile(path: string, maxBytes: number): Promise<Buffer> {
+  return new Promise((resolve) => resolve(readBoundedSync(path, maxBytes)));
 }

@@ -4,12 +4,11 @@ import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
 import type { Profile } from '../../shared/gpu/profile.js';
-import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 import type { Installation } from '../devices/installation.js';
 import { type Allocation, type AllocationId, allocationId, ownerOf, podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
-import { CheckedFile } from './checked-file.js';
+import { CheckedFile, readSmallFile } from './checked-file.js';
 import type { HookCommand, HookFolder } from './linker/hook-folder.js';
 import {
   type CdiSpec,
@@ -214,7 +213,7 @@ export class SpecFolder {
   async #read(name: string): Promise<Entry | undefined> {
     const id = allocationId.safeParse(name).data;
     if (id === undefined) return undefined;
-    const bytes = await readBounded(this.#specPath(id), MAX_SPEC_BYTES).catch(ignoring('ENOENT', 'invalid'));
+    const bytes = await readSmallFile(this.#specPath(id), MAX_SPEC_BYTES).catch(ignoring('ENOENT', 'invalid'));
     const text = bytes?.toString() ?? '';
     try {
       const spec = cdiSpec.parse(JSON.parse(text));
