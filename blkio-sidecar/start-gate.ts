@@ -161,7 +161,9 @@ function hasLimitKey({ annotations }: RuntimePod): boolean {
 function failureIn({ volumes }: PodStatus, { container }: Launch): Failure | undefined {
   const harmless = container ? HARMLESS : [...HARMLESS, 'NoCgroup'];
   const failures = volumes
-    .filter(({ state, reason, driver }) => state === 'pending' && !harmless.includes(reason) && driver !== null)
+    .filter(
+      ({ state, reason, driver }) => state === 'pending' && !harmless.includes(reason) && driver !== null,
+    )
     .filter(({ limits }) =>
       limits.some(({ wanted, actual }) => wanted !== 'unlimited' && (actual ?? 'unlimited') === 'unlimited'),
     )

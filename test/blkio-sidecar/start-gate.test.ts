@@ -34,7 +34,10 @@ describe('the sidecar as an NRI plugin', () => {
   const warnings = (pod, ...patterns) =>
     eventually(() => {
       const found = node.api.events(pod).filter(({ message }) => /starts without/.test(message));
-      assert.deepEqual(found.map(({ type, reason }) => `${type} ${reason}`), patterns.map(() => 'Warning IoLimitPending'));
+      assert.deepEqual(
+        found.map(({ type, reason }) => `${type} ${reason}`),
+        patterns.map(() => 'Warning IoLimitPending'),
+      );
       found.forEach(({ message }, index) => assert.match(message, patterns[index]));
     });
   const createAndStart = async (pod) => {
@@ -46,7 +49,10 @@ describe('the sidecar as an NRI plugin', () => {
     const pod = node.addPod({ annotations });
     node.tree.kernel.ignoredDevices.add('7:1');
     await (await start()).volume({ reason: 'ReadBackDiffers' });
-    await assert.rejects(create(pod), /io-limits: cannot limit volume "data": .*does not hold what was written/);
+    await assert.rejects(
+      create(pod),
+      /io-limits: cannot limit volume "data": .*does not hold what was written/,
+    );
     node.tree.kernel.ignoredDevices.clear();
     await create(pod);
     assert.deepEqual(node.rules(pod), [`7:1 wbps=${5 * MI}`]);
@@ -78,7 +84,9 @@ describe('the sidecar as an NRI plugin', () => {
     nri.identity.requestTimeoutMs = 200;
     const [limited, free] = [node.addPod({ annotations }), node.addPod({ name: 'free' })];
     const hung = {};
-    const writes = sinon.stub(node.tree.kernel, 'writeLine').returns(new Promise((resolve) => (hung.end = resolve)));
+    const writes = sinon
+      .stub(node.tree.kernel, 'writeLine')
+      .returns(new Promise((resolve) => (hung.end = resolve)));
     await start();
     scratch.defer(() => hung.end());
     await eventually(() => assert.ok(writes.called));
@@ -101,7 +109,9 @@ describe('the sidecar as an NRI plugin', () => {
     for (const unreadable of [/pods/, /persistentvolumeclaims/]) {
       node.api.failWith = ({ method, path }) => (method === 'GET' && unreadable.test(path) ? 503 : undefined);
       const sidecar = await start();
-      await eventually(() => assert.rejects(create(limited), unreadable.test('pods') ? /node's pods/ : /PVC/));
+      await eventually(() =>
+        assert.rejects(create(limited), unreadable.test('pods') ? /node's pods/ : /PVC/),
+      );
       await createAndStart(free);
       await sidecar.stop();
       await eventually(() => assert.equal(nri.plugin, undefined));
@@ -137,10 +147,16 @@ describe('the sidecar as an NRI plugin', () => {
   });
 
   it('with no API server, refuses only pods that ask for a limit and have a managed volume on a device', async () => {
-    const [ours, theirs, nameless] = ['ours', 'theirs', 'nameless'].map((name) => node.addPod({ name, annotations }));
+    const [ours, theirs, nameless] = ['ours', 'theirs', 'nameless'].map((name) =>
+      node.addPod({ name, annotations }),
+    );
     noteDriver(ours, 'disk.example.com');
     noteDriver(theirs, 'other.example.com');
-    const shared = node.addPod({ name: 'shared', annotations, volumes: { data: { device: '0:55', fsType: 'nfs4' } } });
+    const shared = node.addPod({
+      name: 'shared',
+      annotations,
+      volumes: { data: { device: '0:55', fsType: 'nfs4' } },
+    });
     const plain = node.addPod({ name: 'plain', annotations, volumes: {} });
     const raw = node.addPod({ name: 'raw', annotations: { [`raw.${WRITE_BPS}`]: '5Mi' }, volumes: {} });
     writeTree(node.tree.kubeletRoot, {
@@ -170,7 +186,8 @@ describe('the sidecar as an NRI plugin', () => {
     const sidecar = await start();
     const hooks = async () => (await sidecar.report()).status.hooks;
     assert.equal((await hooks()).transport, 'nri');
-    const connected = async (agent = sidecar) => sampleValue(await agent.metrics(), 'ration_blkio_nri_connected');
+    const connected = async (agent = sidecar) =>
+      sampleValue(await agent.metrics(), 'ration_blkio_nri_connected');
     assert.equal(await connected(), 1);
     nri.stop();
     await eventually(async () =>
