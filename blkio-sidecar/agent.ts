@@ -87,5 +87,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   });
   const running = sidecar.run();
   service.onStop(() => running);
+  // Even an empty state tells `ration lift` that nothing was lost.
+  await checkpoint.save();
   await service.serveStatus(() => sidecar.status());
 }

@@ -145,7 +145,6 @@ export class Sidecar {
   /** Runs until the service stops, and leaves every limit in place. */
   async run(): Promise<void> {
     const { hooks, service, checkpoint } = this.#deps;
-    void checkpoint.save();
     const { signal } = service;
     await Promise.all([
       this.#pods.run(signal),

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { type KubeClient, Watch, WorkQueue } from '../../shared/kube/index.js';
 import { codeOf, type Logger, messageOf } from '../../shared/service/index.js';
 import {
@@ -24,6 +25,8 @@ interface WantedClaim {
   isListed: boolean;
   claim?: Claim;
   volume?: PersistentVolume;
+  /** The request for its PV that is under way. */
+  fetch?: Promise<void>;
   /** The last attempt to read its PV, if that failed. */
   failure?: { message: string; isMissing: boolean; at: number };
 }
@@ -55,6 +58,7 @@ export class Claims {
   readonly #claimsOfPod = new Map<string, Set<WantedClaim>>();
   readonly #feeds = new Set<Feed>();
   readonly #namespaceFeeds = new Map<string, Feed>();
+  readonly #abort = new AbortController();
   /** By pod UID. A run fetches one PV, so pods take turns. */
   readonly #fetches = new WorkQueue<string>({
     work: (podUid) => this.#fetchOneVolume(podUid),
@@ -66,6 +70,7 @@ export class Claims {
     this.#client = client;
     this.#log = log;
     this.#onChange = onChange;
+    setMaxListeners(0, this.#abort.signal);
   }
 
   /** Sets the claims that a pod needs. Watches that no pod needs any more are stopped. */
@@ -137,6 +142,7 @@ export class Claims {
 
   async stop(): Promise<void> {
     for (const { abort } of this.#feeds) abort.abort();
+    this.#abort.abort();
     await this.#fetches.stop();
   }
 
@@ -206,23 +212,24 @@ export class Claims {
     const [wanted] = lacking().sort((a, b) => (a.failure?.at ?? 0) - (b.failure?.at ?? 0));
     const name = wanted?.claim?.volumeName;
     if (!wanted || !name) return 'done';
-    const signal = wanted.feed?.abort.signal;
-    try {
-      wanted.volume = await readVolume(this.#client, name, signal);
-      wanted.failure = undefined;
-    } catch (error) {
-      if (signal?.aborted) return 'retry';
-      wanted.failure = {
-        message: messageOf(error),
-        isMissing: codeOf(error) === 'not-found',
-        at: performance.now(),
-      };
-    }
-    this.#notify(wanted);
+    await (wanted.fetch ??= this.#fetchVolume(wanted, name).finally(() => (wanted.fetch = undefined)));
     const left = lacking();
     if (wanted.failure && left.every(({ failure }) => failure)) return 'retry';
     if (left.length > 0) this.#fetches.add(podUid);
     return 'done';
+  }
+
+  async #fetchVolume(wanted: WantedClaim, name: string): Promise<void> {
+    const { signal } = this.#abort;
+    try {
+      wanted.volume = await readVolume(this.#client, name, signal);
+      wanted.failure = undefined;
+    } catch (error) {
+      if (signal.aborted) return;
+      const isMissing = codeOf(error) === 'not-found';
+      wanted.failure = { message: messageOf(error), isMissing, at: performance.now() };
+    }
+    this.#notify(wanted);
   }
 
   #notify({ pods }: WantedClaim): void {

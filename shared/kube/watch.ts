@@ -57,6 +57,8 @@ export class Watch<T> {
   #staleTimer: NodeJS.Timeout | undefined;
   /** Ends the open watch or the back-off. Absent during a list. */
   #interrupt: AbortController | undefined;
+  /** `refresh` was called during this attempt, whose failure may be from before the server was back. */
+  #isHurried = false;
 
   constructor(options: WatchOptions<T>) {
     this.#options = options;
@@ -96,6 +98,7 @@ export class Watch<T> {
 
   /** Ends the back-off or the open watch, and lists now. Call it on a sign that the API server is back. */
   refresh(): void {
+    this.#isHurried = true;
     if (!this.#interrupt) return;
     this.#fallBehind();
     this.#interrupt.abort();
@@ -117,15 +120,18 @@ export class Watch<T> {
     const { onProblem = (error) => log.warn({ path, reason: messageOf(error) }, 'watch failed') } =
       this.#options;
     const stopped = (): boolean => signal.aborted;
+    const hurried = (): boolean => this.#isHurried;
     let failures = 0;
     while (!stopped()) {
       const interrupt = new AbortController();
       this.#interrupt = undefined;
+      this.#isHurried = false;
       let began = Infinity;
       try {
         if (!this.current) await this.#list(signal);
         if (stopped()) return;
         this.#interrupt = interrupt;
+        this.#isHurried = false;
         began = performance.now();
         await this.#follow(interrupt.signal);
       } catch (error) {
@@ -143,7 +149,7 @@ export class Watch<T> {
       else failures = lastedMs >= BACKOFF_RESET_MS ? 1 : failures + 1;
       if (failures > MAX_RESUMES) this.#fallBehind();
       this.#interrupt = interrupt;
-      if (failures > 0 && !stopped()) await pause(backoffDelay(backoff, failures), interrupt.signal);
+      if (failures > 0 && !stopped() && !hurried()) await pause(backoffDelay(backoff, failures), interrupt.signal);
     }
   }
 

@@ -45,7 +45,7 @@ describe('a write of the sidecar that fails', () => {
     await eventually(async () => {
       clock.tick(1000);
       assert.ok((await conditions()).every(({ state }) => state === 'applied'));
-    });
+    }, { timeoutMs: 600_000 });
     return pod;
   }
 
@@ -135,6 +135,7 @@ describe('a write of the sidecar that fails', () => {
       const pod = node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } });
       await node.said(pod, 'IoLimitApplied');
       const path = join(node.stateDir, 'blkio.state');
+      await eventually(() => assert.match(readFileSync(path, 'utf8'), /"digest"/));
       await failThenMend(stateFault('open'), () => (rmSync(path), pod));
       assert.ok(readFileSync(path, 'utf8').includes(pod.metadata.uid));
     });

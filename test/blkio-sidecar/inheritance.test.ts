@@ -22,12 +22,12 @@ describe('a sidecar whose --driver has changed', () => {
   it('lifts what was removed meanwhile, keeps last good values, and leaves one state file', async () => {
     await runAndStop(['a.io', 'b.io', LONG]);
     node.api.annotate(pod, { [WRITE_BPS]: '10m', [`logs.${WRITE_BPS}`]: 'max' });
-    await node.start();
+    const second = await node.start();
     await node.holds(pod, DATA);
+    await second.stop();
     assert.deepEqual(readdirSync(node.stateDir).sort(), [
       'blkio.state',
-      'blkio.state.lock',
-      'blkio.status.sock',
+      'blkio.state.lock'
     ]);
   });
 

@@ -12,9 +12,9 @@ describe('the queue of passes', () => {
   });
   afterEach(() => sinon.restore());
 
-  const queueOf = (pass = async () => 'done') =>
+  const queueOf = (pass = async () => 'done', record = passes) =>
     new PassQueue({
-      pass: (uid) => (passes.push(uid), pass(uid)),
+      pass: (uid) => (record.push(uid), pass(uid)),
       sizeOf: (uid) => (uid === 'large' ? 195 : 5),
       log: recordingLog(),
     });

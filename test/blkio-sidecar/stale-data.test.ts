@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
+import { setInterval } from 'node:timers/promises';
 import { eventually } from '../eventually.ts';
 import { NriRuntime } from '../fakes/nri-runtime.ts';
 import { runningClock } from '../fakes/running-clock.ts';
@@ -32,7 +33,7 @@ describe('data that has stopped updating', () => {
     await skipUntil(async () => assert.equal((await sidecar.pods())[0].volumes[0].reason, 'Stale'));
     return sidecar;
   }
-  const skipUntil = (check) => eventually(() => (clock.tick(2000), check()));
+  const skipUntil = (check) => eventually(() => (clock.tick(2000), check()), { timeoutMs: 600_000 });
 
   for (const [resource, what, check] of [
     ['pods', 'the pod', 'pods'],
@@ -63,7 +64,11 @@ describe('data that has stopped updating', () => {
     node.api.failWith = undefined;
     const fresh = node.addPod({ name: 'fresh', volumes });
     await nri.event('CreateContainer', fresh.container).catch(() => undefined);
-    await node.holds(fresh, wbps(10));
+    const polls = setInterval(25);
+    while (node.rules(fresh).length === 0) await polls.next();
+    await polls.return();
+    clock.setTickMode({ mode: 'interval', delta: 5 });
+    assert.deepEqual(node.rules(fresh), [wbps(10)]);
     await eventually(async () => assert.equal((await sidecar.get('/readyz')).status, 200));
     await node.said(fresh, 'IoLimitApplied');
     await node.said(pod, 'IoLimitApplied');

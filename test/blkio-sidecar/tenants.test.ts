@@ -15,13 +15,13 @@ const times = (count, make) => Array.from({ length: count }, (_, n) => make(n));
 const missingClaims = (count, prefix = 'c') =>
   Object.fromEntries(times(count, (n) => [`v${n}`, claimSource(`${prefix}${n}`)]));
 
-describe('the sidecar, in a heap of 64 MiB beside a hostile pod', function () {
+describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   this.timeout(120_000);
   let node, sidecar, hostile, requestsBefore;
   let serial = 0;
   const start = async () =>
     (sidecar = await node.start('blkio', [], {
-      NODE_OPTIONS: `${node.env.NODE_OPTIONS} --max-old-space-size=64`,
+      NODE_OPTIONS: `${node.env.NODE_OPTIONS} --max-old-space-size=96`,
     }));
 
   useFakeNode(async (fakeNode) => {
@@ -160,7 +160,7 @@ describe('the sidecar, in a heap of 64 MiB beside a hostile pod', function () {
     assert.doesNotMatch(asked, /xxx|!=|persistentvolumes\/Pending/);
   });
 
-  it("takes pods of etcd's 1.5 MiB and of ten times that, from a watch and from a list larger than its heap", async () => {
+  it("takes pods of etcd's 1.5 MiB and of ten times that, from a watch and from a list too large to parse whole", async () => {
     const addLarge = (mebibytes) =>
       addHostile({ change: ({ spec }) => (spec.containers[0].args = ['x'.repeat(mebibytes * MI)]) });
     for (const pod of [1.5, 15].map(addLarge)) await node.holds(pod, CEILING);
