@@ -213,7 +213,9 @@ export class SpecFolder {
   async #read(name: string): Promise<Entry | undefined> {
     const id = allocationId.safeParse(name).data;
     if (id === undefined) return undefined;
-    const bytes = await readSmallFile(this.#specPath(id), MAX_SPEC_BYTES).catch(ignoring('ENOENT', 'invalid'));
+    const bytes = await readSmallFile(this.#specPath(id), MAX_SPEC_BYTES).catch(
+      ignoring('ENOENT', 'invalid'),
+    );
     const text = bytes?.toString() ?? '';
     try {
       const spec = cdiSpec.parse(JSON.parse(text));

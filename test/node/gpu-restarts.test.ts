@@ -235,7 +235,14 @@ describe('ration gpu on a real node loses nothing', () => {
       await withPodsHeldBack(() => lab.kubelet.start());
       const [plain] = (await pods()).filter(({ metadata }) => metadata.name === 'plain');
       const pod = { ...plain, apiVersion: 'v1', kind: 'Pod' };
-      await lab.kubectl(['annotate', '-n', namespace.name, 'pod', 'plain', 'kube-ration.io/gpu-core-limit=90']);
+      await lab.kubectl([
+        'annotate',
+        '-n',
+        namespace.name,
+        'pod',
+        'plain',
+        'kube-ration.io/gpu-core-limit=90',
+      ]);
       await soon(async () =>
         assert.match(await lab.exec(pod, 'main', ['cat', '/etc/kube-ration/limits']), /^core-limit 90$/m),
       );

@@ -224,8 +224,9 @@ describe("an allocation's room", () => {
 });
 
 describe('a watch of pods that has lost its rights', () => {
-  const scratch = useScratch();
   const node = useEnforcedNode();
+  // Its clock is removed only after the agent has stopped.
+  const scratch = useScratch();
 
   it('makes a share pending and the agent unready, and containers still start', async () => {
     const clock = runningClock(scratch);
