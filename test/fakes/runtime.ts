@@ -5,8 +5,9 @@ import { ProtoFile } from '../../shared/grpc/proto-service.ts';
 
 const [CRI, SANDBOX] = ['cri.proto', 'sandbox.proto'].map((file) => new ProtoFile(file));
 
-/** A pod's labels and annotations, to go behind the rest of its sandbox. */
-export function encodeMaps({ labels, annotations }) {
+/** A pod's labels and annotations, to go behind the rest of its sandbox. `encodedMaps` spares encoding huge ones. */
+export function encodeMaps({ labels, annotations, encodedMaps }) {
+  if (encodedMaps) return encodedMaps;
   return Buffer.concat([
     SANDBOX.message('sandbox.Labels').serialize({ entries: labels }),
     SANDBOX.message('sandbox.Annotations').serialize({ entries: annotations }),

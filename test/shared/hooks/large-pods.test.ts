@@ -10,14 +10,20 @@ import { Runtime } from '../../fakes/runtime.ts';
 import { useScratch } from '../../scratch.ts';
 import { POD } from './hooked-node.ts';
 
-/** Less than any one of the inputs below would take if it were decoded. */
+/** Less than the environment or the tenfold keys below would take if they were decoded. */
 const HEAP_MIB = 32;
 /** Half of the sidecar's memory limit. */
 const RSS_MIB = 256;
 /** As many short keys as the API server's 256 KiB of annotations can hold. */
 const MAX_KEYS = 50_000;
 
-const keys = (count) => Object.fromEntries(Array.from({ length: count }, (_, i) => [`k${i.toString(36)}`, '']));
+/** Labels and annotations in turn, `count` of each, with keys of four letters and no values. */
+function encodeKeys(count) {
+  const bytes = Buffer.alloc(16 * count, Buffer.from('2a060a0400000000' + '32060a0400000000', 'hex'));
+  for (let i = 0; i < 2 * count; i++)
+    for (let digit = 0; digit < 4; digit++) bytes[8 * i + 4 + digit] = 64 + ((i >> (6 * digit)) & 63);
+  return bytes;
+}
 const hostile = (more) => ({ metadata: { uid: 'uid-9', name: 'hostile', namespace: 'lab', ...more } });
 
 describe('a plugin with little memory, beside a large pod', () => {
@@ -56,9 +62,7 @@ describe('a plugin with little memory, beside a large pod', () => {
     start.writeUInt32BE(10 * MAX_MESSAGE_BYTES, 8);
     await survives(hostile(), [], (socket) => socket.write(start));
 
-    const [many, tenfold] = [keys(MAX_KEYS), keys(10 * MAX_KEYS)];
-    await survives(hostile({ annotations: many, labels: many }), [{}]);
-    await survives(hostile({ annotations: tenfold }), [{}]);
+    for (const count of [MAX_KEYS, 10 * MAX_KEYS]) await survives(hostile({ encodedMaps: encodeKeys(count) }), [{}]);
     assert.deepEqual((await ask('list')).listed, ['web', 'hostile']);
 
     for (const count of [500, 5000]) await survives(hostile(), Array(count).fill({}));

@@ -231,7 +231,7 @@ describe("the driver's own memory limit", () => {
     const pod = await node.admit('whole', gpu(100));
     const container = await node.createContainer(pod);
     node.plantLimit(container, 2048 * MIB);
-    node.driver.setFault('forgetful');
+    node.driver.setFault('denied');
     assert.equal((await container.runHooks()).status, 0);
     await node.limitStates('pending NotCleared');
     assert.match((await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied'))[1], /earlier container's/);
