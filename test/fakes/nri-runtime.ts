@@ -115,6 +115,7 @@ export class NriRuntime {
     const frames = chunkReader(decodeFrame);
     const readers = { 1: chunkReader(decodeMessage), 2: chunkReader(decodeMessage) };
     this.connections++;
+    this.plugin = undefined;
     this.socket = socket.on('error', () => {});
     socket.on('close', () => this.socket === socket && (this.plugin = undefined));
     socket.on('data', (chunk) => {

@@ -66,6 +66,7 @@ describe('a plugin with little memory, beside a large pod', () => {
     assert.deepEqual((await ask('list')).listed, ['web', 'hostile']);
 
     for (const count of [500, 5000]) await survives(hostile(), Array(count).fill({}));
-    assert.ok((await ask()).peakMib < RSS_MIB);
+    const { peakMib } = await ask();
+    assert.ok(peakMib < RSS_MIB, `${peakMib} MiB`);
   });
 });
