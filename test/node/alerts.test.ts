@@ -22,6 +22,7 @@ const CASES = {
   KubeRationNriLost: ['ration_blkio_nri_connected', '1x58 0 0', '0x60'],
   KubeRationGpuStateWriteFailing: ['ration_gpu_state_write_failing', '0x59 1', '1x60'],
   KubeRationIoLimitNotApplied: ['ration_blkio_limit_state{state="invalid"}', '_x55 1x5', '1x60'],
+  KubeRationIoWritesFailing: ['ration_blkio_write_failures_total', '0x56 1x4', '0+2x60'],
   KubeRationIoLimitsContested: ['ration_blkio_drift_repairs_total', '0x45 1x15', '0+2x60'],
   KubeRationAnomaly: ['ration_monitor_anomalies', '1x30 0x30', '1x60'],
   KubeRationPodsUnreported: ['ration_monitor_report_timeouts_total', '3x60', '3x50 4x10'],

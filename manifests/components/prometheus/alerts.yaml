@@ -92,6 +92,13 @@ spec:
           annotations:
             summary: 'an IO limit of {{ $labels.namespace }}/{{ $labels.pod }} is {{ $labels.state }}: {{ $labels.reason }}'
             description: "The pod's Events say why."
+        - alert: KubeRationIoWritesFailing
+          expr: increase(ration_blkio_write_failures_total[5m]) > 0
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: 'the sidecar on {{ $labels.node }} keeps failing to write its {{ $labels.target }}'
+            description: 'Its log and `ration status` have the error. Check that the disk of its state folder has room and is writable.'
         - alert: KubeRationIoLimitsContested
           expr: increase(ration_blkio_drift_repairs_total[30m]) > 5
           for: 5m
