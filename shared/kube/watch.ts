@@ -149,7 +149,8 @@ export class Watch<T> {
       else failures = lastedMs >= BACKOFF_RESET_MS ? 1 : failures + 1;
       if (failures > MAX_RESUMES) this.#fallBehind();
       this.#interrupt = interrupt;
-      if (failures > 0 && !stopped() && !hurried()) await pause(backoffDelay(backoff, failures), interrupt.signal);
+      if (failures > 0 && !stopped() && !hurried())
+        await pause(backoffDelay(backoff, failures), interrupt.signal);
     }
   }
 

@@ -42,10 +42,13 @@ describe('a write of the sidecar that fails', () => {
     });
     assert.ok((await failures(target)) > counted);
     mend();
-    await eventually(async () => {
-      clock.tick(1000);
-      assert.ok((await conditions()).every(({ state }) => state === 'applied'));
-    }, { timeoutMs: 600_000 });
+    await eventually(
+      async () => {
+        clock.tick(1000);
+        assert.ok((await conditions()).every(({ state }) => state === 'applied'));
+      },
+      { timeoutMs: 600_000 },
+    );
     return pod;
   }
 
