@@ -212,23 +212,7 @@ export class Claims {
     const [wanted] = lacking().sort((a, b) => (a.failure?.at ?? 0) - (b.failure?.at ?? 0));
     const name = wanted?.claim?.volumeName;
     if (!wanted || !name) return 'done';
-<<<<<<< HEAD
     await (wanted.fetch ??= this.#fetchVolume(wanted, name).finally(() => (wanted.fetch = undefined)));
-=======
-    const signal = wanted.feed?.abort.signal;
-    try {
-      wanted.volume = await readVolume(this.#client, name, signal);
-      wanted.failure = undefined;
-    } catch (error) {
-      if (signal?.aborted) return 'retry';
-      wanted.failure = {
-        message: messageOf(error),
-        isMissing: codeOf(error) === 'not-found',
-        at: performance.now(),
-      };
-    }
-    this.#notify(wanted);
->>>>>>> wt-hooks
     const left = lacking();
     if (wanted.failure && left.every(({ failure }) => failure)) return 'retry';
     if (left.length > 0) this.#fetches.add(podUid);

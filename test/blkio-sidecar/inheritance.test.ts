@@ -24,18 +24,8 @@ describe('a sidecar whose --driver has changed', () => {
     node.api.annotate(pod, { [WRITE_BPS]: '10m', [`logs.${WRITE_BPS}`]: 'max' });
     const second = await node.start();
     await node.holds(pod, DATA);
-<<<<<<< HEAD
     await second.stop();
-    assert.deepEqual(readdirSync(node.stateDir).sort(), [
-      'blkio.state',
-      'blkio.state.lock'
-=======
-    assert.deepEqual(readdirSync(node.stateDir).sort(), [
-      'blkio.state',
-      'blkio.state.lock',
-      'blkio.status.sock',
->>>>>>> wt-hooks
-    ]);
+    assert.deepEqual(readdirSync(node.stateDir).sort(), ['blkio.state', 'blkio.state.lock']);
   });
 
   it('lifts the limits of a driver that no sidecar manages any more, and says so', async () => {

@@ -21,11 +21,7 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   let serial = 0;
   const start = async () =>
     (sidecar = await node.start('blkio', [], {
-<<<<<<< HEAD
       NODE_OPTIONS: `${node.env.NODE_OPTIONS} --max-old-space-size=96`,
-=======
-      NODE_OPTIONS: `${node.env.NODE_OPTIONS} --max-old-space-size=64`,
->>>>>>> wt-hooks
     }));
 
   useFakeNode(async (fakeNode) => {
