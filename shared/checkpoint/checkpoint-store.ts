@@ -136,7 +136,8 @@ export class CheckpointStore<T> {
       if (codeOf(cause) === 'locked') throw cause;
       throw new RationError('unavailable', `cannot save ${this.path}: ${messageOf(cause)}`, { cause });
     }
-    this.#stamp = stampOf(this.path);
+    // A file that was deleted just now must not pass for one that was never written.
+    this.#stamp = stampOf(this.path) ?? 'deleted';
   }
 
   /** A lock on a deleted file keeps nobody out. */
