@@ -2,7 +2,7 @@ import http, { type IncomingMessage } from 'node:http';
 import https, { type RequestOptions } from 'node:https';
 import * as z from 'zod';
 import { linesBounded, textBounded } from '../service/bounded-read.js';
-import { messageOf, RationError } from '../service/ration-error.js';
+import { codeOf, messageOf, RationError } from '../service/ration-error.js';
 import { type Credentials, loadCredentials } from './credentials.js';
 import { ListSplitter } from './list-splitter.js';
 
@@ -143,7 +143,13 @@ export class KubeClient {
         },
       );
       outgoing.on('timeout', () => (response ?? outgoing).destroy(new Error(`silent for ${timeoutMs} ms`)));
-      outgoing.on('error', reject).end(body === undefined ? undefined : JSON.stringify(body));
+      outgoing.on('error', (error) => {
+        // A server may close an idle connection just as it is used again.
+        const wasIdle = outgoing.reusedSocket && !response && codeOf(error) === 'ECONNRESET';
+        if (wasIdle && method === 'GET') resolve(this.#send(method, path, request));
+        else reject(error);
+      });
+      outgoing.end(body === undefined ? undefined : JSON.stringify(body));
     });
   }
 }

@@ -122,6 +122,10 @@ export class ApiServer {
     this.#oldest = this.#version;
   }
 
+  closeIdleConnections() {
+    this.#server.closeIdleConnections();
+  }
+
   async close() {
     this.stall();
     const closed = once(this.#server.close(), 'close');

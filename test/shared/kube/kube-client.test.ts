@@ -29,6 +29,16 @@ describe('KubeClient', () => {
     });
   });
 
+  it('reads again if the server has closed the idle connection that it used, and repeats no write', async () => {
+    const { api, client } = await connect();
+    const read = () => client.list('/api/v1/pods', {}, () => undefined);
+    await read();
+    api.closeIdleConnections();
+    await read();
+    api.closeIdleConnections();
+    await assert.rejects(client.request('POST', '/api/v1/namespaces/a/events', { body: {} }), /failed/);
+  });
+
   it('merges a list of kubeconfigs, the first to name something winning', async () => {
     const { client } = await connect((api, dir) => {
       const { users, ...rest } = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
