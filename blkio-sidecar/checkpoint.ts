@@ -190,13 +190,15 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
       if (isDirty) await this.#store.update(() => this.#data());
     } catch (error) {
       this.#dirty = true;
-      return this.#failed(error, changed);
+      this.#failed(error, changed);
+      return;
     }
     try {
       if (await this.#store.repair())
         this.#log.warn({ path: this.#store.path }, 'wrote the lost state again');
     } catch (error) {
-      return this.#failed(error, this.#pods.keys());
+      this.#failed(error, this.#pods.keys());
+      return;
     }
     this.#problem = undefined;
     this.#failures.inARow = 0;

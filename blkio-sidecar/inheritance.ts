@@ -28,17 +28,13 @@ export async function inherit(
   for (const other of await othersOf(self)) {
     // Two sidecars may not manage one driver, so this one is the same sidecar under an earlier `--driver`.
     if (!overlap(self.drivers, other.drivers)) continue;
-    await takeOver(checkpoint, other).then(
-      ({ inherited }) => {
-        isLost ||= inherited === null;
-        log.info({ instance: other.instance }, 'took over the state of an earlier sidecar');
-      },
-      (error: unknown) =>
-        log.warn(
-          { instance: other.instance, reason: messageOf(error) },
-          'another sidecar has state for these drivers',
-        ),
-    );
+    const { instance } = other;
+    try {
+      if ((await takeOver(checkpoint, other)).inherited === null) isLost = true;
+      log.info({ instance }, 'took over the state of an earlier sidecar');
+    } catch (error) {
+      log.warn({ instance, reason: messageOf(error) }, 'another sidecar has state for these drivers');
+    }
   }
   if (checkpoint.inherited !== null && !isLost) return;
   await findThrottles(cgroups).then(
