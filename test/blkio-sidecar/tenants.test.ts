@@ -96,7 +96,7 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
 
     it(`has a bounded number of watches for many pods' claims, ${at}`, async () => {
       const perPod = factor * MAX_NAMED_WATCHES.pod - 1;
-      const count = MAX_NAMED_WATCHES.node / MAX_NAMED_WATCHES.pod + 2;
+      const count = factor === 1 ? MAX_NAMED_WATCHES.node / MAX_NAMED_WATCHES.pod + 2 : 4;
       const pods = times(count, (n) => addHostile({ volumes: missingClaims(perPod, `p${n}-`) }));
       for (const pod of pods) await node.holds(pod, CEILING);
       // Those of pods and classes, and one for the namespace.

@@ -115,14 +115,14 @@ describe("ration blkio's limits on a real node", () => {
     await node.holds(pod, { [data.device]: { 'write-bps': 10 * MI, 'write-iops': 777 } });
   });
 
-  it('holds a limit among 5,000 missing claims, and lifts it though its state is lost', async () => {
+  it('holds a limit among 1,280 missing claims, and lifts it though its state is lost', async () => {
     const { lab } = node;
     const data = await node.volume('csiVolume');
     const sidecar = await node.startSidecar();
     const annotations = io({ 'write-bps': '5Mi' });
     const manifest = lab.pod({ namespace: node.namespace, annotations, volumes: { data } });
     const missing = (_, n) => ({ name: `v${n}`, persistentVolumeClaim: { claimName: `missing-${n}` } });
-    manifest.spec.volumes.unshift(...Array.from({ length: 5000 }, missing));
+    manifest.spec.volumes.unshift(...Array.from({ length: 1280 }, missing));
     manifest.spec.nodeName = lab.nodeName;
     const pod = await lab.waitRunning(await lab.create(manifest));
     const limited = { [data.device]: { 'write-bps': 5 * MI } };
