@@ -94,14 +94,12 @@ export class Claims {
   }
 
   get(namespace: string, name: string): ClaimLookup {
-    if (!isObjectName(name))
-      return { missing: `PVC ${JSON.stringify(name)} cannot exist: that is no valid name` };
+    if (!isObjectName(name)) return { missing: `PVC ${JSON.stringify(name)} cannot exist: that is no valid name` };
     const wanted = this.#wanted.get(`${namespace}/${name}`);
     if (!wanted) return { missing: `PVC ${name} is not being watched` };
     const { feed, claim, volume, failure, since } = wanted;
     const loading = performance.now() - since < LOADING_MS;
-    if (!wanted.isListed)
-      return { missing: `cannot read PVC ${name}: ${feed?.watch.problem ?? ''}`, loading };
+    if (!wanted.isListed) return { missing: `cannot read PVC ${name}: ${feed?.watch.problem ?? ''}`, loading };
     if (!claim) return { missing: `PVC ${name} does not exist` };
     const { volumeName } = claim;
     if (!volumeName) return { missing: `PVC ${name} is not bound yet` };
@@ -212,11 +210,7 @@ export class Claims {
       wanted.failure = undefined;
     } catch (error) {
       if (signal?.aborted) return 'retry';
-      wanted.failure = {
-        message: messageOf(error),
-        isMissing: codeOf(error) === 'not-found',
-        at: performance.now(),
-      };
+      wanted.failure = { message: messageOf(error), isMissing: codeOf(error) === 'not-found', at: performance.now() };
     }
     this.#notify(wanted);
     const left = lacking();

@@ -24,11 +24,7 @@ describe('a sidecar whose --driver has changed', () => {
     node.api.annotate(pod, { [WRITE_BPS]: '10m', [`logs.${WRITE_BPS}`]: 'max' });
     await node.start();
     await node.holds(pod, DATA);
-    assert.deepEqual(readdirSync(node.stateDir).sort(), [
-      'blkio.state',
-      'blkio.state.lock',
-      'blkio.status.sock',
-    ]);
+    assert.deepEqual(readdirSync(node.stateDir).sort(), ['blkio.state', 'blkio.state.lock', 'blkio.status.sock']);
   });
 
   it('lifts the limits of a driver that no sidecar manages any more, and says so', async () => {
