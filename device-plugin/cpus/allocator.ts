@@ -71,7 +71,8 @@ export class CpuAllocator {
     const pin = state.get(podUid, container) ?? state.get(podUid, WHOLE_POD);
     // While the state cannot be saved it may name a CPU that has gone offline, with which no container would start.
     const saved = (pin?.cpus ?? state.defaultCpus).within(machine.cpus);
-    const cpus = [saved, state.defaultCpus.within(machine.cpus)].find(({ isEmpty }) => !isEmpty) ?? machine.cpus;
+    const cpus =
+      [saved, state.defaultCpus.within(machine.cpus)].find(({ isEmpty }) => !isEmpty) ?? machine.cpus;
     // A GPU container may have had a pin, and must not be left with its memory nodes.
     if (!pin) return { cpus, mems: this.hasGpu(podUid, container) ? machine.mems : undefined };
     if (isAdopted(pin)) return { cpus };

@@ -160,7 +160,8 @@ export class CpusetReconciler {
     if (entry.failures >= FAILURES_TO_REPORT) {
       const problem = pendingUpdate()?.problem ?? describe(reading, desired);
       // A cpuset that cannot be read, as in a virtual machine, is no failed write.
-      if (entry.problem === undefined && (actual ?? pendingUpdate()?.problem)) this.#reportStuck(container, problem);
+      if (entry.problem === undefined && (actual ?? pendingUpdate()?.problem))
+        this.#reportStuck(container, problem);
       entry.problem = problem;
     }
     if (!matches(entry.requested, desired) || (actual && !pendingUpdate())) this.#update(container, desired);

@@ -93,7 +93,11 @@ export async function startExclusiveCpus(
     onStuck: ({ pod, name }, problem) => {
       // A pinned container's failure is in its pod's condition.
       if (store.value.get(pod.uid, name)) return;
-      statusCache.recordWarning(pod, 'CpusNotSet', `container "${name}" is not on the shared CPUs: ${problem}`);
+      statusCache.recordWarning(
+        pod,
+        'CpusNotSet',
+        `container "${name}" is not on the shared CPUs: ${problem}`,
+      );
     },
   });
   const gate: CpuGate = new CpuGate({

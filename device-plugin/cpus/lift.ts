@@ -68,7 +68,10 @@ async function release(options: LiftCpusOptions): Promise<number> {
 async function requireNoneConfined(path: string, options: LiftCpusOptions): Promise<void> {
   const { cgroups, kubeletRoot, hostRoot = '/' } = options;
   const kubeletPolicy = await readKubeletCpuPolicy(kubeletRoot);
-  if (kubeletPolicy === 'static' || !cgroups.hierarchies.some(({ controllers }) => controllers.includes('cpuset')))
+  if (
+    kubeletPolicy === 'static' ||
+    !cgroups.hierarchies.some(({ controllers }) => controllers.includes('cpuset'))
+  )
     return;
   const containers = await liveContainers(options).catch((error: unknown) => {
     // With neither kubelet nor a runtime, this machine is no node.
@@ -95,7 +98,11 @@ async function liveContainers({ cri }: LiftCpusOptions): Promise<Container[]> {
 }
 
 /** How a container has less than its pod's cgroup allows. Undefined if it has all, or has no cpuset on this kernel. */
-async function confinementOf(container: Container, cgroups: Cgroups, machine: Machine): Promise<string | undefined> {
+async function confinementOf(
+  container: Container,
+  cgroups: Cgroups,
+  machine: Machine,
+): Promise<string | undefined> {
   const cgroup = await cgroups.ofContainer(container, 'cpuset').catch(ignoring('not-found'));
   if (!cgroup) return undefined;
   for (const what of ['cpus', 'mems'] as const) {

@@ -69,6 +69,7 @@ export async function restoreLiftedPins(store: CheckpointStore<CpuState>, stateD
   const lifted = await readBounded(path, MAX_CHECKPOINT_BYTES)
     .then((bytes) => decodeCheckpoint(cpuStateFormat('exclusive'), bytes, path))
     .catch(() => undefined);
-  if (lifted?.policy === store.value.policy && store.value.defaultCpus.isEmpty) await store.update(() => lifted);
+  if (lifted?.policy === store.value.policy && store.value.defaultCpus.isEmpty)
+    await store.update(() => lifted);
   await dropLiftedPins(stateDir);
 }

@@ -41,9 +41,7 @@ export class CpuStatusCache {
   get pods(): PodStatus[] {
     const { pods, statuses, names } = this.#dependencies;
     const [cached, observed] = [pods.cached(), this.#observe()];
-    const annotated = [...cached].filter(
-      ([, pod]) => !podHasEnded(pod) && this.#parse(pod).isAnnotated,
-    );
+    const annotated = [...cached].filter(([, pod]) => !podHasEnded(pod) && this.#parse(pod).isAnnotated);
     const uids = new Set([...observed.pins.map(({ podUid }) => podUid), ...annotated.map(([uid]) => uid)]);
     return [...uids].flatMap((podUid) => {
       const pod = cached.get(podUid);
@@ -86,7 +84,11 @@ export class CpuStatusCache {
   }
 
   /** For a pod that the API server may not have shown, which then goes by the runtime's names for it. */
-  recordWarning(pod: { uid: string; namespace: string; name: string }, reason: 'CpusNotPinned' | 'CpusNotSet', message: string): void {
+  recordWarning(
+    pod: { uid: string; namespace: string; name: string },
+    reason: 'CpusNotPinned' | 'CpusNotSet',
+    message: string,
+  ): void {
     const { pods, events } = this.#dependencies;
     const { uid, namespace, name } = pods.cached().get(pod.uid)?.metadata ?? pod;
     events.record({ kind: 'Pod', namespace, name, uid }, { type: 'Warning', reason, message });

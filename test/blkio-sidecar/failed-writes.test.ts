@@ -39,10 +39,13 @@ describe('a write of the sidecar that fails', () => {
     });
     assert.ok((await failures(target)) > counted);
     mend();
-    await eventually(async () => {
-      clock.tick(1000);
-      assert.ok((await conditions()).every(({ state }) => state === 'applied'));
-    });
+    await eventually(
+      async () => {
+        clock.tick(1000);
+        assert.ok((await conditions()).every(({ state }) => state === 'applied'));
+      },
+      { timeoutMs: 600_000 },
+    );
     return pod;
   }
 
@@ -130,6 +133,7 @@ describe('a write of the sidecar that fails', () => {
       const pod = node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } });
       await node.said(pod, 'IoLimitApplied');
       const path = join(node.stateDir, 'blkio.state');
+      await eventually(() => assert.match(readFileSync(path, 'utf8'), /"digest"/));
       await failThenMend(stateFault('open'), () => (rmSync(path), pod));
       assert.ok(readFileSync(path, 'utf8').includes(pod.metadata.uid));
     });

@@ -72,7 +72,9 @@ export class Runtime {
           .map(sandbox),
       })),
       ListContainers: unary(({ filter }) => ({ containers: this.#list(filter) })),
-      ContainerStatus: unary(({ containerId, verbose }) => this.#status(this.containers.get(containerId), verbose)),
+      ContainerStatus: unary(({ containerId, verbose }) =>
+        this.#status(this.containers.get(containerId), verbose),
+      ),
       UpdateContainerResources: (call, done) => {
         if (this.refuseUpdates) return done({ code: status.UNKNOWN, details: this.refuseUpdates });
         update(call, done);

@@ -192,7 +192,10 @@ describe("the sidecar's hooks on a real containerd", () => {
     const [data, sidecar] = await Promise.all([node.volume('localVolume'), node.startSidecar()]);
     await usesNri(sidecar);
     const value = 'x'.repeat(100_000);
-    const env = [{ name: 'V', value }, ...Array.from({ length: 10 }, (_, i) => ({ name: `V${i}`, value: '$(V)' }))];
+    const env = [
+      { name: 'V', value },
+      ...Array.from({ length: 10 }, (_, i) => ({ name: `V${i}`, value: '$(V)' })),
+    ];
     let limited;
     process.kill(sidecar.pid, 'SIGSTOP');
     try {

@@ -27,10 +27,19 @@ export function conditionOf(reason: Condition['reason'], message: string): Condi
 }
 
 /** The Events for a container's new condition. `wasWarned` says whether the same container has had a Warning. */
-export function eventsFor(container: string, { state, reason, message }: Condition, wasWarned: boolean): KubeEvent[] {
-  const warning = (text: string): KubeEvent => ({ type: 'Warning', reason: 'GpuDriverLimitNotApplied', message: text });
+export function eventsFor(
+  container: string,
+  { state, reason, message }: Condition,
+  wasWarned: boolean,
+): KubeEvent[] {
+  const warning = (text: string): KubeEvent => ({
+    type: 'Warning',
+    reason: 'GpuDriverLimitNotApplied',
+    message: text,
+  });
   if (reason === 'NotCleared') return [warning(`container "${container}": ${reason}: ${message}`)];
-  if (state !== 'applied') return [warning(`the driver does not cap container "${container}": ${reason}: ${message}`)];
+  if (state !== 'applied')
+    return [warning(`the driver does not cap container "${container}": ${reason}: ${message}`)];
   const late = `container "${container}" has run without the driver's cap, and what it took until now may not count; restart it`;
   return [
     ...(reason === 'AppliedLate' && !wasWarned ? [warning(late)] : []),

@@ -15,7 +15,12 @@ const RETRY_MS = 250;
 const ONCE_TIMEOUT_MS = 2000;
 
 /** Whether the agent lets the container start. */
-async function ask(socketPath: string, allocationId: string, state: string, signal: AbortSignal): Promise<boolean> {
+async function ask(
+  socketPath: string,
+  allocationId: string,
+  state: string,
+  signal: AbortSignal,
+): Promise<boolean> {
   const response = await new Promise<IncomingMessage>((resolve, reject) => {
     request({ socketPath, method: 'POST', path: `/${allocationId}`, agent: false, signal }, resolve)
       .on('error', reject)
@@ -27,7 +32,9 @@ async function ask(socketPath: string, allocationId: string, state: string, sign
 
 const args = process.argv.slice(2);
 const isOnce = args[0] === '--once';
-const [socket = '', allocationId = '', timeoutMs = isOnce ? ONCE_TIMEOUT_MS : TIMEOUT_MS] = args.slice(Number(isOnce));
+const [socket = '', allocationId = '', timeoutMs = isOnce ? ONCE_TIMEOUT_MS : TIMEOUT_MS] = args.slice(
+  Number(isOnce),
+);
 const state = await text(process.stdin);
 const deadline = AbortSignal.timeout(Number(timeoutMs));
 // Specs outlive the flag. An agent that runs without it removes the folder.

@@ -2,7 +2,14 @@ import type { Cgroups } from '../../../shared/cgroup/index.js';
 import type { CriClient } from '../../../shared/cri/index.js';
 import { type Logger, messageOf, pause } from '../../../shared/service/index.js';
 import type { Driver } from '../../devices/driver.js';
-import { type Allocation, type AllocationId, isConsumer, ownerOf, type Share, shareOf } from '../../model/allocation.js';
+import {
+  type Allocation,
+  type AllocationId,
+  isConsumer,
+  ownerOf,
+  type Share,
+  shareOf,
+} from '../../model/allocation.js';
 import type { PodStatuses } from '../../model/pod-status.js';
 import { type Condition, conditionOf, eventsFor } from './condition.js';
 import type { ContainerState } from './hook-server.js';
@@ -54,7 +61,9 @@ export class DriverLimiter {
     const allocation = this.#allocations().find((each) => each.id === allocationId);
     if (!allocation) throw new Error('the agent knows of no such share');
     const share = shareOf(allocation);
-    const entry = await (share ? this.#ensure(share, container, 'Applied') : this.#clear(allocation, container));
+    const entry = await (share
+      ? this.#ensure(share, container, 'Applied')
+      : this.#clear(allocation, container));
     this.#record(allocation, entry);
     if (entry.condition?.reason === 'NoDriver') throw new Error(entry.condition.message);
   }
@@ -110,7 +119,9 @@ export class DriverLimiter {
       const known = last?.containerId === running?.id ? last : undefined;
       if (!running || (known && !known.condition)) continue;
       const share = shareOf(allocation);
-      const entry = await (share ? this.#ensure(share, running, 'AppliedLate', known) : this.#clear(allocation, running));
+      const entry = await (share
+        ? this.#ensure(share, running, 'AppliedLate', known)
+        : this.#clear(allocation, running));
       // The hook may have recorded a newer container meanwhile.
       if (this.#entries.get(allocation.id) !== last) continue;
       // A container that has just exited has no cgroup, which is no failure.
@@ -168,6 +179,7 @@ export class DriverLimiter {
     if (!condition || condition.reason === last?.condition?.reason) return;
     const { podUid, container } = ownerOf(allocation);
     const wasWarned = last?.containerId === entry.containerId && last.condition?.state !== 'applied';
-    for (const event of eventsFor(container, condition, wasWarned)) this.#options.statuses.recordEvent(podUid, event);
+    for (const event of eventsFor(container, condition, wasWarned))
+      this.#options.statuses.recordEvent(podUid, event);
   }
 }

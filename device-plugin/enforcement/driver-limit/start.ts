@@ -34,7 +34,12 @@ export async function startDriverLimiter(
     dependencies.onWrite(problem);
   };
   const cgroupProblem = await checkCgroupTree(dependencies.cgroups);
-  const limiter: DriverLimiter = new DriverLimiter({ ...dependencies, cgroupProblem, log: service.log, beforePoll: listen });
+  const limiter: DriverLimiter = new DriverLimiter({
+    ...dependencies,
+    cgroupProblem,
+    log: service.log,
+    beforePoll: listen,
+  });
   await listen();
   service.onStop(() => server.close());
   return limiter;

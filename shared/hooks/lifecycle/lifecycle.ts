@@ -52,7 +52,7 @@ export class Lifecycle {
     this.#containers.set(id, container);
     this.#creating.add(id);
     try {
-      await this.#callOrFail((each, context) => 
+      await this.#callOrFail((each, context) =>
         each.preCreate?.(container, {
           ...context,
           get spec() {

@@ -55,7 +55,9 @@ export class Outbox {
   }
 
   waitingFor(id: string): { problem: string | null } | undefined {
-    return this.#pending.has(id) || this.#sending.has(id) ? { problem: this.#problems.get(id) ?? null } : undefined;
+    return this.#pending.has(id) || this.#sending.has(id)
+      ? { problem: this.#problems.get(id) ?? null }
+      : undefined;
   }
 
   add(controller: string, id: string, change: ContainerChange): void {

@@ -59,7 +59,11 @@ export const configureRequest = z.object({
 });
 export const numberedEvent = z.object({ event: z.number() });
 const encoded = z.instanceof(Buffer);
-const synchronizeRequest = z.object({ pods: z.array(encoded), containers: z.array(encoded), more: z.boolean() });
+const synchronizeRequest = z.object({
+  pods: z.array(encoded),
+  containers: z.array(encoded),
+  more: z.boolean(),
+});
 const containerEvent = z.object({ pod: encoded, container: encoded });
 
 const STATES = new Map<number, HookContainer['state']>([
@@ -98,7 +102,11 @@ export class RequestDecoder {
 
   chunkOf(request: unknown): Chunk {
     const { pods, containers, more } = synchronizeRequest.parse(request);
-    return { pods: pods.map((bytes) => this.#podOf(bytes)), containers: containers.map((bytes) => this.#containerOf(bytes)), more };
+    return {
+      pods: pods.map((bytes) => this.#podOf(bytes)),
+      containers: containers.map((bytes) => this.#containerOf(bytes)),
+      more,
+    };
   }
 
   #containerOf(bytes: Buffer): NriContainer {

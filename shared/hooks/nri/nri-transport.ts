@@ -23,7 +23,7 @@ const EAGER_FOR_MS = 30_000;
 const RETRY_MS = 2000;
 /** No container starts while the runtime lists them all for a plugin, so a set-up that keeps failing is tried seldom. */
 const SET_UP_RETRY = { initialMs: 250, maxMs: 30_000 };
-const SET_UP_ADVICE = "; if that lasts, look for pods with MiBs of environment, arguments or labels";
+const SET_UP_ADVICE = '; if that lasts, look for pods with MiBs of environment, arguments or labels';
 
 /** Keeps a plugin connected to the runtime, whenever that offers NRI. */
 export class NriTransport {

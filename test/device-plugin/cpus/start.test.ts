@@ -97,7 +97,9 @@ describe('the CPU policy on a simulated node', () => {
     const cri = new CriClient({ endpoint: node.runtime.endpoint });
     const { stateDir, dir: hostRoot, tree } = node;
     const cgroups = await Cgroups.discover({ procRoot: tree.procRoot });
-    return liftCpus({ stateDir, kubeletRoot: tree.kubeletRoot, cri, cgroups, hostRoot }).finally(() => cri.close());
+    return liftCpus({ stateDir, kubeletRoot: tree.kubeletRoot, cri, cgroups, hostRoot }).finally(() =>
+      cri.close(),
+    );
   }
   const kubeletPolicy = (policyName) =>
     writeTree(node.tree.kubeletRoot, {
@@ -190,8 +192,13 @@ describe('the CPU policy on a simulated node', () => {
     await hasReason(pod, 'Pinned');
     const record = await create(pod);
     const keys = sinon.spy(Object, 'keys');
-    await nri.event('PostStartContainer', Object.assign(record, { state: 'running' })).finally(() => keys.restore());
-    assert.deepEqual([record.cpus, keys.args.filter(([object]) => 'k0' in Object(object)).length], ['4,12', 0]);
+    await nri
+      .event('PostStartContainer', Object.assign(record, { state: 'running' }))
+      .finally(() => keys.restore());
+    assert.deepEqual(
+      [record.cpus, keys.args.filter(([object]) => 'k0' in Object(object)).length],
+      ['4,12', 0],
+    );
   });
 
   it('follows edits live, keeps a pin through a bad value, and counts only a granted resize', async () => {
@@ -360,14 +367,19 @@ describe('the CPU policy on a simulated node', () => {
 
   const isFailing = (value) =>
     eventually(async () =>
-      assert.equal(sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', { file: 'cpus.json' }), value),
+      assert.equal(
+        sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', { file: 'cpus.json' }),
+        value,
+      ),
     );
 
   it('starts no pod on CPUs that it could not save, says so for each step of the write, and tries again', async () => {
     await node.startAgent(exclusive);
     const pod = await admit('train', {});
     const calls = ['open', 'writeFile', 'sync', 'rename'];
-    for (const [round, [call, code]] of calls.flatMap((call) => DISK_ERRORS.map((code) => [call, code])).entries()) {
+    for (const [round, [call, code]] of calls
+      .flatMap((call) => DISK_ERRORS.map((code) => [call, code]))
+      .entries()) {
       const mend = failCall(scratch, call, /\.cpus\.json\.tmp$/, code);
       const why = new RegExp(`cannot save .*cpus\\.json: ${code}: ${call}`);
       node.api.annotate(pod, { [CPUS]: String(1 + (round % 2)) });
@@ -375,7 +387,10 @@ describe('the CPU policy on a simulated node', () => {
       if (round === 0) await assert.rejects(run(pod), /WriteFailed: cannot save/);
       await node.readiness(why);
       await isFailing(1);
-      assert.match((await node.eventsOf('node', ...Array(round + 1).fill('GpuStateWriteFailed')))[round], why);
+      assert.match(
+        (await node.eventsOf('node', ...Array(round + 1).fill('GpuStateWriteFailed')))[round],
+        why,
+      );
       mend();
       // The first time, only its own timer makes it try again.
       if (round > 0) node.api.annotate(pod, { next: String(round) });
@@ -423,7 +438,10 @@ describe('the CPU policy on a simulated node', () => {
 
     const path = cpuStatePath(node.stateDir);
     rmSync(path);
-    await assert.rejects(lift(), /is missing, and containers are confined: shop\/train main: .* make that file/);
+    await assert.rejects(
+      lift(),
+      /is missing, and containers are confined: shop\/train main: .* make that file/,
+    );
     assert.equal(record.cpus, '4,12');
     kubeletPolicy('none');
     node.runtime.stop();
@@ -452,7 +470,9 @@ describe('the CPU policy on a simulated node', () => {
   it('shows in a metric whether NRI is in use', async () => {
     await node.startAgent(exclusive);
     const connected = (value) =>
-      eventually(async () => assert.equal(sampleValue(await node.metrics(), 'ration_cpu_nri_connected'), value));
+      eventually(async () =>
+        assert.equal(sampleValue(await node.metrics(), 'ration_cpu_nri_connected'), value),
+      );
     await connected(1);
     nri.stop();
     await connected(0);

@@ -108,7 +108,10 @@ describe('CriClient', () => {
     Object.assign(large[1].labels, pad(2));
     assert.deepEqual(await names(cri.list()), ['a', 'b', 'main']);
 
-    for (const { labels, pod: { metadata } } of large) {
+    for (const {
+      labels,
+      pod: { metadata },
+    } of large) {
       metadata.annotations = { padding: labels.padding };
       delete labels.padding;
     }
@@ -119,7 +122,11 @@ describe('CriClient', () => {
 
   it('reads the spec of a container up to 1 MiB, and knows a larger one without it', async () => {
     const { runtime, cri } = await connected({ timeoutMs: 20_000 });
-    for (const [bytes, pid] of [[2 ** 20 - 1000, 12], [10 * 2 ** 20, undefined], [20 * 2 ** 20, undefined]]) {
+    for (const [bytes, pid] of [
+      [2 ** 20 - 1000, 12],
+      [10 * 2 ** 20, undefined],
+      [20 * 2 ** 20, undefined],
+    ]) {
       const { id } = runtime.add(pod, 'main', { info: '{"pid":12}'.padEnd(bytes) });
       const found = await cri.inspect(id);
       assert.deepEqual([found.id, found.state, found.pid], [id, 'running', pid]);

@@ -62,7 +62,8 @@ describe('a plugin with little memory, beside a large pod', () => {
     start.writeUInt32BE(10 * MAX_MESSAGE_BYTES, 8);
     await survives(hostile(), [], (socket) => socket.write(start));
 
-    for (const count of [MAX_KEYS, 10 * MAX_KEYS]) await survives(hostile({ encodedMaps: encodeKeys(count) }), [{}]);
+    for (const count of [MAX_KEYS, 10 * MAX_KEYS])
+      await survives(hostile({ encodedMaps: encodeKeys(count) }), [{}]);
     assert.deepEqual((await ask('list')).listed, ['web', 'hostile']);
 
     for (const count of [500, 5000]) await survives(hostile(), Array(count).fill({}));
