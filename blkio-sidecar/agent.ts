@@ -62,7 +62,12 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
   service.onStop(() => kubelet.close());
 
-  const hooks = new Hooks({ name: `kube-ration-${service.instance}`, nriSocket: options.nriSocket, cri, log });
+  const hooks = new Hooks({
+    name: `kube-ration-${service.instance}`,
+    nriSocket: options.nriSocket,
+    cri,
+    log,
+  });
   registerNriMetric(service.registry, 'blkio', options.nriSocket === undefined ? undefined : hooks);
 
   const sidecar = new Sidecar({

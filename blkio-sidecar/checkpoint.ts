@@ -193,7 +193,8 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
       return this.#failed(error, changed);
     }
     try {
-      if (await this.#store.repair()) this.#log.warn({ path: this.#store.path }, 'wrote the lost state again');
+      if (await this.#store.repair())
+        this.#log.warn({ path: this.#store.path }, 'wrote the lost state again');
     } catch (error) {
       return this.#failed(error, this.#pods.keys());
     }

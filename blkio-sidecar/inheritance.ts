@@ -34,13 +34,17 @@ export async function inherit(
         log.info({ instance: other.instance }, 'took over the state of an earlier sidecar');
       },
       (error: unknown) =>
-        log.warn({ instance: other.instance, reason: messageOf(error) }, 'another sidecar has state for these drivers'),
+        log.warn(
+          { instance: other.instance, reason: messageOf(error) },
+          'another sidecar has state for these drivers',
+        ),
     );
   }
   if (checkpoint.inherited !== null && !isLost) return;
   await findThrottles(cgroups).then(
     (found) => checkpoint.setInherited(found),
-    (error: unknown) => log.warn({ reason: messageOf(error) }, 'cannot look for throttles of an earlier sidecar'),
+    (error: unknown) =>
+      log.warn({ reason: messageOf(error) }, 'cannot look for throttles of an earlier sidecar'),
   );
 }
 
@@ -58,7 +62,10 @@ export async function isManagedElsewhere(self: Instance, driver: string): Promis
 }
 
 /** The old file goes only once the new one has all that was in it. */
-async function takeOver(checkpoint: BlkioCheckpoint, { stateDir, instance }: Instance): Promise<CheckpointData> {
+async function takeOver(
+  checkpoint: BlkioCheckpoint,
+  { stateDir, instance }: Instance,
+): Promise<CheckpointData> {
   const store = await CheckpointStore.open(statePath(stateDir, instance), BLKIO_CHECKPOINT_FORMAT);
   try {
     checkpoint.adopt(store.value);
@@ -86,7 +93,8 @@ async function othersOf({ stateDir, instance: own }: Instance): Promise<Instance
 
 /** Takes no lock, as its sidecar may be running. */
 async function storedDrivers(path: string): Promise<string[] | undefined> {
-  return decodeCheckpoint(BLKIO_CHECKPOINT_FORMAT, await readBounded(path, MAX_CHECKPOINT_BYTES), path).drivers;
+  return decodeCheckpoint(BLKIO_CHECKPOINT_FORMAT, await readBounded(path, MAX_CHECKPOINT_BYTES), path)
+    .drivers;
 }
 
 function overlap(a: readonly string[], b: readonly string[]): boolean {

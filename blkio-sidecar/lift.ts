@@ -61,7 +61,9 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
       // Last good values stay. A sidecar that starts again must record its Events again.
       await store.update((state) => ({
         ...state,
-        pods: state.pods.map((entry) => (done.has(entry.uid) ? { ...entry, owned: [], announced: [] } : entry)),
+        pods: state.pods.map((entry) =>
+          done.has(entry.uid) ? { ...entry, owned: [], announced: [] } : entry,
+        ),
       }));
     }
   } catch (error) {
@@ -106,7 +108,8 @@ async function liftPods(records: Records, options: IoLiftOptions, result: LiftRe
     }
 
     const suspects = throttles.filter(
-      ({ owner, cgroup, keys }) => !isContainerId(owner) && keys.some((key) => isInherited(records, cgroup, key)),
+      ({ owner, cgroup, keys }) =>
+        !isContainerId(owner) && keys.some((key) => isInherited(records, cgroup, key)),
     );
     for (const uid of new Set([...owners.map((entry) => entry.uid), ...suspects.map(({ owner }) => owner)])) {
       if (pods.some((pod) => pod.metadata.uid === uid || pod.kubeletUid === uid)) continue;
@@ -137,14 +140,20 @@ function isContainerId(owner: string): boolean {
 }
 
 function isOwnerIn({ kubeletUid, status }: StoragePod, owner: string): boolean {
-  const containers = [status.containerStatuses, status.initContainerStatuses, status.ephemeralContainerStatuses];
+  const containers = [
+    status.containerStatuses,
+    status.initContainerStatuses,
+    status.ephemeralContainerStatuses,
+  ];
   return owner === kubeletUid || containers.flat().some(({ containerID }) => containerID?.endsWith(owner));
 }
 
 function isInherited({ states, isLost }: Records, cgroup: string, key: IoKey): boolean {
   return (
     isLost ||
-    states.some(({ inherited }) => inherited?.some((each) => each.cgroup === cgroup && each.keys.includes(key)))
+    states.some(({ inherited }) =>
+      inherited?.some((each) => each.cgroup === cgroup && each.keys.includes(key)),
+    )
   );
 }
 

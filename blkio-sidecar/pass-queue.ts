@@ -63,7 +63,8 @@ export class PassQueue {
 
   async #run(uid: string): Promise<Outcome> {
     // A pass may never wait for IO. One in each turn of the event loop lets the runtime's calls in between.
-    if (this.#started.listenerCount(uid) === 0) await (this.#lastTurn = this.#lastTurn.then(() => setImmediate()));
+    if (this.#started.listenerCount(uid) === 0)
+      await (this.#lastTurn = this.#lastTurn.then(() => setImmediate()));
     this.#underWay.add(uid);
     const pass = this.#options.pass(uid).finally(() => this.#underWay.delete(uid));
     this.#started.emit(uid, pass);

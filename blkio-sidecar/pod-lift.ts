@@ -47,7 +47,8 @@ export async function liftPod(
     const keys = [...recorded, ...asked];
     const found = await findDevices(pod, volume, deps.devices, { wasLive: false, isLaunched: false });
     const isUsed = pod.volumes.find((each) => each.name === name)?.used ?? true;
-    if (!found.condition) resolved.push({ name, devices: found.devices, owned: keys, decisions: [], formerDevices: [] });
+    if (!found.condition)
+      resolved.push({ name, devices: found.devices, owned: keys, decisions: [], formerDevices: [] });
     else if (recorded.length > 0 || (isUsed && found.condition.state === 'pending'))
       unresolved.push({ keys, why: `volume "${name}": ${found.condition.message}` });
   }

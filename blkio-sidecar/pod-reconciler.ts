@@ -164,7 +164,9 @@ export class PodReconciler {
       targets,
       plan,
       volumes: all.flatMap(({ volume, condition, devices, copies = 1, decisions }) =>
-        condition || (volume.kind === 'storage' && volume.allOf) ? [] : [{ pv: pvOf(volume), devices, copies, decisions }],
+        condition || (volume.kind === 'storage' && volume.allOf)
+          ? []
+          : [{ pv: pvOf(volume), devices, copies, decisions }],
       ),
       otherUsersOf: (pv) => {
         const volume = podVolumes.find((each) => pvOf(each) === pv);
@@ -177,7 +179,16 @@ export class PodReconciler {
     this.#noteRepairs(pod, outcome, this.#passes.get(uid));
     for (const [device, condition] of deferred) outcome.conditions.set(device, condition);
     const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
-    const pass: Pass = { pod, policy, volumes, targets, plan, ...outcome, late, unsaved: checkpoint.problemOf(uid) };
+    const pass: Pass = {
+      pod,
+      policy,
+      volumes,
+      targets,
+      plan,
+      ...outcome,
+      late,
+      unsaved: checkpoint.problemOf(uid),
+    };
     const owned = ownership(volumes, (found) =>
       conditionOf(found, pass)
         ? (intended.find((each) => each.volume === found.volume.name)?.keys ?? [])
@@ -228,8 +239,10 @@ export class PodReconciler {
     else this.#pendingSince.delete(uid);
     const overdue = !deletionTimestamp && performance.now() - since >= pendingGraceMs;
 
-    const { events, announced } = eventsFor(status, checkpoint.pod(uid).announced, (volume) =>
-      volume.reason === 'WriteFailed' || (overdue && isWaiting(volume)),
+    const { events, announced } = eventsFor(
+      status,
+      checkpoint.pod(uid).announced,
+      (volume) => volume.reason === 'WriteFailed' || (overdue && isWaiting(volume)),
     );
     for (const event of events) recorder.record({ kind: 'Pod', namespace, name, uid }, event);
     if (checkpoint.setPod(uid, { owned, announced })) void checkpoint.save();

@@ -71,7 +71,13 @@ export class Sidecar {
       log,
     });
     this.#pods = new Watch({
-      ...{ client, log, path: PODS_PATH, fieldSelector: `spec.nodeName=${nodeName}`, schema: storagePodSchema },
+      ...{
+        client,
+        log,
+        path: PODS_PATH,
+        fieldSelector: `spec.nodeName=${nodeName}`,
+        schema: storagePodSchema,
+      },
       onChange: enqueue,
       onSync: () => this.#podsListed(),
       onStale: () => this.#passOverLimited(),

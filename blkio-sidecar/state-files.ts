@@ -12,5 +12,7 @@ export function statePath(stateDir: string, instance: string): string {
 export async function instancesIn(stateDir: string): Promise<{ instance: string; hasState: boolean }[]> {
   const names = (await readdir(stateDir).catch(ignoring('ENOENT'))) ?? [];
   const instances = new Set(names.flatMap((name) => STATE_FILE.exec(name)?.[1] ?? []));
-  return [...instances].sort().map((instance) => ({ instance, hasState: names.includes(`${instance}.state`) }));
+  return [...instances]
+    .sort()
+    .map((instance) => ({ instance, hasState: names.includes(`${instance}.state`) }));
 }

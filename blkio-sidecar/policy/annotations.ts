@@ -1,7 +1,12 @@
 import { perGibKey } from '../../shared/annotation-keys.js';
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
-import { annotationsFor, type KeyScope, MAX_QUOTED_LENGTH, MAX_UNKNOWN_KEYS } from '../model/io-annotations.js';
+import {
+  annotationsFor,
+  type KeyScope,
+  MAX_QUOTED_LENGTH,
+  MAX_UNKNOWN_KEYS,
+} from '../model/io-annotations.js';
 import { type IoValue, parseIoValue, type ParsedIoValue, PER_GIB_PRECISION } from './io-value.js';
 import { explainUnknownKey } from './key-scope.js';
 

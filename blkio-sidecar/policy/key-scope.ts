@@ -55,9 +55,7 @@ export function explainUnknownKey(
     const meant = `${KEY_PREFIX}/${rightName}`;
     return { reason: 'UnknownKey', fix: `only a pod's keys name a volume; write ${meant}`, meant };
   }
-  const rightVolume = scope.volumes.includes(volume)
-    ? volume
-    : closest(volume, scope.volumes, 2);
+  const rightVolume = scope.volumes.includes(volume) ? volume : closest(volume, scope.volumes, 2);
   const meant = rightVolume === undefined ? undefined : `${rightVolume}.${KEY_PREFIX}/${rightName}`;
   if (rightVolume === volume)
     return { reason: 'UnknownKey', fix: `there is no such key; write ${meant ?? ''}`, meant };

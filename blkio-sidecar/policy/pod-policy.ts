@@ -74,7 +74,10 @@ export function decidePod(
     } else if (volume.allOf) {
       // Its ceilings are not known, and none is below the floor.
       const source = "the node's floor, as the pod has too many volumes";
-      managed.push({ volume, decisions: IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source })) });
+      managed.push({
+        volume,
+        decisions: IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source })),
+      });
       problems.push(TOO_MANY_VOLUMES);
     } else if (drivers.length === 0 || drivers.includes(volume.driver)) {
       const { claim: pvc, storageClass: sc, sizeBytes } = volume;
@@ -96,7 +99,10 @@ export function decidePod(
   const lifted = liftTerminating && Boolean(pod.metadata.deletionTimestamp);
   return {
     volumes: lifted ? managed.map(lift) : managed,
-    problems: [...new Map(problems.map((problem) => [problem.message, problem])).values()].slice(0, MAX_PROBLEMS),
+    problems: [...new Map(problems.map((problem) => [problem.message, problem])).values()].slice(
+      0,
+      MAX_PROBLEMS,
+    ),
     nothingToLimit: hasNoStorage && managed.length === 0 && asksForLimit,
     lastGood,
   };

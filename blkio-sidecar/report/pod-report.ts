@@ -137,7 +137,8 @@ function sharingNotes({ volume, devices, decisions }: FoundVolume, { volumes, pl
       return [`; the stricter ${key} of "${rule.volume ?? ''}" wins: ${formatIoValue(rule.value, key)}`];
     });
     const named = others.slice(0, MAX_NAMED_SHARERS).map((each) => `"${each.volume.name}"`);
-    const names = named.join(', ') + (others.length > named.length ? ` and ${others.length - named.length} more` : '');
+    const names =
+      named.join(', ') + (others.length > named.length ? ` and ${others.length - named.length} more` : '');
     return [`shares device ${device} and its budget with ${names}${stricter.join('')}`];
   });
 }

@@ -99,12 +99,14 @@ export class Claims {
   }
 
   get(namespace: string, name: string): ClaimLookup {
-    if (!isObjectName(name)) return { missing: `PVC ${JSON.stringify(name)} cannot exist: that is no valid name` };
+    if (!isObjectName(name))
+      return { missing: `PVC ${JSON.stringify(name)} cannot exist: that is no valid name` };
     const wanted = this.#wanted.get(`${namespace}/${name}`);
     if (!wanted) return { missing: `PVC ${name} is not being watched` };
     const { feed, claim, volume, failure, since } = wanted;
     const loading = performance.now() - since < LOADING_MS;
-    if (!wanted.isListed) return { missing: `cannot read PVC ${name}: ${feed?.watch.problem ?? ''}`, loading };
+    if (!wanted.isListed)
+      return { missing: `cannot read PVC ${name}: ${feed?.watch.problem ?? ''}`, loading };
     if (!claim) return { missing: `PVC ${name} does not exist` };
     const { volumeName } = claim;
     if (!volumeName) return { missing: `PVC ${name} is not bound yet` };
@@ -210,19 +212,7 @@ export class Claims {
     const [wanted] = lacking().sort((a, b) => (a.failure?.at ?? 0) - (b.failure?.at ?? 0));
     const name = wanted?.claim?.volumeName;
     if (!wanted || !name) return 'done';
-<<<<<<< HEAD
-    const signal = wanted.feed?.abort.signal;
-    try {
-      wanted.volume = await readVolume(this.#client, name, signal);
-      wanted.failure = undefined;
-    } catch (error) {
-      if (signal?.aborted) return 'retry';
-      wanted.failure = { message: messageOf(error), isMissing: codeOf(error) === 'not-found', at: performance.now() };
-    }
-    this.#notify(wanted);
-=======
     await (wanted.fetch ??= this.#fetchVolume(wanted, name).finally(() => (wanted.fetch = undefined)));
->>>>>>> wt-sidecar
     const left = lacking();
     if (wanted.failure && left.every(({ failure }) => failure)) return 'retry';
     if (left.length > 0) this.#fetches.add(podUid);

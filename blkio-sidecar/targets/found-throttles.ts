@@ -21,7 +21,9 @@ export async function findThrottles(cgroups: Cgroups): Promise<FoundThrottle[]> 
     for (const top of tops) {
       const dirs = hierarchy.version === 2 ? [top] : await cgroups.fs.subtree(top).catch(gone);
       for (const dir of dirs ?? []) {
-        const limits = [...((await readIoLimits(cgroups.fs, { hierarchy, dir }).catch(gone))?.values() ?? [])];
+        const limits = [
+          ...((await readIoLimits(cgroups.fs, { hierarchy, dir }).catch(gone))?.values() ?? []),
+        ];
         const keys = IO_KEYS.filter((key) => limits.some((each) => key in each));
         if (keys.length > 0) found.push({ owner, cgroup: dir.slice(hierarchy.mountPoint.length), keys });
       }

@@ -54,7 +54,11 @@ export const claimSchema = z
       .filter(({ kind, uid }) => kind === 'Pod' && uid.length <= MAX_NAME_LENGTH)
       .slice(0, MAX_OWNERS);
     return {
-      metadata: { ...metadata, annotations: ioAnnotations({ kind: 'PVC' }, metadata.annotations), ownerReferences },
+      metadata: {
+        ...metadata,
+        annotations: ioAnnotations({ kind: 'PVC' }, metadata.annotations),
+        ownerReferences,
+      },
       // A tenant may write any name there, but not the status.
       volumeName: status?.phase === 'Pending' ? undefined : keptName(spec.volumeName || undefined),
       className: spec.storageClassName,

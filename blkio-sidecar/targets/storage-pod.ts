@@ -59,8 +59,10 @@ export const storagePodSchema = z
     const annotations =
       hasEnded || hasTooManyVolumes
         ? {}
-        : ioAnnotations({ kind: 'pod', volumes: volumes.map(({ name }) => name) }, metadata.annotations, (key) =>
-            isLeftOut(splitKey(key)?.volume ?? ''),
+        : ioAnnotations(
+            { kind: 'pod', volumes: volumes.map(({ name }) => name) },
+            metadata.annotations,
+            (key) => isLeftOut(splitKey(key)?.volume ?? ''),
           );
     const mirror = metadata.annotations[MIRROR_KEY];
     const made = (statuses: Pod['status']['containerStatuses']): Pod['status']['containerStatuses'] =>
@@ -88,7 +90,11 @@ function chooseVolumes({ containers, initContainers, ephemeralContainers, volume
   hasTooManyVolumes: boolean;
 } {
   const used = new Set<string>();
-  for (const { volumeMounts = [], volumeDevices = [] } of [containers, initContainers, ephemeralContainers].flat())
+  for (const { volumeMounts = [], volumeDevices = [] } of [
+    containers,
+    initContainers,
+    ephemeralContainers,
+  ].flat())
     for (const { name } of [...volumeMounts, ...volumeDevices]) used.add(name);
   const takesIo = ({ name, persistentVolumeClaim, ephemeral, csi }: z.infer<typeof volume>): boolean =>
     used.has(name) && (persistentVolumeClaim ?? ephemeral ?? csi) !== undefined;

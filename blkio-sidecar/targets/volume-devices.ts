@@ -109,7 +109,9 @@ async function ofAllVolumes(
   for (const { folder, driver } of await kubelet.onDevices(pod.kubeletUid)) {
     if (driver !== undefined && drivers.length > 0 && !drivers.includes(driver)) continue;
     const mount = await kubelet.mountOf(pod.kubeletUid, driver ?? '', folder);
-    const found = mount ? await behindMount(mount, sysRoot) : [await kubelet.deviceOf(pod.kubeletUid, folder)];
+    const found = mount
+      ? await behindMount(mount, sysRoot)
+      : [await kubelet.deviceOf(pod.kubeletUid, folder)];
     for (const device of found) {
       const whole = device && (await throttledDevice(sysRoot, device));
       if (whole) devices.add(whole);

@@ -35,7 +35,10 @@ describe('a write of the sidecar that fails', () => {
       assert.match((await conditions()).find((each) => each.reason === reason).message, new RegExp(code));
       assert.ok(samples(await sidecar.metrics(), 'ration_blkio_limit_state', { reason }).length > 0);
       const fresh = warnings().slice(warned);
-      assert.match(fresh.find(({ involvedObject }) => involvedObject.name === pod.metadata.name).message, new RegExp(code));
+      assert.match(
+        fresh.find(({ involvedObject }) => involvedObject.name === pod.metadata.name).message,
+        new RegExp(code),
+      );
     });
     assert.ok((await failures(target)) > counted);
     mend();
@@ -80,7 +83,9 @@ describe('a write of the sidecar that fails', () => {
 
     it(`with ${code} on a cgroup shows and is retried, when a limit is set, changed, moved and lifted`, async () => {
       await begin();
-      const pod = await failThenMend(cgroupFault(), () => node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } }));
+      const pod = await failThenMend(cgroupFault(), () =>
+        node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } }),
+      );
       assert.deepEqual(node.rules(pod), [wbps(10)]);
       await failThenMend(cgroupFault(), () => node.api.annotate(pod, { [WRITE_BPS]: '5Mi' }));
       assert.deepEqual(node.rules(pod), [wbps(5)]);

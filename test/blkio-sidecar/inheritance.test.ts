@@ -24,12 +24,8 @@ describe('a sidecar whose --driver has changed', () => {
     node.api.annotate(pod, { [WRITE_BPS]: '10m', [`logs.${WRITE_BPS}`]: 'max' });
     const second = await node.start();
     await node.holds(pod, DATA);
-<<<<<<< HEAD
-    assert.deepEqual(readdirSync(node.stateDir).sort(), ['blkio.state', 'blkio.state.lock', 'blkio.status.sock']);
-=======
     await second.stop();
     assert.deepEqual(readdirSync(node.stateDir).sort(), ['blkio.state', 'blkio.state.lock']);
->>>>>>> wt-sidecar
   });
 
   it('lifts the limits of a driver that no sidecar manages any more, and says so', async () => {

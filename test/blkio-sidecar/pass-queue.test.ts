@@ -38,7 +38,9 @@ describe('the queue of passes', () => {
   });
 
   it('lets a starting container go first, even while every other pass is stuck', async () => {
-    const queue = queueOf((uid) => (uid === 'starting' ? Promise.resolve('done') : new Promise(() => undefined)));
+    const queue = queueOf((uid) =>
+      uid === 'starting' ? Promise.resolve('done') : new Promise(() => undefined),
+    );
     for (let n = 0; n < 100; n++) queue.add(`stuck-${n}`);
     await queue.runNow('starting');
     assert.deepEqual(passes, ['starting']);

@@ -20,13 +20,9 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   let node, sidecar, hostile, requestsBefore;
   let serial = 0;
   const start = async () =>
-<<<<<<< HEAD
-    (sidecar = await node.start('blkio', [], { NODE_OPTIONS: `${node.env.NODE_OPTIONS} --max-old-space-size=64` }));
-=======
     (sidecar = await node.start('blkio', [], {
       NODE_OPTIONS: `${node.env.NODE_OPTIONS} --max-old-space-size=96`,
     }));
->>>>>>> wt-sidecar
 
   useFakeNode(async (fakeNode) => {
     node = fakeNode;
@@ -104,7 +100,9 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
       const pods = times(count, (n) => addHostile({ volumes: missingClaims(perPod, `p${n}-`) }));
       for (const pod of pods) await node.holds(pod, CEILING);
       // Those of pods and classes, and one for the namespace.
-      await eventually(() => assert.equal(node.api.openWatches, 3 + (factor === 1 ? MAX_NAMED_WATCHES.node : 0)));
+      await eventually(() =>
+        assert.equal(node.api.openWatches, 3 + (factor === 1 ? MAX_NAMED_WATCHES.node : 0)),
+      );
       await neighbourNoticesNothing();
     });
 
@@ -122,8 +120,13 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
     });
 
     it(`keeps the ceiling of a pod with many containers, ${at} of the API server`, async () => {
-      const container = (n) => ({ name: `c${n}`, volumeMounts: [{ name: 'data', mountPath: '/'.padEnd(600, 'a') }] });
-      const pod = addHostile({ change: ({ spec }) => spec.containers.push(...times(factor * 2000, container)) });
+      const container = (n) => ({
+        name: `c${n}`,
+        volumeMounts: [{ name: 'data', mountPath: '/'.padEnd(600, 'a') }],
+      });
+      const pod = addHostile({
+        change: ({ spec }) => spec.containers.push(...times(factor * 2000, container)),
+      });
       await neighbourNoticesNothing();
       await node.holds(pod, CEILING);
     });
@@ -139,10 +142,17 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   it('asks for no claim whose name cannot exist, and stays ready without a PV that a claim names', async () => {
     for (const phase of ['Pending', 'Lost']) {
       const metadata = { name: phase.toLowerCase(), namespace: 'shop' };
-      node.api.put({ kind: 'PersistentVolumeClaim', metadata, spec: { volumeName: phase }, status: { phase } });
+      node.api.put({
+        kind: 'PersistentVolumeClaim',
+        metadata,
+        spec: { volumeName: phase },
+        status: { phase },
+      });
     }
     const names = ['x'.repeat(MI), 'a,metadata.name!=b', 'pending', 'lost'];
-    const pod = addHostile({ volumes: Object.fromEntries(names.map((name, n) => [`v${n}`, claimSource(name)])) });
+    const pod = addHostile({
+      volumes: Object.fromEntries(names.map((name, n) => [`v${n}`, claimSource(name)])),
+    });
     await node.holds(pod, CEILING);
     await neighbourNoticesNothing();
     const asked = JSON.stringify(node.api.requests.slice(requestsBefore));

@@ -17,7 +17,9 @@ describe("fuzzing a watch's stream", () => {
 
 describe('fuzzing a list', () => {
   const text = textOf('{', '}', '[', ']', '"', '\\', 'é', '😀');
-  const item = fc.dictionary(text, fc.oneof(text, fc.array(fc.dictionary(text, text), { maxLength: 2 })), { maxKeys: 3 });
+  const item = fc.dictionary(text, fc.oneof(text, fc.array(fc.dictionary(text, text), { maxLength: 2 })), {
+    maxKeys: 3,
+  });
 
   it('gives the same items and the same rest wherever its chunks are cut', () =>
     forAll(fc.array(item, { maxLength: 3 }), text, fc.integer({ min: 1, max: 40 }), (items, token, size) => {
@@ -25,7 +27,8 @@ describe('fuzzing a list', () => {
       const bytes = Buffer.from(JSON.stringify({ ...rest, items }, null, size % 2));
       const splitter = new ListSplitter(bytes.length);
       const found = [];
-      for (let at = 0; at < bytes.length; at += size) found.push(...splitter.take(bytes.subarray(at, at + size)));
+      for (let at = 0; at < bytes.length; at += size)
+        found.push(...splitter.take(bytes.subarray(at, at + size)));
       assert.equal(JSON.stringify(found.map((each) => JSON.parse(each))), JSON.stringify(items));
       assert.deepEqual(JSON.parse(splitter.envelope), rest);
     }));
@@ -34,6 +37,9 @@ describe('fuzzing a list', () => {
     const split = (text) => [...new ListSplitter(20).take(Buffer.from(text))];
     const itemOf = (size) => `${'{'.padEnd(size - 1)}}`;
     assert.equal(split(`{"items":[${Array(9).fill(itemOf(20)).join()}]}`).length, 9);
-    assert.throws(() => split(`{"items":[${itemOf(21)}]}`), /an object in the list is over the limit of 20 bytes/);
+    assert.throws(
+      () => split(`{"items":[${itemOf(21)}]}`),
+      /an object in the list is over the limit of 20 bytes/,
+    );
   });
 });
