@@ -80,6 +80,17 @@ describe('the sidecar as an NRI plugin', () => {
     await warnings(held, /IO limits are not known yet/);
   });
 
+  it('says that a limit came late for a container that it let through', async () => {
+    const pod = node.addPod({ annotations });
+    node.tree.kernel.ignoredDevices.add('7:1');
+    const sidecar = await start();
+    await sidecar.volume({ reason: 'ReadBackDiffers' });
+    await nri.event('StartContainer', pod.container);
+    writeTree(node.tree.ioDir(pod.cgroup), { 'io.stat': '7:1 rbytes=0 wbytes=4096 rios=0 wios=1\n' });
+    node.tree.kernel.ignoredDevices.clear();
+    await sidecar.volume({ state: 'applied', reason: 'AppliedLate' });
+  });
+
   it('waits for a hung write only once, and only for the pod that has the limit', async () => {
     nri.identity.requestTimeoutMs = 200;
     const [limited, free] = [node.addPod({ annotations }), node.addPod({ name: 'free' })];
