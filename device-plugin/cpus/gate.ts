@@ -94,7 +94,10 @@ export class CpuGate {
     const message = `${blocking.reason}: ${blocking.message}`;
     if (this.#holds.mayRefuse(podUid)) throw new Error(message);
     if (this.#holds.release(podUid))
-      this.#options.onRelease(podUid, `it starts on the shared CPUs, and gets its own when it can: ${message}`);
+      this.#options.onRelease(
+        podUid,
+        `it starts on the shared CPUs, and gets its own when it can: ${message}`,
+      );
   }
 
   async #whyBlocked(podUid: string, timeout: AbortSignal): Promise<CpuCondition | undefined> {

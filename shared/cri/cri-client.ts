@@ -73,7 +73,9 @@ export class CriClient {
     const paths = endpoints.map(criSocketPath);
     this.#sandbox = proto.message('runtime.v1.PodSandbox');
     this.#sockets = paths.map((path) => new UnixClient(path, service));
-    this.#verboseSockets = new Map(paths.map((path) => [path, new UnixClient(path, service, MAX_VERBOSE_BYTES)]));
+    this.#verboseSockets = new Map(
+      paths.map((path) => [path, new UnixClient(path, service, MAX_VERBOSE_BYTES)]),
+    );
     this.#timeoutMs = timeoutMs;
   }
 
@@ -163,7 +165,10 @@ export class CriClient {
   }
 
   async #pods(ready: boolean, podUid?: string): Promise<RuntimePod[]> {
-    const filter = { state: ready ? { state: 'SANDBOX_READY' } : undefined, labelSelector: selectorFor(podUid) };
+    const filter = {
+      state: ready ? { state: 'SANDBOX_READY' } : undefined,
+      labelSelector: selectorFor(podUid),
+    };
     return sandboxesReply.parse(await this.#call('ListPodSandbox', { filter })).items.map((bytes) => {
       const { metadata } = sandbox.parse(this.#sandbox.deserialize(bytes));
       return this.#sandboxes.podOf(metadata ?? NAMELESS, bytes);

@@ -20,7 +20,10 @@ export class SandboxDecoder {
   readonly #proto = lazy(() => new ProtoFile('sandbox.proto'));
 
   /** `encoded` is the whole sandbox, from CRI or from NRI. */
-  podOf({ uid, name, namespace }: Pick<RuntimePod, 'uid' | 'name' | 'namespace'>, encoded: Buffer): RuntimePod {
+  podOf(
+    { uid, name, namespace }: Pick<RuntimePod, 'uid' | 'name' | 'namespace'>,
+    encoded: Buffer,
+  ): RuntimePod {
     // A slice would keep the whole reply in memory.
     const bytes = Buffer.from(encoded);
     const mapOf = (message: string): (() => Record<string, string>) =>

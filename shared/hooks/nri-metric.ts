@@ -2,7 +2,11 @@ import { Gauge, type Registry } from 'prom-client';
 import type { Hooks } from './hooks.js';
 
 /** `hooks` is left out where NRI is not wanted, and the metric then has no series. */
-export function registerNriMetric(registry: Registry, part: 'blkio' | 'cpu', hooks?: Pick<Hooks, 'status'>): void {
+export function registerNriMetric(
+  registry: Registry,
+  part: 'blkio' | 'cpu',
+  hooks?: Pick<Hooks, 'status'>,
+): void {
   new Gauge({
     name: `ration_${part}_nri_connected`,
     help: 'Whether the runtime calls the agent through NRI. Absent with --nri-socket off.',

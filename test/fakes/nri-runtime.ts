@@ -27,7 +27,14 @@ const API = loadNriApi();
 /** A record of `Runtime` as NRI's `{ pod, container }`. Its `linux`, `args` and `env` are passed on. */
 function describe({ id, name, state, pid, cgroupsPath, linux, args, env, pod: { metadata } }) {
   const { pod, container, spec } = API.messages;
-  const fields = { id, name, podId: metadata.uid, state: STATES[state], pid, linux: { cgroupsPath, ...linux } };
+  const fields = {
+    id,
+    name,
+    podId: metadata.uid,
+    state: STATES[state],
+    pid,
+    linux: { cgroupsPath, ...linux },
+  };
   return {
     pod: Buffer.concat([pod.serialize({ id: metadata.uid, ...metadata }), encodeMaps(metadata)]),
     container: Buffer.concat([container.serialize(fields), spec.serialize({ args, env })]),

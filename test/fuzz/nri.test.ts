@@ -23,7 +23,16 @@ describe('fuzzing an NRI connection', () => {
   const api = loadNriApi();
   const payload = api.plugin.get('Synchronize').requestSerialize({
     pods: [api.messages.pod.serialize({ id: 'p', uid: 'u', name: 'db', namespace: 'shop' })],
-    containers: [api.messages.container.serialize({ id: 'c', podId: 'p', name: 'main', state: 2, pid: 7, linux: { cgroupsPath: '/a' } })],
+    containers: [
+      api.messages.container.serialize({
+        id: 'c',
+        podId: 'p',
+        name: 'main',
+        state: 2,
+        pid: 7,
+        linux: { cgroupsPath: '/a' },
+      }),
+    ],
   });
   const call = (stream, bytes) => {
     const request = { service: 'nri.pkg.api.v1alpha1.Plugin', method: 'Synchronize', payload: bytes };
@@ -43,7 +52,10 @@ describe('fuzzing an NRI connection', () => {
   /** Connects a plugin, and gives the runtime's end, the plugin's replies so far, and why it closed. */
   async function connect() {
     seen = [];
-    const synchronize = (request) => (seen.push(containersOfChunks([new RequestDecoder(api).chunkOf(request)])), {});
+    const synchronize = (request) => (
+      seen.push(containersOfChunks([new RequestDecoder(api).chunkOf(request)])),
+      {}
+    );
     const plugin = { name: 'fuzz', index: '10' };
     const { closed } = new NriConnection(
       server.address(),

@@ -33,7 +33,12 @@ export interface NriApi {
   messages: Record<'pod' | 'container' | 'spec', MessageCodec>;
 }
 
-const request = z.object({ service: z.string(), method: z.string(), payload: z.instanceof(Buffer), timeoutNano: z.coerce.number() });
+const request = z.object({
+  service: z.string(),
+  method: z.string(),
+  payload: z.instanceof(Buffer),
+  timeoutNano: z.coerce.number(),
+});
 const response = z.object({ status: z.object({ code: z.number(), message: z.string() }).nullable() });
 
 export function loadNriApi(): NriApi {

@@ -4,7 +4,13 @@ import type { ContainerChange } from '../lifecycle/change.js';
 import { DEFAULT_BUDGET_MS, type Lifecycle } from '../lifecycle/lifecycle.js';
 import type { HookContainer } from '../lifecycle/controller.js';
 import type { Handlers } from './connection.js';
-import { type Chunk, configureRequest, containersOfChunks, numberedEvent, type RequestDecoder } from './decoder.js';
+import {
+  type Chunk,
+  configureRequest,
+  containersOfChunks,
+  numberedEvent,
+  type RequestDecoder,
+} from './decoder.js';
 import { toAdjustment, toUpdate } from './replies.js';
 
 /** NRI's numbers for the events in use. */
@@ -20,7 +26,11 @@ const EVENTS = {
 const MAX_SYNCHRONIZED = 100_000;
 
 /** The methods that the runtime calls on one connection. */
-export function pluginHandlers(lifecycle: Lifecycle, decoder: RequestDecoder, onSynchronized: () => void): Handlers {
+export function pluginHandlers(
+  lifecycle: Lifecycle,
+  decoder: RequestDecoder,
+  onSynchronized: () => void,
+): Handlers {
   const containerOfEvent = (event: unknown, state: HookContainer['state']): HookContainer =>
     decoder.containerOf(event, state, lifecycle.containers.values());
   const withUpdates = async (hooks: () => Promise<void>): Promise<{ updates: object[] }> => ({

@@ -215,15 +215,26 @@ describe("the driver's own memory limit", () => {
     await node.agent.stop();
     const containers = [];
     // A hook that waited for an hour would outlast the test.
-    for (const [each, timeoutMs] of [[whole, 3_600_000], [pod, 100]]) {
+    for (const [each, timeoutMs] of [
+      [whole, 3_600_000],
+      [pod, 100],
+    ]) {
       containers.push(await node.createContainer(each, { preStart: false }));
       assert.deepEqual(await containers.at(-1).runHooks({ timeoutMs }), { status: 0, stderr: '' });
     }
     node.plantLimit(containers[0], 2048 * MIB);
     await node.startAgent(ON);
-    const [, warning] = await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied', 'GpuDriverLimitApplied');
+    const [, warning] = await node.eventsOf(
+      pod,
+      'GpuShareGranted',
+      'GpuDriverLimitNotApplied',
+      'GpuDriverLimitApplied',
+    );
     assert.match(warning, /has run without the driver's cap/);
-    assert.deepEqual(containers.map(node.limitOf), [[0, Number(UNLIMITED) / MIB], [1, 2048]]);
+    assert.deepEqual(containers.map(node.limitOf), [
+      [0, Number(UNLIMITED) / MIB],
+      [1, 2048],
+    ]);
   });
 
   it('says when whole GPUs cannot be freed of a former limit, and frees them once it can', async () => {
@@ -234,7 +245,10 @@ describe("the driver's own memory limit", () => {
     node.driver.setFault('denied');
     assert.equal((await container.runHooks()).status, 0);
     await node.limitStates('pending NotCleared');
-    assert.match((await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied'))[1], /earlier container's/);
+    assert.match(
+      (await node.eventsOf(pod, 'GpuShareGranted', 'GpuDriverLimitNotApplied'))[1],
+      /earlier container's/,
+    );
     node.driver.setFault();
     await node.limitStates();
     assert.deepEqual(node.limitOf(container), [0, Number(UNLIMITED) / MIB]);
@@ -253,7 +267,10 @@ describe("the driver's own memory limit", () => {
       const why = new RegExp(`cannot make .*hook\\.sock: ${code}`);
       await node.readiness(why);
       await isFailing(1);
-      assert.match((await node.eventsOf('node', ...Array(round + 1).fill('GpuStateWriteFailed')))[round], why);
+      assert.match(
+        (await node.eventsOf('node', ...Array(round + 1).fill('GpuStateWriteFailed')))[round],
+        why,
+      );
       mend();
       await isFailing(0);
     }

@@ -172,7 +172,10 @@ describe('hooks over NRI', () => {
 
   it('takes the answer of a controller that gives up when its signal aborts', async () => {
     nri.identity.requestTimeoutMs = 20;
-    await node.run({ name: 'lenient', preCreate: async (_, { signal }) => void (await once(signal, 'abort')) });
+    await node.run({
+      name: 'lenient',
+      preCreate: async (_, { signal }) => void (await once(signal, 'abort')),
+    });
     assert.deepEqual(carried(await create()), []);
   });
 
@@ -192,7 +195,8 @@ describe('hooks over NRI', () => {
       preCreate: ({ pod }, { spec }) => void seen.push([pod.labels, pod.annotations, spec.env]),
     });
     const pod = { metadata: { ...POD.metadata, labels: { app: 'web' } } };
-    for (const name of ['a', 'b']) await nri.event('CreateContainer', runtime.add(pod, name, { env: ['A=1'] }));
+    for (const name of ['a', 'b'])
+      await nri.event('CreateContainer', runtime.add(pod, name, { env: ['A=1'] }));
     assert.deepEqual(seen[1], [{ app: 'web' }, { tier: 'gold' }, ['A=1']]);
     const [first, second] = node.hooks.containers();
     assert.equal(first.pod, second.pod);
