@@ -1,8 +1,16 @@
 import { once } from 'node:events';
-import { createServer, type IncomingMessage, type Server } from 'node:http';
-import type { ListenOptions } from 'node:net';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import type { ListenOptions, Socket } from 'node:net';
 import { type Caller, callerOf } from './caller.js';
+import { limitConnections } from './connection-limit.js';
 import { messageOf, RationError } from './ration-error.js';
+import { SharedReply } from './shared-reply.js';
+
+export const MAX_CONNECTIONS = 64;
+/** For a request and its reply together. Prometheus allows a scrape 10 s by default. */
+export const CONNECTION_MS = 30_000;
+/** Callers from outside the agent's pod get a fifth of its time for each route. */
+const REMOTE_REST_FACTOR = 4;
 
 export interface Reply {
   status?: number;
@@ -10,6 +18,9 @@ export interface Reply {
   body: string;
 }
 export type Route = (caller: Caller) => Reply | Promise<Reply>;
+
+/** Its bytes are shared by all who get it. */
+type EncodedReply = Omit<Reply, 'body'> & { body: Buffer };
 
 /** An HTTP server that listens on a port or a unix socket. */
 export class HttpEndpoint {
@@ -19,15 +30,21 @@ export class HttpEndpoint {
     this.#server = server;
   }
 
-  /** Serves read-only routes. */
+  /** Serves read-only routes, one request on each connection. Any pod may be the caller. */
   static listen(where: ListenOptions, routes: ReadonlyMap<string, Route>): Promise<HttpEndpoint> {
+    // Only root reaches a unix socket.
+    const answer = answerer(routes, where.path === undefined ? REMOTE_REST_FACTOR : 0);
+    const used = new WeakSet<Socket>();
     const server = createServer((request, response) => {
-      void answer(routes, request).then((reply) => {
-        response.writeHead(reply.status ?? 200, {
-          'content-type': reply.contentType ?? 'text/plain; charset=utf-8',
-        });
-        response.end(reply.body);
-      });
+      // Node would queue a reply for each request that is sent ahead.
+      if (used.has(request.socket)) return void request.socket.destroy();
+      used.add(request.socket);
+      answer(request, response);
+    });
+    limitConnections(server, MAX_CONNECTIONS);
+    server.on('connection', (socket) => {
+      const deadline = setTimeout(() => socket.destroy(), CONNECTION_MS);
+      socket.on('close', () => clearTimeout(deadline));
     });
     return HttpEndpoint.start(server, where);
   }
@@ -55,16 +72,33 @@ export class HttpEndpoint {
   }
 }
 
-async function answer(
+/** `routes` may change later. `restFactor` is for callers that are not local. */
+function answerer(
   routes: ReadonlyMap<string, Route>,
-  { method, url = '', socket }: IncomingMessage,
-): Promise<Reply> {
-  const route = routes.get(url.replace(/\?.*/s, ''));
-  if (!route) return { status: 404, body: `not found; try ${[...routes.keys()].join(', ')}\n` };
-  if (method !== 'GET' && method !== 'HEAD') return { status: 405, body: 'only GET is served\n' };
+  restFactor: number,
+): (request: IncomingMessage, response: ServerResponse) => void {
+  const local = new WeakMap<Route, SharedReply<EncodedReply>>();
+  const remote = new WeakMap<Route, SharedReply<EncodedReply>>();
+  return ({ method, url = '', socket }, response) => {
+    const send = ({ status = 200, contentType = 'text/plain; charset=utf-8', body }: Reply | EncodedReply): void =>
+      void response.writeHead(status, { 'content-type': contentType, connection: 'close' }).end(body);
+    const route = routes.get(url.replace(/\?.*/s, ''));
+    if (!route) return send({ status: 404, body: `not found; try ${[...routes.keys()].join(', ')}\n` });
+    if (method !== 'GET' && method !== 'HEAD') return send({ status: 405, body: 'only GET is served\n' });
+
+    const caller = callerOf(socket);
+    const replies = caller.isLocal ? local : remote;
+    const reply = replies.get(route) ?? new SharedReply(() => run(route, caller), caller.isLocal ? 0 : restFactor);
+    replies.set(route, reply);
+    socket.on('close', reply.request(send));
+  };
+}
+
+async function run(route: Route, caller: Caller): Promise<EncodedReply> {
   try {
-    return await route(callerOf(socket));
+    const reply = await route(caller);
+    return { ...reply, body: Buffer.from(reply.body) };
   } catch (error) {
-    return { status: 500, body: `${messageOf(error)}\n` };
+    return { status: 500, body: Buffer.from(`${messageOf(error)}\n`) };
   }
 }
