@@ -2,13 +2,18 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { buildCProgram } from '../shared/service/c-program.js';
+import { FREEZE_GUARD_PROGRAM } from '../shared/service/freeze-guard/program.js';
 import { codeOf, messageOf } from '../shared/service/ration-error.js';
 import { REAL_FOLDER, STAND_INS } from './native/stand-ins.js';
-import { buildLoad, LOAD_PROGRAM } from './verify/build.js';
+import { LOAD_PROGRAM } from './verify/load-program.js';
 import { buildStandIns } from './native/build.js';
 
 const [sources = '', output = ''] = process.argv.slice(2);
-const loadSources = join(sources, '../verify/load');
+const programs = {
+  [LOAD_PROGRAM]: join(sources, '../verify/load'),
+  [FREEZE_GUARD_PROGRAM]: join(sources, '../../shared/service/freeze-guard'),
+};
 const changedAt = (path: string): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
 /** `recipes` are the modules, below this folder, that say how `built` is made from the files in `folder`. */
@@ -20,7 +25,7 @@ function isStale(built: readonly string[], folder: string, recipes: readonly str
   ].some((path) => changedAt(path) >= builtAt);
 }
 
-// The rest of the package is of use without them, and `ration gpu` and `ration verify` say so if they are missing.
+// The rest of the package is of use without them, and the agents and `ration verify` say so if they are missing.
 if (process.platform !== 'linux') {
   console.error('The stand-in libraries are built only on Linux.');
 } else {
@@ -29,7 +34,8 @@ if (process.platform !== 'linux') {
     if (isStale(sonames, sources, ['native/build.js', 'native/stand-ins.js'])) {
       await buildStandIns(output, { sources, realFolder: REAL_FOLDER });
     }
-    if (isStale([LOAD_PROGRAM], loadSources, ['verify/build.js'])) await buildLoad(output, loadSources);
+    for (const [name, folder] of Object.entries(programs))
+      if (isStale([name], folder, ['../shared/service/c-program.js'])) await buildCProgram(output, name, folder);
   } catch (error) {
     console.error(messageOf(error));
     if (!(error instanceof Error && codeOf(error.cause) === 'ENOENT')) process.exitCode = 1;

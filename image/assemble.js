@@ -14,8 +14,8 @@ const HOME = '/opt/kube-ration';
 const GLIBC_PARTS = ['libdl.so.2', 'libm.so.6', 'libpthread.so.0', 'librt.so.1'];
 /** The stand-ins load in tenants' images, of which UBI 8 has the oldest glibc: 2.28. */
 const TENANT_GLIBC_MINOR = 28;
-/** `ration verify` runs it, on the C library that the image has from this machine. */
-const LOAD = 'dist/native/verify-load';
+/** They run on the C library that the image has from this machine. */
+const PROGRAMS = ['dist/native/verify-load', 'dist/native/freeze-guard'];
 const NOT_RUN = /(?<!licen[cs]e)\.(d\.[cm]?ts|ts|map|md|tsbuildinfo)$/i;
 
 if (process.argv.length !== 3) {
@@ -36,7 +36,7 @@ function addFromCheckout(path) {
   if (statSync(source).isDirectory()) {
     for (const name of readdirSync(source)) if (name !== 'node_modules') addFromCheckout(join(path, name));
   } else if (!NOT_RUN.test(path)) {
-    add(join(HOME, path), source, path === LOAD ? 0o755 : 0o644);
+    add(join(HOME, path), source, PROGRAMS.includes(path) ? 0o755 : 0o644);
   }
 }
 
@@ -86,6 +86,7 @@ function addRation() {
 
 process.umask(0o022);
 checkStandIns();
-if (!existsSync(join(CHECKOUT, LOAD))) throw new Error(`${LOAD} is missing: run \`npm run build\``);
+for (const program of PROGRAMS)
+  if (!existsSync(join(CHECKOUT, program))) throw new Error(`${program} is missing: run \`npm run build\``);
 addNode();
 addRation();

@@ -6,7 +6,7 @@ import { ShareFolders } from '../enforcement/share-folders.js';
 import { readStandIns, StandInFolder } from '../enforcement/stand-in-folder.js';
 import { LIMITS_MOUNT } from '../cdi/spec.js';
 import { allocationId } from '../model/allocation.js';
-import { LOAD_PROGRAM } from './build.js';
+import { LOAD_PROGRAM } from './load-program.js';
 import { LoadProcess } from './load-process.js';
 
 const MIB = 2 ** 20;

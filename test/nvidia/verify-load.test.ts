@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { LOAD_PROGRAM } from '../../device-plugin/verify/build.ts';
+import { LOAD_PROGRAM } from '../../device-plugin/verify/load-program.ts';
 import { run } from '../lab/command.ts';
 import { condaPackagesAlone } from '../lab/conda.ts';
 import { PROJECT_ROOT } from '../lab/layout.ts';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { dirname, join } from 'node:path';
-import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
+import { LOAD_PROGRAM } from '../../../device-plugin/verify/load-program.ts';
 import { LoadProcess } from '../../../device-plugin/verify/load-process.ts';
 import { useVerifiedNode } from './verified-node.ts';
 

@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { mkdirSync, readdirSync, readlinkSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
+import { LOAD_PROGRAM } from '../../../device-plugin/verify/load-program.ts';
 import { verify } from '../../../device-plugin/verify/verify.ts';
 import { addFakeCuda } from '../../fake-driver/cuda.ts';
 import { simulatedClock } from '../../fake-driver/simulated-clock.ts';
