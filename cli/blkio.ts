@@ -75,10 +75,13 @@ export function addBlkioCommand(program: Command): void {
       const flags = command.opts<BlkioFlags>();
       keepEngineSmall();
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');
+      const { startFreezeGuard } = await import('../shared/service/freeze-guard/guard.js');
       const { startBlkioAgent } = await loadBlkioAgent();
       const instance = instanceName(flags.driver);
+      const log = createLogger(instance, flags.logLevel);
+      startFreezeGuard(instance, log);
       await runAgentProcess(
-        { ...flags, agent: 'blkio', instance, log: createLogger(instance, flags.logLevel) },
+        { ...flags, agent: 'blkio', instance, log },
         (service) =>
           startBlkioAgent(service, {
             ...flags,

@@ -106,9 +106,11 @@ export function addGpuCommand(program: Command): void {
       const { stateDir, listen, metricsAccess, logLevel } = flags;
       keepEngineSmall();
       const { createLogger, runAgentProcess } = await import('../shared/service/index.js');
+      const { startFreezeGuard } = await import('../shared/service/freeze-guard/guard.js');
       const { startGpuAgent } = await loadGpuAgent();
       const log = createLogger('gpu', logLevel);
       for (const note of notes) log.warn(note);
+      startFreezeGuard('gpu', log);
       await runAgentProcess({ agent: 'gpu', stateDir, listen, metricsAccess, log }, (service) =>
         startGpuAgent(service, {
           ...flags,

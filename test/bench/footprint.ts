@@ -1,6 +1,7 @@
 // What the agents cost on a full node that is idle. It runs inside the lab.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { renderTable } from '../../cli/table.ts';
@@ -64,7 +65,7 @@ progress('idling with the agents');
 const bare = await startBare();
 const node = { kubelet: lab.kubelet.pid, containerd: lab.containerd.pid, 'API server': lab.apiServer.pid };
 await sleep(SETTLE_MS);
-const [nvml] = childrenOf(agents.gpu.pid);
+const nvml = childrenOf(agents.gpu.pid).find((pid) => /nvml/.test(readFileSync(`/proc/${pid}/cmdline`, 'utf8')));
 const used = await idle({ bare: bare.pid, gpu: agents.gpu.pid, nvml, blkio: agents.blkio.pid, ...node });
 bare.kill();
 
