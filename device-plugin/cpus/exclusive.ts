@@ -19,6 +19,7 @@ import { CpuStatusCache, type PolicyObservation } from './status-cache.js';
 
 /** A write straight to cgroupfs triggers no hook, so all cpusets are read back this often. */
 const RESYNC_MS = 60_000;
+const DEFAULT_RESERVED = CpuSet.of([0]);
 
 /** Wires `--cpu-policy exclusive`. The allocator runs after each pass of the GPU reconciler, so at least every 30 s. */
 export async function startExclusiveCpus(
@@ -27,11 +28,11 @@ export async function startExclusiveCpus(
   dependencies: CpuDependencies,
 ): Promise<CpuAgent> {
   const { log, signal, readiness } = service;
-  const { kubeletRoot, nriSocket, hostRoot = '/', reservedCpus: reserved = CpuSet.of([0]) } = options;
+  const { kubeletRoot, nriSocket, hostRoot = '/', reservedCpus: reserved = DEFAULT_RESERVED } = options;
   const { pods, statuses, cri, cgroups } = dependencies;
   const readMachine = machineReader(cgroups, hostRoot);
   const machine = await readMachine();
-  await checkNode(service, kubeletRoot, machine, reserved);
+  await checkNode(log, options, machine);
   const store = await openCpuState(service.stateDir, 'exclusive', { signal });
   service.onStop(() => store.close());
 
@@ -131,11 +132,11 @@ export async function startExclusiveCpus(
   };
 }
 
-async function checkNode(
-  { log }: Service,
-  kubeletRoot: string,
+/** Throws if the node rules the policy out. */
+export async function checkNode(
+  log: Service['log'],
+  { kubeletRoot, reservedCpus: reserved = DEFAULT_RESERVED }: CpuOptions,
   { cpus }: Machine,
-  reserved: CpuSet,
 ): Promise<void> {
   const path = kubeletCpuStatePath(kubeletRoot);
   const kubelet = await readKubeletCpuPolicy(kubeletRoot);

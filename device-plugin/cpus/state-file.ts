@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { CpuSet } from '../../shared/cgroup/cpuset.js';
+import { readCheckpoint } from '../../shared/checkpoint/checkpoint-store.js';
 import { type CheckpointFormat, CheckpointStore, type LockWait } from '../../shared/checkpoint/index.js';
 import { codeOf, messageOf, RationError } from '../../shared/service/ration-error.js';
 import { CpuState } from './cpu-state.js';
@@ -46,16 +47,29 @@ export async function openCpuState(
   wait?: LockWait,
 ): Promise<CheckpointStore<CpuState>> {
   const path = cpuStatePath(stateDir);
-  const store = await CheckpointStore.open(path, cpuStateFormat(policy), wait).catch((cause: unknown) => {
-    if (codeOf(cause) !== 'corrupt') throw cause;
-    // Starting afresh, which the store suggests, is safe only once no container holds a CPU.
-    const what = messageOf(cause).replace(/ Restore it .*$/s, '');
-    throw new RationError('corrupt', `${what} ${REMEDY}`, { cause });
-  });
+  const store = await CheckpointStore.open(path, cpuStateFormat(policy), wait).catch(withRemedy);
   if (store.value.policy === policy) return store;
   await store.close();
-  const saved = JSON.stringify(store.value.policy);
-  throw new RationError(
+  throw otherPolicy(path, store.value, policy);
+}
+
+/** Throws what `openCpuState` would, and takes no lock. */
+export async function checkCpuState(stateDir: string, policy: CpuPolicy): Promise<void> {
+  const path = cpuStatePath(stateDir);
+  const state = await readCheckpoint(path, cpuStateFormat(policy)).catch(withRemedy);
+  if (state.policy !== policy) throw otherPolicy(path, state, policy);
+}
+
+function withRemedy(cause: unknown): never {
+  if (codeOf(cause) !== 'corrupt') throw cause;
+  // Starting afresh, which the store suggests, is safe only once no container holds a CPU.
+  const what = messageOf(cause).replace(/ Restore it .*$/s, '');
+  throw new RationError('corrupt', `${what} ${REMEDY}`, { cause });
+}
+
+function otherPolicy(path: string, state: CpuState, policy: CpuPolicy): RationError {
+  const saved = JSON.stringify(state.policy);
+  return new RationError(
     'invalid',
     `${path} was saved under the CPU policy ${saved}, not "${policy}". It was left untouched. ${REMEDY}`,
   );

@@ -58,9 +58,7 @@ export class CheckpointStore<T> {
   ): Promise<CheckpointStore<T>> {
     const lock = await acquire(path, wait);
     try {
-      const bytes = await readCheckpoint(path);
-      const value = bytes?.length ? decodeCheckpoint(format, bytes, path) : format.fresh();
-      return new CheckpointStore(path, format, lock, value);
+      return new CheckpointStore(path, format, lock, await readCheckpoint(path, format));
     } catch (error) {
       await lock.close();
       throw error;
@@ -148,7 +146,13 @@ export class CheckpointStore<T> {
   }
 }
 
-async function readCheckpoint(path: string): Promise<Buffer | undefined> {
+/** The value that `CheckpointStore.open` would give, or its error. It takes no lock. */
+export async function readCheckpoint<T>(path: string, format: CheckpointFormat<T>): Promise<T> {
+  const bytes = await readBytes(path);
+  return bytes?.length ? decodeCheckpoint(format, bytes, path) : format.fresh();
+}
+
+async function readBytes(path: string): Promise<Buffer | undefined> {
   try {
     return await readBounded(path, MAX_CHECKPOINT_BYTES);
   } catch (error) {

@@ -9,11 +9,11 @@ const LOCK_NB = 4;
 
 /**
  * Takes flock(2) on `path`, or returns `undefined` if another holds it. Closing the handle releases it, and
- * so does the holder's death. Unlike a pid file, it works between containers.
+ * so does the holder's death. Unlike a pid file, it works between containers. `r` is for a folder.
  */
-export async function tryLock(path: string): Promise<FileHandle | undefined> {
+export async function tryLock(path: string, flags: 'a' | 'r' = 'a'): Promise<FileHandle | undefined> {
   const flock = koffi.load(null).func('int flock(int fd, int operation)');
-  const file = await open(path, 'a', 0o600);
+  const file = await open(path, flags, 0o600);
   if (flock(file.fd, LOCK_EX | LOCK_NB) === 0) return file;
   const errno = koffi.errno();
   await file.close();
