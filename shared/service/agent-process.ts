@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { collectDefaultMetrics } from 'prom-client';
+import { RationError } from './ration-error.js';
 import { Service, type ServiceOptions } from './service.js';
 
 const STOP_DEADLINE_MS = 10_000;
 
-/** Runs an agent as this process's job: resolves once SIGTERM or SIGINT has stopped it. */
+/** Runs an agent as this process's job: resolves once SIGTERM or SIGINT has stopped it, and rejects if it fails. */
 export async function runAgentProcess(
   options: ServiceOptions,
   start: (service: Service) => Promise<unknown>,
@@ -13,13 +14,20 @@ export async function runAgentProcess(
   // The event loop monitor wakes the process at this interval; its default of 10 ms shows as idle CPU.
   collectDefaultMetrics({ register: service.registry, eventLoopMonitoringPrecision: 1000 });
   const interrupted = once(service.signal, 'abort');
-  const onSignal = (signal: string): void => {
-    service.log.info({ signal }, 'stopping; limits stay in place');
-    service.interrupt();
+  const limitStop = (): void => {
     setTimeout(() => {
       service.log.error('the stop is stuck; exiting');
       process.exit(1);
     }, STOP_DEADLINE_MS).unref();
+  };
+  const hasFailed = (): boolean => service.signal.reason instanceof RationError;
+  service.signal.addEventListener('abort', () => {
+    if (hasFailed()) limitStop();
+  });
+  const onSignal = (signal: string): void => {
+    service.log.info({ signal }, 'stopping; limits stay in place');
+    service.interrupt();
+    limitStop();
   };
   process.once('SIGTERM', onSignal).once('SIGINT', onSignal);
 
@@ -33,4 +41,5 @@ export async function runAgentProcess(
     await service.stop();
     process.off('SIGTERM', onSignal).off('SIGINT', onSignal);
   }
+  if (hasFailed()) service.signal.throwIfAborted();
 }

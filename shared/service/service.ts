@@ -4,6 +4,7 @@ import type { Caller } from './caller.js';
 import { HttpEndpoint, type Route } from './http-endpoint.js';
 import type { ListenAddress } from './listen-address.js';
 import type { Logger } from './logger.js';
+import { messageOf, type RationError } from './ration-error.js';
 import { Readiness } from './readiness.js';
 import { serveStatusSocket } from './status-socket.js';
 
@@ -12,6 +13,9 @@ export type MetricsAccess = 'local' | 'any';
 
 const LOCAL_ONLY =
   "metrics name every namespace's pods, so only local callers may read them; see --metrics-access\n";
+
+/** How often a deleted status socket is looked for. */
+const REPAIR_MS = 10_000;
 
 export interface ServiceOptions {
   /** The kind of agent: `gpu` or `blkio`. */
@@ -38,6 +42,7 @@ export class Service {
   readonly #cleanups: (() => unknown)[] = [];
   readonly #routes = new Map<string, Route>();
   #http: HttpEndpoint | undefined;
+  #status: (() => unknown) | undefined;
 
   private constructor(options: ServiceOptions) {
     this.log = options.log;
@@ -112,21 +117,39 @@ export class Service {
 
   /**
    * Answers `ration status`. This takes the socket over, so call it only while holding the agent's
-   * checkpoint: then an old and a new agent never have it at once.
+   * checkpoint: then an old and a new agent never have it at once. A second call replaces `status`.
    */
   async serveStatus(status: () => unknown): Promise<void> {
-    const endpoint = await serveStatusSocket(this.stateDir, this.instance, async () => {
+    const isServing = this.#status !== undefined;
+    this.#status = status;
+    if (isServing) return;
+    const socket = await serveStatusSocket(this.stateDir, this.instance, async () => {
       const problems = this.readiness.problems();
       const ready = problems.length === 0;
-      return { agent: this.#agent, instance: this.instance, ready, problems, status: await status() };
+      return { agent: this.#agent, instance: this.instance, ready, problems, status: await this.#status?.() };
     });
-    this.onStop(() => endpoint.close());
+    const timer = setInterval(() => {
+      void socket
+        .repair()
+        .then(() => undefined, messageOf)
+        .then((problem) => this.readiness.set('status socket', problem));
+    }, REPAIR_MS).unref();
+    this.onStop(() => {
+      clearInterval(timer);
+      return socket.close();
+    });
   }
 
   /** Aborts `signal` and runs no clean-up yet, so that a start-up that is still waiting can give up first. */
   interrupt(): void {
     this.readiness.set('agent', 'stopping');
     this.#abort.abort();
+  }
+
+  /** For an agent that must not go on. As `interrupt`, with `error` as the reason of `signal`. */
+  fail(error: RationError): void {
+    this.readiness.set('agent', error.message);
+    this.#abort.abort(error);
   }
 
   async stop(): Promise<void> {

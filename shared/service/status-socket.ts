@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { mkdir, readdir, rm } from 'node:fs/promises';
 import { get, type IncomingMessage } from 'node:http';
 import { join } from 'node:path';
@@ -31,22 +32,46 @@ export interface AgentReports {
   unreachable: { instance: string; problem: string }[];
 }
 
+export interface StatusSocket {
+  /** Listens again if the socket has been deleted. */
+  repair(): Promise<void>;
+  close(): Promise<void>;
+}
+
 export async function serveStatusSocket(
   stateDir: string,
   instance: string,
   report: () => Promise<AgentReport>,
-): Promise<HttpEndpoint> {
+): Promise<StatusSocket> {
   const path = join(stateDir, instance + SUFFIX);
   if (Buffer.byteLength(path) > MAX_SOCKET_PATH) {
     throw new RationError('invalid', `${path} is too long for a unix socket: use a shorter --state-dir`);
   }
-  await mkdir(stateDir, { recursive: true });
-  await rm(path, { force: true });
   const route: Route = async () => ({
     contentType: 'application/json',
     body: JSON.stringify(await report()),
   });
-  return HttpEndpoint.listen({ path }, new Map([['/status', route]]));
+  let endpoint: HttpEndpoint | undefined;
+  const listen = async (): Promise<void> => {
+    // Closing deletes whatever is at the path, so it comes first.
+    await endpoint?.close();
+    endpoint = undefined;
+    await mkdir(stateDir, { recursive: true });
+    await rm(path, { force: true });
+    endpoint = await HttpEndpoint.listen({ path }, new Map([['/status', route]]));
+  };
+  await listen();
+
+  let repairing: Promise<void> | undefined;
+  return {
+    async repair() {
+      if (!existsSync(path)) await (repairing ??= listen().finally(() => (repairing = undefined)));
+    },
+    async close() {
+      await repairing?.catch(() => undefined);
+      await endpoint?.close();
+    },
+  };
 }
 
 /** Asks every agent that has a socket in `stateDir`. */

@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
-import { readdirSync } from 'node:fs';
+import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Gauge } from 'prom-client';
+import sinon from 'sinon';
 import { askAgents, coalesce, parseListenAddress, Service } from '../../../shared/service/index.ts';
+import { eventually } from '../../eventually.ts';
 import { useScratch } from '../../scratch.ts';
 import { agentService, recordingLog } from '../../fakes/agent-service.ts';
 
@@ -78,6 +80,24 @@ describe('Service', () => {
     });
     await Promise.all([good.stop(), bad.stop()]);
     assert.deepEqual(readdirSync(dir), []);
+  });
+
+  it('makes its status socket again once that is deleted, and is not ready while it cannot', async () => {
+    const clock = sinon.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
+    scratch.defer(() => clock.restore());
+    const dir = join(scratch.dir(), 'state');
+    const service = await listen(dir);
+    await service.launch(() => service.serveStatus(() => 'fine'));
+    rmSync(dir, { recursive: true });
+    writeFileSync(dir, '');
+    clock.tick(10_000);
+    await eventually(async () => assert.match((await service.get('/readyz')).body, /^status socket: .*EEXIST/));
+    rmSync(dir);
+    clock.tick(10_000);
+    await eventually(async () => {
+      const { ready, status } = await service.report();
+      assert.deepEqual([ready, status], [true, 'fine']);
+    });
   });
 
   it('refuses a state folder whose socket path would be cut short', async () => {
