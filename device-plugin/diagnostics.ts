@@ -9,3 +9,4 @@ export { checkCgroupTree, checkDriverVersion } from './enforcement/driver-limit/
 export { probeCheckpoint } from './kubelet/kubelet-checkpoint.js';
 export { PluginFolder } from './kubelet/plugin-folder.js';
 export { gpuAgentStatus } from './model/status.js';
+export { inspectState } from './state-files.js';

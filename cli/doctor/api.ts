@@ -1,23 +1,15 @@
 import * as z from 'zod';
 import { KubeApiError, type KubeClient } from '../../shared/kube/index.js';
+import { may, missingRights, NODE_AGENT_RIGHTS, type Right } from '../../shared/kube/rights.js';
 import { failed, ok, skipped, type Outcome } from './finding.js';
 
 export const AGENTS = ['gpu', 'blkio'] as const;
 export type AgentName = (typeof AGENTS)[number];
 
-interface Right {
-  readonly verb: string;
-  readonly resource: string;
-  readonly group: string;
-}
-
-const may = (verbs: string[], resource: string, group = ''): Right[] =>
-  verbs.map((verb) => ({ verb, resource, group }));
-const COMMON_RIGHTS = [...may(['list', 'watch'], 'pods'), ...may(['create'], 'events')];
 const RIGHTS: Record<AgentName, Right[]> = {
-  gpu: COMMON_RIGHTS,
+  gpu: NODE_AGENT_RIGHTS,
   blkio: [
-    ...COMMON_RIGHTS,
+    ...NODE_AGENT_RIGHTS,
     ...may(['list', 'watch'], 'persistentvolumeclaims'),
     ...may(['get'], 'persistentvolumes'),
     ...may(['list', 'watch'], 'storageclasses', 'storage.k8s.io'),
@@ -27,7 +19,6 @@ const RIGHTS: Record<AgentName, Right[]> = {
 /** The first release in which kubelet passes a plugin's CDI devices on by default. */
 const CDI_MINOR_VERSION = 29;
 
-const reviewReply = z.object({ status: z.object({ allowed: z.boolean() }) });
 const nodeReply = z.object({
   status: z.object({
     allocatable: z.record(z.string(), z.string()).optional(),
@@ -36,30 +27,15 @@ const nodeReply = z.object({
 });
 export type NodeStatus = z.infer<typeof nodeReply>['status'];
 
-/** Asks about the rights of whoever runs the doctor. Any authenticated user may. */
+/** Asks about the rights of whoever runs the doctor. */
 export async function checkRights(client: KubeClient, agents: readonly AgentName[]): Promise<Outcome> {
   const needed = [...new Set(agents.flatMap((agent) => RIGHTS[agent]))];
-  const granted = await Promise.all(needed.map((right) => isAllowed(client, right)));
-  const missing = needed
-    .filter((_, index) => !granted[index])
-    .map(({ verb, resource, group }) => `${verb} ${[resource, group].filter(Boolean).join('.')}`);
+  const missing = await missingRights(client, needed);
   if (missing.length === 0) return ok(`these credentials have all ${needed.length} that are needed`);
   return failed(
     `these credentials may not ${missing.join(', ')}`,
     "add those to the agent's ClusterRole, and bind that with a ClusterRoleBinding",
   );
-}
-
-async function isAllowed(client: KubeClient, resourceAttributes: Right): Promise<boolean> {
-  const body = {
-    apiVersion: 'authorization.k8s.io/v1',
-    kind: 'SelfSubjectAccessReview',
-    spec: { resourceAttributes },
-  };
-  const reply = await client.request('POST', '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', {
-    body,
-  });
-  return reviewReply.parse(reply).status.allowed;
 }
 
 export async function readNode(

@@ -17,6 +17,7 @@ import {
   checkRivals,
 } from './kubelet.js';
 import { checkCdi, checkDefaultRuntime, checkNri } from './runtime.js';
+import { checkBlkioState, checkGpuState } from './state.js';
 
 const { PluginFolder } = await loadDiagnostics();
 
@@ -175,6 +176,12 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
         }),
     },
     { check: 'state-folder', run: () => checkWritable(stateDir, '--state-dir') },
+    {
+      check: 'gpu-state',
+      agent: 'gpu',
+      run: () => checkGpuState(stateDir, options.cpuPolicy),
+    },
+    { check: 'blkio-state', agent: 'blkio', run: () => checkBlkioState(stateDir) },
     {
       check: 'linker-hook',
       agent: 'gpu',

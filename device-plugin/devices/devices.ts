@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { Counter } from 'prom-client';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { Service } from '../../shared/service/index.js';
+import { messageOf, type Service } from '../../shared/service/index.js';
 import type { Device } from '../model/device.js';
 import type { Driver } from './driver.js';
 import { GpuHealth, isUnresponsive, type KnownGpu } from './gpu-health.js';
@@ -63,7 +63,7 @@ export async function watchDevices(service: Service, options: DevicesOptions): P
     recoveryProbes: Math.ceil(recoveryMs / probeIntervalMs) + 1,
     onFaultChange: (gpu, faultBefore) => recordNodeEvent(eventFor(gpu, faultBefore, recoveryMs)),
   });
-  health.on('change', () => file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault }))));
+  keepSaved(service, health, file, options);
 
   const xids = new Counter({
     name: 'ration_gpu_xid_errors_total',
@@ -82,6 +82,40 @@ export async function watchDevices(service: Service, options: DevicesOptions): P
     },
   });
   return new Devices(driver, health);
+}
+
+/** A write that fails shows in the readiness, a metric and an Event, and is retried. */
+function keepSaved(
+  service: Service,
+  health: GpuHealth,
+  file: HealthFile,
+  { probeIntervalMs, recordNodeEvent }: DevicesOptions,
+): void {
+  const { log, signal, readiness, registry } = service;
+  const failures = new Counter({
+    name: 'ration_gpu_health_write_failures_total',
+    help: "Failed writes of the file that keeps the GPUs' faults through a restart.",
+    registers: [registry],
+  });
+  let problem: string | undefined;
+  readiness.follow('health', () => problem);
+  const follow = (write: Promise<void>): void =>
+    void write.then(
+      () => (problem = undefined),
+      (error: unknown) => {
+        if (signal.aborted) return;
+        failures.inc();
+        if (problem === undefined) {
+          log.warn({ reason: messageOf(error) }, 'cannot save the health of the GPUs');
+          const message = `${messageOf(error)}. Until that works, a restart of the agent forgets the GPUs' faults`;
+          recordNodeEvent({ type: 'Warning', reason: 'GpuHealthNotSaved', message });
+        }
+        problem = messageOf(error);
+      },
+    );
+  health.on('change', () => follow(file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault })))));
+  const timer = setInterval(() => follow(file.repair()), 2 * probeIntervalMs);
+  service.onStop(() => clearInterval(timer));
 }
 
 function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, recoveryMs: number): KubeEvent {

@@ -13,7 +13,7 @@ const record = z.object({
 });
 type HealthRecord = z.infer<typeof record>;
 
-const FORMAT: CheckpointFormat<HealthRecord> = {
+export const HEALTH_FORMAT: CheckpointFormat<HealthRecord> = {
   kind: 'gpu-health',
   version: 1,
   schema: record,
@@ -22,25 +22,25 @@ const FORMAT: CheckpointFormat<HealthRecord> = {
 
 /**
  * The GPUs and their faults, for the next run: an Xid is reported only once, and a lost GPU cannot say what it
- * was. Probes rebuild most of it, so trouble with this file is logged and stops nothing.
+ * was. Probes rebuild most of it, so trouble with this file stops nothing.
  */
 export class HealthFile {
   readonly #store: CheckpointStore<HealthRecord>;
   readonly #bootId: string;
-  readonly #log: Logger;
+  #wanted: HealthRecord;
 
-  private constructor(store: CheckpointStore<HealthRecord>, bootId: string, log: Logger) {
+  private constructor(store: CheckpointStore<HealthRecord>, bootId: string) {
     this.#store = store;
     this.#bootId = bootId;
-    this.#log = log;
+    this.#wanted = store.value;
   }
 
   static async open(path: string, procRoot: string, signal: AbortSignal, log: Logger): Promise<HealthFile> {
     const bootId = await readFile(join(procRoot, 'sys/kernel/random/boot_id'), 'utf8').catch(() => '');
-    const store = await openOrSetAside(path, FORMAT, { signal }, ['corrupt', 'newer'], (keptAs, error) =>
+    const store = await openOrSetAside(path, HEALTH_FORMAT, { signal }, ['corrupt', 'newer'], (keptAs, error) =>
       log.warn({ reason: messageOf(error), keptAs }, 'forgot the earlier health of the GPUs'),
     );
-    return new HealthFile(store, bootId.trim(), log);
+    return new HealthFile(store, bootId.trim());
   }
 
   /** A reboot resets every GPU, so faults from before one are dropped. */
@@ -49,12 +49,15 @@ export class HealthFile {
     return bootId === this.#bootId ? gpus : gpus.map(({ gpu }) => ({ gpu }));
   }
 
-  save(gpus: readonly KnownGpu[]): void {
-    this.#store
-      .update(() => record.parse({ bootId: this.#bootId, gpus }))
-      .catch((error: unknown) =>
-        this.#log.warn({ reason: messageOf(error) }, 'cannot save the health of the GPUs'),
-      );
+  async save(gpus: readonly KnownGpu[]): Promise<void> {
+    this.#wanted = record.parse({ bootId: this.#bootId, gpus });
+    await this.repair();
+  }
+
+  /** Writes the file again if the last write failed, or it has been deleted or changed since. */
+  async repair(): Promise<void> {
+    // Both are queued at once, so that closing waits for both.
+    await Promise.all([this.#store.update(() => this.#wanted), this.#store.repair()]);
   }
 
   close(): Promise<void> {

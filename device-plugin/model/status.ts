@@ -97,3 +97,14 @@ export const gpuAgentStatus = z.object({
   cpus: cpuStatus,
 });
 export type GpuAgentStatus = z.infer<typeof gpuAgentStatus>;
+
+/** Of an agent that leaves the node to another. */
+export const IDLE_STATUS: GpuAgentStatus = {
+  driver: null,
+  enforced: { memory: false, compute: false },
+  resources: [],
+  gpus: [],
+  leftOut: [],
+  shares: [],
+  cpus: { policy: 'off', pods: [], exclusive: null },
+};

@@ -6,6 +6,9 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { examine } from '../../dist/cli/doctor/examination.js';
+import { encodeCheckpoint } from '../../shared/checkpoint/checkpoint-format.ts';
+import { IDLE_STATUS } from '../../device-plugin/model/status.ts';
+import { agentService } from '../fakes/agent-service.ts';
 import { useFakeDriver } from '../device-plugin/driver-copy.ts';
 import { attempt } from '../lab/command.ts';
 import { useScratch, writeTree } from '../scratch.ts';
@@ -14,6 +17,9 @@ import { Runtime } from '../fakes/runtime.ts';
 import { RATION } from '../lab/layout.ts';
 
 const pod = { metadata: { uid: '94a97cbb-1a6c-4b5d-986b-ac7d504a5c2a', name: 'db-0', namespace: 'shop' } };
+
+const stored = (kind, version, data = {}) => encodeCheckpoint({ kind, version }, data);
+const EXCLUSIVE = stored('cpu-pins', 1, { policy: 'exclusive', defaultCpus: '0-1', pins: [] });
 
 describe('ration doctor', () => {
   const scratch = useScratch();
@@ -259,6 +265,36 @@ describe('ration doctor', () => {
       'a linker hook that has failed',
       () => writeTree(options.stateDir, { 'gpu/limits/token/linker-error': 'it is cut short\n' }),
       { 'linker-hook': /^warning: it failed for 1 of 1 containers: it is cut short/ },
+    ],
+    [
+      'state files that the agents would refuse',
+      () =>
+        writeTree(options.stateDir, {
+          'gpu/placements.json': stored('gpu-placements', 99),
+          'gpu/cpus.json': EXCLUSIVE,
+          'blkio-a.io.state': 'garbage',
+          'blkio.state': stored('blkio', 99),
+        }),
+      {
+        'gpu-state':
+          /^failed: .*placements.json has format version 99.*cpus.json was saved under .* => Run the newer release.*`ration lift`/,
+        'blkio-state': /^failed: .*blkio-a.io.state is corrupt.*blkio.state has format version 99.* => Restore it/,
+      },
+    ],
+    [
+      'state files that the GPU agent would rebuild',
+      () => writeTree(options.stateDir, { 'gpu/placements.json': '{', 'gpu/health.json': stored('gpu-health', 99) }),
+      { 'gpu-state': /^warning: .*placements.json is corrupt.*health.json has format version 99.* => / },
+    ],
+    [
+      'a CPU policy that only the running agent was given',
+      async () => {
+        writeTree(options.stateDir, { 'gpu/cpus.json': EXCLUSIVE });
+        const agent = await agentService('gpu', options.stateDir);
+        scratch.defer(() => agent.stop());
+        await agent.serveStatus(() => ({ ...IDLE_STATUS, cpus: { ...IDLE_STATUS.cpus, policy: 'exclusive' } }));
+      },
+      { 'gpu-state': /^warning: the agent runs with --cpu-policy exclusive/ },
     ],
     [
       'a wrong node name',

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { renderGpuStatus } from '../../../cli/gpu-table.ts';
 import { eventually } from '../../eventually.ts';
@@ -31,6 +31,25 @@ describe('the GPU agent when a GPU fails', () => {
       assert.ok(node.kubelet.assignedTo(unaffected, resource).every((id) => healthy.includes(id)));
     }
   }
+
+  it('shows that it cannot save the fault, tries again, and restores a deleted file', async () => {
+    await node.startAgent({ sampleMs: 50 });
+    const file = join(node.stateDir, 'gpu/health.json');
+    const obstacle = join(node.stateDir, 'gpu/.health.json.tmp');
+    const isSaved = () => eventually(() => assert.match(readFileSync(file, 'utf8'), /Xid 48/));
+    await eventually(() => readFileSync(file));
+    mkdirSync(obstacle);
+    node.driver.raiseXid(0, 48);
+    await node.readiness(/^health: cannot save .*health.json: EISDIR/);
+    await node.eventsOf('node', 'GpuUnhealthy', 'GpuHealthNotSaved');
+    assert.ok(sampleValue(await node.metrics(), 'ration_gpu_health_write_failures_total') > 0);
+
+    rmSync(obstacle, { recursive: true });
+    await isSaved();
+    await node.readiness(/^ok/);
+    rmSync(file);
+    await isSaved();
+  });
 
   it('marks it unhealthy at a real Xid, warns the node and its pods, and places new pods elsewhere', async () => {
     await start();
