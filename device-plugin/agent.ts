@@ -23,7 +23,9 @@ import {
 import { Enforcer } from './enforcement/enforcer.js';
 import { Watchdog } from './enforcement/watchdog.js';
 import { DevicePlugin } from './kubelet/device-plugin.js';
-import type { GpuAgentStatus } from './model/status.js';
+import { NodeLock } from './kubelet/node-lock.js';
+import { PluginFolder } from './kubelet/plugin-folder.js';
+import { type GpuAgentStatus, IDLE_STATUS } from './model/status.js';
 import { type GpuAgentOptions, profileOf } from './options.js';
 import { registerMetrics } from './report/metrics.js';
 import { publishNodeReport } from './report/node-report-publisher.js';
@@ -84,19 +86,25 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   signal.addEventListener('abort', () => driver.stop());
   readiness.follow('driver', () => driver.problem);
 
+  const waiting = new AbortController();
   const onWait = (): void => {
     log.info({ stateDir }, 'waiting for another GPU agent to stop');
-    // A rolling update with maxSurge stops the old agent only once the new one is ready.
-    readiness.set('agent', undefined);
+    void import('./preflight.js').then(({ runPreflight }) =>
+      runPreflight(service, options, { client, cri, cgroups, pods, cdi, driver }, waiting.signal),
+    );
   };
   const store = await AllocationStore.open(
     join(stateDir, 'placements.json'),
     { signal, onWait },
     log,
     async (allocation) => enforcer?.lastCoreLimit(allocation),
-  );
+  ).finally(() => waiting.abort());
   readiness.set('agent', 'starting');
   service.onStop(() => store.close());
+
+  const folder = new PluginFolder(resolve(options.kubeletRoot));
+  const nodeLock = new NodeLock(service, { folder, cdiDir: options.cdiDir, pods, periodMs: sampleMs });
+  await nodeLock.acquire(() => service.serveStatus(() => IDLE_STATUS));
   const statuses = new StatusCache(store.saved, events);
 
   const devices = await watchDevices(service, {
@@ -140,7 +148,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   });
   statuses.on('update', () => watchdog.review());
 
-  const plugin = new DevicePlugin(options.kubeletRoot, profile);
+  const plugin = new DevicePlugin(folder, profile);
   const reconciler = new Reconciler({
     ...{ profile, source: plugin.source, store, specs, enforcer, statuses },
     ...{ devices, driverTried, memory, cdi, pods, cri, log, signal, resyncMs: options.resyncMs },
@@ -162,7 +170,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       cpus: cpus.status(),
     }),
   );
-  await plugin.serve(service, { devices, cdi, statuses, reconciler, cpus });
+  await plugin.serve(service, { nodeLock, devices, cdi, statuses, reconciler, cpus });
   registerMetrics(registry, status);
   await service.serveStatus(status);
   if (options.gpuManager)

@@ -1,4 +1,3 @@
-import { resolve } from 'node:path';
 import type { Profile } from '../../shared/gpu/profile.js';
 import { RESOURCE_KINDS } from '../../shared/gpu/resources.js';
 import type { Service } from '../../shared/service/index.js';
@@ -11,12 +10,14 @@ import type { GpuAgentStatus } from '../model/status.js';
 import { loadDevicePluginApi } from './api.js';
 import { DeviceListCache } from './device-list-cache.js';
 import { KubeletCheckpoint } from './kubelet-checkpoint.js';
-import { PluginFolder } from './plugin-folder.js';
+import type { NodeLock } from './node-lock.js';
+import type { PluginFolder } from './plugin-folder.js';
 import type { Registration } from './registration.js';
 import { serveResource } from './serve-resource.js';
 import { KubeletSource } from './source.js';
 
 export interface PluginDependencies {
+  nodeLock: NodeLock;
   devices: Devices;
   cdi: CdiSupport;
   statuses: StatusCache;
@@ -33,9 +34,9 @@ export class DevicePlugin {
   readonly #profile: Profile;
   #registrations: readonly Registration[] = [];
 
-  constructor(kubeletRoot: string, profile: Profile) {
+  constructor(folder: PluginFolder, profile: Profile) {
     this.#profile = profile;
-    this.#folder = new PluginFolder(resolve(kubeletRoot));
+    this.#folder = folder;
     this.#checkpoint = new KubeletCheckpoint(this.#folder.checkpoint, profile.resourceNames, this.#api);
     this.source = new KubeletSource(this.#checkpoint, profile);
   }
@@ -50,7 +51,7 @@ export class DevicePlugin {
   /** Registers with kubelet, and serves it until `service` stops. */
   async serve(
     service: Service,
-    { devices, cdi, statuses, reconciler, cpus }: PluginDependencies,
+    { nodeLock, devices, cdi, statuses, reconciler, cpus }: PluginDependencies,
   ): Promise<void> {
     const deviceLists = new DeviceListCache({ devices, cdi, checkpoint: this.#checkpoint, statuses });
     const refresh = (): void => void deviceLists.refresh();
@@ -62,6 +63,7 @@ export class DevicePlugin {
         service,
         names: this.#profile.resourceNames,
         folder: this.#folder,
+        nodeLock,
         api: this.#api,
         deviceLists,
         source: this.source,

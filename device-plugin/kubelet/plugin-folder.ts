@@ -1,6 +1,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { watch } from 'chokidar';
+import type { ResourceKind } from '../../shared/gpu/resources.js';
 import { type Logger, messageOf } from '../../shared/service/index.js';
 
 /** kubelet fails running pods if a plugin takes about a second to find its new socket. */
@@ -50,6 +51,11 @@ export class PluginFolder {
     this.path = join(kubeletRoot, 'device-plugins');
     this.kubeletSocket = join(this.path, 'kubelet.sock');
     this.checkpoint = join(this.path, 'kubelet_internal_checkpoint');
+  }
+
+  /** Ours. The name is the same under every profile. */
+  socketOf(kind: ResourceKind): string {
+    return join(this.path, `ration-gpu-${kind}.sock`);
   }
 
   /**

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { statSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { createServer, type Socket } from 'node:net';
 import {
@@ -15,6 +16,23 @@ import { allocateRequest, type DevicePluginApi, preStartRequest } from './api.js
 export const PLUGIN_OPTIONS = { preStartRequired: true, getPreferredAllocationAvailable: false };
 /** Node cuts a longer path short without a word. */
 const MAX_SOCKET_PATH = process.platform === 'linux' ? 107 : 103;
+
+/** kubelet allows the call 30 s, and then tells the pod only that a deadline has passed. */
+export const PRE_START_MS = 25_000;
+
+export function checkSocketPath(path: string): void {
+  if (Buffer.byteLength(path) > MAX_SOCKET_PATH)
+    throw new RationError('invalid', `${path} is too long for a unix socket; use a shorter --kubelet-root`);
+}
+
+/** Undefined if there is no file to be seen. A listener keeps its socket's inode from being reused. */
+export function inodeAt(path: string): bigint | undefined {
+  try {
+    return statSync(path, { bigint: true, throwIfNoEntry: false })?.ino;
+  } catch {
+    return undefined;
+  }
+}
 
 export interface AllocateReply {
   readonly cdiDevices?: readonly { readonly name: string }[];
@@ -60,16 +78,14 @@ export class PluginServer {
         containerResponses: allocateRequest.parse(request).containerRequests.map(() => handlers.allocate()),
       })),
       PreStartContainer: unary(async (request) => {
-        await handlers.preStart(preStartRequest.parse(request).devicesIds);
+        await inTime(handlers.preStart(preStartRequest.parse(request).devicesIds));
         return {};
       }),
     });
   }
 
   static async listen(path: string, api: DevicePluginApi, handlers: PluginHandlers): Promise<PluginServer> {
-    if (Buffer.byteLength(path) > MAX_SOCKET_PATH) {
-      throw new RationError('invalid', `${path} is too long for a unix socket; use a shorter --kubelet-root`);
-    }
+    checkSocketPath(path);
     // A killed agent leaves its socket behind.
     await rm(path, { force: true });
     const server = new PluginServer(api, handlers);
@@ -104,6 +120,15 @@ export class PluginServer {
     const health = (id: string): string => (unhealthy.has(id) ? 'Unhealthy' : 'Healthy');
     return { devices: this.#handlers.deviceIds().map((ID) => ({ ID, health: health(ID) })) };
   }
+}
+
+async function inTime(prepared: Promise<void>): Promise<void> {
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise<never>((_, reject) => {
+    const message = `the GPU agent has not prepared this container in ${PRE_START_MS / 1000} s; see its /readyz, and its node's disk and driver`;
+    timer = setTimeout(() => reject(new Error(message)), PRE_START_MS).unref();
+  });
+  await Promise.race([prepared, late]).finally(() => clearTimeout(timer));
 }
 
 function unary(handle: (request: unknown) => object | Promise<object>) {

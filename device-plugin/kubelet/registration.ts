@@ -1,11 +1,12 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
-import { join } from 'node:path';
+import { basename } from 'node:path';
 import { UnixClient } from '../../shared/grpc/unix-client.js';
 import { coalesce, codeOf, type Logger, messageOf } from '../../shared/service/index.js';
 import { API_VERSION, type DevicePluginApi } from './api.js';
+import { listenerAt, type OtherAgent } from './other-agent.js';
 import { fileIdentity, type PluginFolder } from './plugin-folder.js';
-import { PLUGIN_OPTIONS, type PluginHandlers, PluginServer } from './plugin-server.js';
+import { inodeAt, PLUGIN_OPTIONS, type PluginHandlers, PluginServer } from './plugin-server.js';
 
 /** kubelet dials back before it answers, and allows itself 10 s for that. */
 const REGISTER_TIMEOUT_MS = 12_000;
@@ -15,12 +16,15 @@ const RETRY_MS = 500;
 
 export interface RegistrationOptions {
   resourceName: string;
-  socketName: string;
+  /** Its path, in `folder`. */
+  socket: string;
   folder: PluginFolder;
   api: DevicePluginApi;
   handlers: PluginHandlers;
   /** Until there is a GPU, nothing is registered. A GPU that reports no memory gives that resource no IDs. */
   hasGpu: () => boolean;
+  /** Another process listens at `socket`. Taking it back would start a fight that fails every new pod. */
+  onOtherAgent: (other: OtherAgent) => Promise<void>;
   log: Logger;
 }
 
@@ -30,6 +34,8 @@ interface Attempt {
   readonly client: UnixClient;
   /** The identities of both sockets when it began. */
   readonly sockets: string;
+  /** Of our socket. */
+  readonly inode: bigint | undefined;
   answer?: { readonly at: number; readonly accepted: boolean };
 }
 
@@ -46,7 +52,7 @@ export class Registration {
 
   constructor(options: RegistrationOptions) {
     this.#options = options;
-    this.#socket = join(options.folder.path, options.socketName);
+    this.#socket = options.socket;
   }
 
   get resourceName(): string {
@@ -72,9 +78,13 @@ export class Registration {
   }
 
   async #mend(): Promise<void> {
-    const { folder, api, handlers, hasGpu } = this.#options;
+    const { folder, api, handlers, hasGpu, onOtherAgent } = this.#options;
     if (this.#stopped || !hasGpu()) return;
     if (this.#attempt && this.#attempt.sockets === this.#identifySockets() && isAlive(this.#attempt)) return;
+
+    const inode = inodeAt(this.#socket);
+    const other = inode !== undefined && inode !== this.#attempt?.inode && (await listenerAt(this.#socket));
+    if (other) return onOtherAgent(other);
 
     // kubelet keys disconnects by resource name, so an old stream must not outlive a new registration.
     this.#abandon();
@@ -83,14 +93,14 @@ export class Registration {
     await expectListener(folder.kubeletSocket);
     const server = await PluginServer.listen(this.#socket, api, handlers);
     const client = new UnixClient(folder.kubeletSocket, api.registration);
-    this.#attempt = { server, client, sockets: this.#identifySockets() };
+    this.#attempt = { server, client, sockets: this.#identifySockets(), inode: inodeAt(this.#socket) };
     void this.#register(this.#attempt);
   }
 
   async #register(attempt: Attempt): Promise<void> {
-    const { resourceName, socketName, log } = this.#options;
+    const { resourceName, log } = this.#options;
     try {
-      const request = { version: API_VERSION, endpoint: socketName, resourceName, options: PLUGIN_OPTIONS };
+      const request = { version: API_VERSION, endpoint: basename(this.#socket), resourceName, options: PLUGIN_OPTIONS };
       await attempt.client.call('Register', request, REGISTER_TIMEOUT_MS);
       attempt.answer = { at: performance.now(), accepted: true };
       this.#failure = undefined;
@@ -127,7 +137,7 @@ function isAlive({ server: { listing }, answer }: Attempt): boolean {
   return performance.now() - answer.at < timeoutMs;
 }
 
-async function expectListener(path: string): Promise<void> {
+export async function expectListener(path: string): Promise<void> {
   const socket = connect(path);
   try {
     await once(socket, 'connect');

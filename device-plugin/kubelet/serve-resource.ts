@@ -3,6 +3,7 @@ import type { Service } from '../../shared/service/index.js';
 import type { AllocationId } from '../model/allocation.js';
 import type { DevicePluginApi } from './api.js';
 import type { DeviceListCache } from './device-list-cache.js';
+import type { NodeLock } from './node-lock.js';
 import type { PluginFolder } from './plugin-folder.js';
 import { Registration } from './registration.js';
 import type { KubeletSource } from './source.js';
@@ -11,6 +12,7 @@ export interface ResourceDependencies {
   service: Service;
   names: ResourceNames;
   folder: PluginFolder;
+  nodeLock: Pick<NodeLock, 'giveWayTo'>;
   api: DevicePluginApi;
   deviceLists: DeviceListCache;
   source: KubeletSource;
@@ -21,14 +23,15 @@ export interface ResourceDependencies {
 /** Serves one resource to kubelet until `service` stops. */
 export function serveResource(
   kind: ResourceKind,
-  { service, names, folder, api, deviceLists, source, beforeStart }: ResourceDependencies,
+  { service, names, folder, nodeLock, api, deviceLists, source, beforeStart }: ResourceDependencies,
 ): Registration {
   const registration = new Registration({
     resourceName: names[kind],
-    socketName: `ration-gpu-${kind}.sock`,
+    socket: folder.socketOf(kind),
     folder,
     api,
     log: service.log,
+    onOtherAgent: (other) => nodeLock.giveWayTo(other),
     hasGpu: () => deviceLists.of('core').ids.length > 0,
     handlers: {
       deviceIds: () => deviceLists.of(kind).ids,

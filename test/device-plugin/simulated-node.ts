@@ -42,6 +42,8 @@ export function useSimulatedNode(gpus = '2x16Gi', { driverVersion } = {}) {
           ...options,
         }),
       );
+      // It may still be waiting when the test ends.
+      launched.catch(() => undefined);
       return Object.assign(service, { launched });
     },
 

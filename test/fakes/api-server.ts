@@ -22,6 +22,8 @@ function merged(target, patch) {
 export class ApiServer {
   /** Every request so far, as `{ method, path, query }`. */
   requests = [];
+  /** The rights, such as `create events`, that an access review denies. */
+  denied = [];
   /** While set, every request gets this HTTP status. A function decides by request. */
   failWith;
   #objects = new Map();
@@ -149,6 +151,10 @@ export class ApiServer {
     const [, namespace, resource, name] = PATH.exec(url.pathname) ?? [];
     if (request.method === 'POST') {
       const object = JSON.parse(await text(request));
+      if (resource === 'selfsubjectaccessreviews') {
+        const right = object.spec.resourceAttributes;
+        return reply(201, { status: { allowed: !this.denied.includes(`${right.verb} ${right.resource}`) } });
+      }
       object.metadata.namespace = namespace;
       return this.get(object) ? refuse(409, 'already exists') : reply(201, this.put(object));
     }

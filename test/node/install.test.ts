@@ -56,6 +56,8 @@ describe('the shipped manifests as real pods', () => {
   let probe;
   const volumes = [];
   const throttled = [];
+  /** The IDs of containers that a test has frozen. */
+  const frozen = [];
 
   const podsIn = async (name, query = '') =>
     (await lab.api('GET', `/api/v1/namespaces/${name}/pods${query}`)).items.map((pod) => ({
@@ -77,7 +79,7 @@ describe('the shipped manifests as real pods', () => {
     const tasks = await lab.run(['ctr', '--namespace=k8s.io', 'tasks', 'list']);
     const [, pid] = new RegExp(`^${containerId(pod, name)} +(\\d+)`, 'm').exec(tasks);
     const read = (file) => readFileSync(`/proc/${pid}/${file}`, 'utf8');
-    return { read, status: (field) => new RegExp(`^${field}:\\s+(\\S+)`, 'm').exec(read('status'))[1] };
+    return { pid: Number(pid), read, status: (field) => new RegExp(`^${field}:\\s+(\\S+)`, 'm').exec(read('status'))[1] };
   }
 
   async function apply(...dirs) {
@@ -114,7 +116,7 @@ describe('the shipped manifests as real pods', () => {
     const pods = await Promise.all([INSTALL_NAMESPACE, 'topolvm-system'].map((name) => podsIn(name)));
     for (const pod of pods.flat())
       for (const { name, lastState } of pod.status.containerStatuses ?? []) {
-        if (!lastState.terminated) continue;
+        if (!lastState.terminated || frozen.includes(lastState.terminated.containerID)) continue;
         const log = await lab
           .api('GET', `${objectPath(pod)}/log?container=${name}&previous=true`)
           .catch(String);
@@ -209,6 +211,29 @@ describe('the shipped manifests as real pods', () => {
         RegExp(tenant.metadata.uid),
       ),
     );
+  });
+
+  it('end a frozen GPU agent and a frozen sidecar, so that kubelet starts other pods', async () => {
+    const agents = [];
+    for (const part of ['gpu', 'blkio']) {
+      const [pod] = await podsOf(part);
+      agents.push(pod);
+      frozen.push(pod.status.containerStatuses[0].containerID);
+      process.kill((await processOf(pod, `ration-${part}`)).pid, 'SIGSTOP');
+    }
+    // kubelet waits for this pod's Allocate, with no deadline.
+    const stuck = await lab.create(lab.pod({ namespace, limits: gpu(10, 4) }));
+    const plain = await lab.startPod({ namespace });
+
+    for (const [pod, exitCode] of [[agents[0], 137], [agents[1], 14]]) {
+      await until(async () => {
+        const [{ ready, lastState }] = (await lab.get(pod)).status.containerStatuses;
+        assert.deepEqual([lastState.terminated?.exitCode, ready], [exitCode, true]);
+      });
+      assert.match(await lab.api('GET', `${objectPath(pod)}/log?previous=true`), /the agent is frozen/);
+    }
+    await probe.isRefused(`take plain ${CAP_MIB - 600}`);
+    await Promise.all([stuck, plain].map((pod) => lab.delete(pod)));
   });
 
   it('run the examples: the shares, the limits on the database, and the quota', async () => {
@@ -321,6 +346,31 @@ describe('the shipped manifests as real pods', () => {
       const reply = await fetch(`http://${addresses[0]}:${ports[0].port}/filter`, { method: 'POST', body });
       assert.deepEqual((await reply.json()).NodeNames, [lab.nodeName]);
     });
+  });
+
+  it('stop a bad rollout with the old agent in service, and go on once it is undone', async () => {
+    const live = async () => (await podsOf('gpu')).filter(({ metadata }) => !metadata.deletionTimestamp);
+    const daemonSet = ['-n', INSTALL_NAMESPACE, 'daemonset/kube-ration-gpu'];
+    const [old] = await live();
+    const mistakes = ['RATION_CPU_POLICY=off', 'RATION_KUBELET_ROOT=/var/lib/kublet', 'RATION_NODE_NAME=lba'];
+    await lab.kubectl(['set', 'env', ...daemonSet, ...mistakes]);
+    const next = await until(async () => {
+      const pod = (await live()).find(({ metadata }) => metadata.uid !== old.metadata.uid);
+      const reasons = await (await fetch(`http://${pod.status.podIP}:9461/readyz`)).text();
+      assert.match(reasons, /^state: .*CPU policy "exclusive"[^]*^kubelet: .*kublet[^]*^node: .*"lba"/m);
+      assert.doesNotMatch(reasons, /^(agent|driver|pods):/m);
+      return pod;
+    });
+    await until(async () =>
+      assert.match(JSON.stringify(await lab.events(next)), /Readiness probe failed: .*503/),
+    );
+
+    await lab.delete(await lab.startPod({ namespace, limits: gpu(10, 4) }));
+    const readiness = (await live()).map(({ metadata, status }) => [metadata.uid, status.containerStatuses[0].ready]);
+    assert.deepEqual(Object.fromEntries(readiness), { [old.metadata.uid]: true, [next.metadata.uid]: false });
+
+    await lab.kubectl(['rollout', 'undo', ...daemonSet]);
+    await until(async () => assert.deepEqual((await live()).map(({ metadata }) => metadata.uid), [old.metadata.uid]));
   });
 
   it('export every metric that the alerts and the dashboard name, with the labels that they use', async () => {

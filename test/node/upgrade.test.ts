@@ -32,7 +32,7 @@ const OWN = ALL.without(SHARED);
 describe('an upgrade from release 0.1.0, with pods running', () => {
   let lab, namespace, release, driver, programs, stateDir, data;
   /** From before the upgrade: two pods, a CUDA process in the first, and the release's status. */
-  let share, database, cuda, released;
+  let share, database, cuda, released, second;
   const [agents, probes] = [[], []];
 
   const soon = (check) => eventually(check, lab.patience);
@@ -73,6 +73,16 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
   async function startAgents(start) {
     for (const part of ['gpu', 'blkio']) agents.push(await start(part));
     await Promise.all(agents.map((agent) => agent.ready()));
+  }
+
+  /** Runs today's GPU agent beside the release's, with a state folder of its own. Gives what each has said. */
+  async function startSecondInstall() {
+    const [first] = agents;
+    const agent = await lab.startAgent('gpu', ['--driver-root', driver.root]);
+    await agent.until('give way', () => assert.match(agent.log(), /giving way/));
+    const readyz = await (await fetch(`${agent.url}/readyz`)).text();
+    assert.equal(await agent.stop(), 0);
+    return { readyz, pid: first.pid, registrations: first.log().match(/"registered with kubelet"/g).length };
   }
 
   function startGpuPod(limits, annotations) {
@@ -140,6 +150,7 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
     await cuda.do('take plain 600');
     await writeLimitBecomes(10);
     released = await status('gpu');
+    second = await startSecondInstall();
 
     for (const agent of agents.splice(0)) assert.equal(await agent.stop(), 0);
     await startAgents((part) => lab.startAgent(part, argsOf(part), { stateDir }));
@@ -155,6 +166,11 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
     await namespace?.delete();
     await data?.release();
     await Promise.all(agents.map((agent) => agent.stop()));
+  });
+
+  it('has left the node to the release while that ran with another state folder, and named it', () => {
+    assert.match(second.readyz, RegExp(`another GPU agent \\(pid ${second.pid}, --state-dir ${stateDir}\\)`));
+    assert.equal(second.registrations, 2);
   });
 
   it('keeps the GPU, the memory cap, the pacing, the CPU and the IO limit', async () => {
