@@ -1,5 +1,9 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import timers from 'node:timers/promises';
+import sinon from 'sinon';
 import { eventually } from '../../../eventually.ts';
+import { timeSkipper } from '../../../fakes/skipped-time.ts';
 import { useScratch } from '../../../scratch.ts';
 import { hookedNode, POD, witness } from '../hooked-node.ts';
 
@@ -164,6 +168,65 @@ describe('hooks over NRI', () => {
     await node.run({ name: 'stuck', preCreate: hang });
     await assert.rejects(create(), /stuck: no answer within 150 ms/);
     assert.equal(signal.aborted, true);
+  });
+
+  it('takes the answer of a controller that gives up when its signal aborts', async () => {
+    nri.identity.requestTimeoutMs = 20;
+    await node.run({ name: 'lenient', preCreate: async (_, { signal }) => void (await once(signal, 'abort')) });
+    assert.deepEqual(carried(await create()), []);
+  });
+
+  it("does not make a container's creation wait for updates that were pending before it", async () => {
+    const running = Array.from({ length: 6 }, (_, index) => runtime.add(POD, `c${index}`));
+    const [changes] = await node.run({ name: 'pinner' });
+    runtime.hang = true;
+    for (const { id } of running) changes.record(id, pin('1'));
+    assert.deepEqual(carried(await create()), []);
+    runtime.stop();
+  });
+
+  it("gives a controller the spec and the pod's maps, and keeps one copy of a pod", async () => {
+    const seen = [];
+    await node.run({
+      name: 'reader',
+      preCreate: ({ pod }, { spec }) => void seen.push([pod.labels, pod.annotations, spec.env]),
+    });
+    const pod = { metadata: { ...POD.metadata, labels: { app: 'web' } } };
+    for (const name of ['a', 'b']) await nri.event('CreateContainer', runtime.add(pod, name, { env: ['A=1'] }));
+    assert.deepEqual(seen[1], [{ app: 'web' }, { tier: 'gold' }, ['A=1']]);
+    const [first, second] = node.hooks.containers();
+    assert.equal(first.pod, second.pod);
+  });
+
+  it('dials again if it has answered the synchronization too late, of which the runtime says nothing', async () => {
+    const [skip, delays] = [timeSkipper(scratch), [5000]];
+    nri.timeoutMs = 5000;
+    await node.run({ name: 'slow', synchronize: (all) => void (all.length > 0 && skip(delays.pop() ?? 0)) });
+    runtime.add(POD, 'main');
+    nri.socket.destroy();
+    await eventually(() => assert.ok(nri.plugin && nri.connections === 3));
+  });
+
+  it('says why, and tries ever more seldom, while the runtime cannot send its containers', async () => {
+    await node.run({ name: 'idle' });
+    const [sleep, call, waits] = [timers.setTimeout, nri.call.bind(nri), []];
+    let reason;
+    const pauses = sinon.stub(timers, 'setTimeout').callsFake((ms, ...rest) => {
+      if (ms <= 50) return sleep(ms, ...rest);
+      waits.push(ms);
+      reason = node.hooks.status().reason;
+      return Promise.resolve();
+    });
+    scratch.defer(() => pauses.restore());
+    nri.call = (method, request) => {
+      if (method === 'Configure' || waits.length === 9) return call(method, request);
+      nri.socket.destroy();
+      return new Promise(() => {});
+    };
+    nri.socket.destroy();
+    await eventually(() => assert.ok(waits.length === 9 && nri.plugin));
+    assert.ok(waits[0] <= 250 && waits[8] > 20_000 && waits[8] <= 30_000);
+    assert.match(reason, /closed the connection; if that lasts, look for pods with MiBs/);
   });
 
   it('lets a controller refuse a start, but not keep a stop from the others', async () => {
