@@ -117,6 +117,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
     recoveryMs: options.recoveryMs ?? 300_000,
     probeIntervalMs: sampleMs,
     recordNodeEvent,
+    onWrite: writeFailures.listenerFor('health.json'),
   });
 
   const readUsage = usageReader(driver, pids);

@@ -47,6 +47,8 @@ export interface DevicesOptions {
   recoveryMs: number;
   probeIntervalMs: number;
   recordNodeEvent: (event: KubeEvent) => void;
+  /** Takes the outcome of each write of the file: why it failed, or `undefined`. */
+  onWrite: (problem: string | undefined) => void;
 }
 
 /** Keeps the GPUs' health current, saves it, and records an Event on the node at each change. */
@@ -84,35 +86,24 @@ export async function watchDevices(service: Service, options: DevicesOptions): P
   return new Devices(driver, health);
 }
 
-/** A write that fails shows in the readiness, a metric and an Event, and is retried. */
+/** A write that fails makes the agent unready, and is retried. */
 function keepSaved(
   service: Service,
   health: GpuHealth,
   file: HealthFile,
-  { probeIntervalMs, recordNodeEvent }: DevicesOptions,
+  { probeIntervalMs, onWrite }: DevicesOptions,
 ): void {
-  const { log, signal, readiness, registry } = service;
-  const failures = new Counter({
-    name: 'ration_gpu_health_write_failures_total',
-    help: "Failed writes of the file that keeps the GPUs' faults through a restart.",
-    registers: [registry],
-  });
+  const { log, signal, readiness } = service;
   let problem: string | undefined;
   readiness.follow('health', () => problem);
   const follow = (write: Promise<void>): void =>
-    void write.then(
-      () => (problem = undefined),
-      (error: unknown) => {
+    void write
+      .then(() => undefined, messageOf)
+      .then((reason) => {
         if (signal.aborted) return;
-        failures.inc();
-        if (problem === undefined) {
-          log.warn({ reason: messageOf(error) }, 'cannot save the health of the GPUs');
-          const message = `${messageOf(error)}. Until that works, a restart of the agent forgets the GPUs' faults`;
-          recordNodeEvent({ type: 'Warning', reason: 'GpuHealthNotSaved', message });
-        }
-        problem = messageOf(error);
-      },
-    );
+        if (reason && reason !== problem) log.warn({ reason }, 'cannot save the health of the GPUs');
+        onWrite((problem = reason));
+      });
   health.on('change', () => follow(file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault })))));
   const timer = setInterval(() => follow(file.repair()), 2 * probeIntervalMs);
   service.onStop(() => clearInterval(timer));

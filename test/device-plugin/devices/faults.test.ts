@@ -41,8 +41,8 @@ describe('the GPU agent when a GPU fails', () => {
     mkdirSync(obstacle);
     node.driver.raiseXid(0, 48);
     await node.readiness(/^health: cannot save .*health.json: EISDIR/);
-    await node.eventsOf('node', 'GpuUnhealthy', 'GpuHealthNotSaved');
-    assert.ok(sampleValue(await node.metrics(), 'ration_gpu_health_write_failures_total') > 0);
+    await node.eventsOf('node', 'GpuUnhealthy', 'GpuStateWriteFailed');
+    assert.equal(sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', { file: 'health.json' }), 1);
 
     rmSync(obstacle, { recursive: true });
     await isSaved();
