@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { type CgroupFs, Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
 import { CriClient } from '../shared/cri/index.js';
@@ -7,8 +6,10 @@ import { registerNriMetric } from '../shared/hooks/nri-metric.js';
 import { EventRecorder, KubeClient } from '../shared/kube/index.js';
 import { messageOf, type Service } from '../shared/service/index.js';
 import { BlkioCheckpoint, BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
+import { inherit, isManagedElsewhere } from './inheritance.js';
 import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
+import { statePath } from './state-files.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
 
 interface BlkioOptions extends PolicyOptions {
@@ -45,7 +46,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     readiness.set('cgroups', messageOf(error));
   }
 
-  const path = join(service.stateDir, `${service.instance}.state`);
+  const path = statePath(service.stateDir, service.instance);
   const onWait = (): void => {
     const problem = `another sidecar holds ${path}; waiting for it to stop`;
     readiness.set('state', problem);
@@ -53,12 +54,20 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   };
   const store = await CheckpointStore.open(path, BLKIO_CHECKPOINT_FORMAT, { signal, onWait });
   service.onStop(() => store.close());
+  const checkpoint = new BlkioCheckpoint(store, options.drivers, log);
+  const self = { stateDir: service.stateDir, instance: service.instance, drivers: options.drivers };
+  await inherit(checkpoint, self, cgroups, log);
   const events = new EventRecorder({ client, component: 'ration-blkio', nodeName, log });
   service.onStop(() => events.stop());
   const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
   service.onStop(() => kubelet.close());
 
-  const hooks = new Hooks({ name: `kube-ration-${service.instance}`, nriSocket: options.nriSocket, cri, log });
+  const hooks = new Hooks({
+    name: `kube-ration-${service.instance}`,
+    nriSocket: options.nriSocket,
+    cri,
+    log,
+  });
   registerNriMetric(service.registry, 'blkio', options.nriSocket === undefined ? undefined : hooks);
 
   const sidecar = new Sidecar({
@@ -69,7 +78,8 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     hooks,
     cgroups,
     devices: { kubelet, sysRoot },
-    checkpoint: new BlkioCheckpoint(store, log),
+    checkpoint,
+    isManagedElsewhere: (driver) => isManagedElsewhere(self, driver),
     events,
     policy: options,
     resyncMs,

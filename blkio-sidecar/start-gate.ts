@@ -3,7 +3,7 @@ import { type ContainerClues, IO_KEYS } from '../shared/cgroup/index.js';
 import type { RuntimePod } from '../shared/cri/index.js';
 import type { HookController } from '../shared/hooks/index.js';
 import { StartHolds } from '../shared/hooks/start-holds.js';
-import type { EventRecorder, Pod } from '../shared/kube/index.js';
+import type { EventRecorder } from '../shared/kube/index.js';
 import { messageOf } from '../shared/service/index.js';
 import { unlessAborted } from '../shared/service/unless-aborted.js';
 import type { BlkioCheckpoint } from './checkpoint.js';
@@ -11,6 +11,7 @@ import { decidePod, type PolicyOptions } from './policy/pod-policy.js';
 import type { PodStatus } from './report/blkio-status.js';
 import type { KubeletVolumes, MountedVolume } from './targets/kubelet-volumes.js';
 import type { PodVolume } from './targets/pod-volumes.js';
+import type { StoragePod } from './targets/storage-pod.js';
 
 /** The runtime is making one of a pod's containers, so kubelet has mounted all of its volumes. */
 export interface Launch {
@@ -26,7 +27,7 @@ interface StartGateDependencies {
   events: Pick<EventRecorder, 'record'>;
   kubelet: KubeletVolumes;
   /** From memory, by kubelet's UID for it. */
-  podOf: (podUid: string) => Pod | undefined;
+  podOf: (podUid: string) => StoragePod | undefined;
   /** A pod's volumes from memory, by kubelet's UID for it; or why the pod is not known. */
   volumesOf: (podUid: string) => PodVolume[] | { missing: string };
   /** Reconciles the pod now, and returns its status if it has any limits. */
@@ -160,7 +161,9 @@ function hasLimitKey({ annotations }: RuntimePod): boolean {
 function failureIn({ volumes }: PodStatus, { container }: Launch): Failure | undefined {
   const harmless = container ? HARMLESS : [...HARMLESS, 'NoCgroup'];
   const failures = volumes
-    .filter(({ state, reason, driver }) => state === 'pending' && !harmless.includes(reason) && driver !== null)
+    .filter(
+      ({ state, reason, driver }) => state === 'pending' && !harmless.includes(reason) && driver !== null,
+    )
     .filter(({ limits }) =>
       limits.some(({ wanted, actual }) => wanted !== 'unlimited' && (actual ?? 'unlimited') === 'unlimited'),
     )

@@ -32,7 +32,6 @@ const submitter = z
   });
 const nodePod = z.intersection(podSchema, submitter);
 export type NodePod = z.infer<typeof nodePod>;
-const podList = z.object({ items: z.array(nodePod).nullish() });
 
 export interface PodCacheOptions {
   client: KubeClient;
@@ -132,8 +131,11 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
     const { client, nodeName, log } = this.#options;
     try {
       const query = { fieldSelector: `spec.nodeName=${nodeName}` };
-      const list = await client.request('GET', '/api/v1/pods', { query, signal, timeoutMs: LIST_TIMEOUT_MS });
-      return byKubeletUid(podList.parse(list).items ?? []);
+      const pods: NodePod[] = [];
+      await client.list('/api/v1/pods', { query, signal, timeoutMs: LIST_TIMEOUT_MS }, (item) =>
+        pods.push(nodePod.parse(item)),
+      );
+      return byKubeletUid(pods);
     } catch (error) {
       if (!signal.aborted) log.warn({ reason: messageOf(error) }, "cannot list this node's pods");
       return undefined;
