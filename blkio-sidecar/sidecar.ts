@@ -53,7 +53,7 @@ export class Sidecar {
   readonly #podCgroups: PodCgroups;
   readonly #reconciler: PodReconciler;
   #classesByName = new Map<string, StorageClass>();
-  #hasWrongNodeName = false;
+  #nodeProblem: string | undefined;
   /** The watch on pods has failed since its last list. */
   #hasLostPods = false;
 
@@ -134,11 +134,7 @@ export class Sidecar {
     readiness.follow('storage classes', () => this.#classes.problem);
     readiness.follow('claims', () => this.#claims.problem);
     readiness.follow('state', () => checkpoint.problem);
-    readiness.follow('node', () =>
-      this.#hasWrongNodeName
-        ? `pods run here, but the API server has none on node "${nodeName}"; check --node-name`
-        : undefined,
-    );
+    readiness.follow('node', () => this.#nodeProblem);
     readiness.set('kubelet', 'not checked yet');
   }
 
@@ -260,6 +256,11 @@ export class Sidecar {
   #podsListed(): void {
     // Pods that were deleted while the sidecar was down are only in the checkpoint.
     for (const uid of this.#deps.checkpoint.podUids()) this.#queue.add(uid);
+    if (this.#pods.size === 0) {
+      // A moment's readiness would take a rolling update with a wrong node name to the next node.
+      this.#nodeProblem ??= 'not checked yet';
+      void this.#checkNodeName();
+    }
     if (!this.#hasLostPods) return;
     this.#hasLostPods = false;
     this.#classes.refresh();
@@ -294,6 +295,12 @@ export class Sidecar {
     for (const pod of this.#pods.values()) if (claimNames(pod).length > 0) this.#queue.add(pod.metadata.uid);
   }
 
+  async #checkNodeName(): Promise<void> {
+    this.#nodeProblem = (await this.#runsUnlistedPods())
+      ? `pods run here, but the API server has none on node "${this.#deps.nodeName}"; check --node-name`
+      : undefined;
+  }
+
   /** Under a wrong node name the watch works, and is simply empty. */
   async #runsUnlistedPods(): Promise<boolean> {
     const { devices, cgroups } = this.#deps;
@@ -317,7 +324,7 @@ export class Sidecar {
       service.readiness.set('kubelet', await devices.kubelet.podsFolder().then(() => undefined, messageOf));
       for (let batch = 0; batch < RESYNC_BATCHES; batch++) {
         await pause(resyncMs / RESYNC_BATCHES, signal);
-        this.#hasWrongNodeName = await this.#runsUnlistedPods();
+        await this.#checkNodeName();
         for (const { pod } of this.#reconciler.passes())
           if (resyncBatchOf(pod.metadata.uid) === batch) this.#queue.add(pod.metadata.uid);
         // This also notices a deleted file, and with it the lock that keeps `ration lift` off a running sidecar.

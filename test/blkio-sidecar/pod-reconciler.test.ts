@@ -120,6 +120,17 @@ describe('the sidecar loses no limit', () => {
     // The sidecar's pod has no hostPID, so v2 shows it others' pids as 0.
     node.tree.process(0, pod.container.cgroupsPath);
     await readiness(/none on node "csi-node-x7k2p"; check --node-name/);
+
+    // A rolling update would go on to the next node if it were ready until its first resync.
+    await sidecar.stop();
+    const next = await node.start({ nodeName: 'csi-node-x7k2p', resyncMs: 3_600_000 });
+    const statuses = new Set();
+    await eventually(async () => {
+      const { status, body } = await next.get('/readyz');
+      statuses.add(status);
+      assert.match(body, /check --node-name/);
+    });
+    assert.deepEqual([...statuses], [503]);
   });
 
   it("of another's, and does not claim to have lifted it", async () => {
