@@ -7,7 +7,8 @@ export const loadBlkioAgent = (): Promise<typeof import('./agent.js')> => import
 
 export const loadBlkioLift = (): Promise<typeof import('./lift.js')> => import('./lift.js');
 
-export const loadBlkioStateFiles = (): Promise<typeof import('./state-files.js')> => import('./state-files.js');
+export const loadBlkioStateFiles = (): Promise<typeof import('./state-files.js')> =>
+  import('./state-files.js');
 
 export const loadBlkioStatus = (): Promise<typeof import('./report/blkio-status.js')> =>
   import('./report/blkio-status.js');

@@ -80,16 +80,14 @@ export function addBlkioCommand(program: Command): void {
       const instance = instanceName(flags.driver);
       const log = createLogger(instance, flags.logLevel);
       startFreezeGuard(instance, log);
-      await runAgentProcess(
-        { ...flags, agent: 'blkio', instance, log },
-        (service) =>
-          startBlkioAgent(service, {
-            ...flags,
-            nriSocket: nriSocketOf(flags),
-            drivers: flags.driver,
-            floors: { bps: flags.minBps, iops: flags.minIops },
-            resyncMs: flags.resyncSeconds * 1000,
-          }),
+      await runAgentProcess({ ...flags, agent: 'blkio', instance, log }, (service) =>
+        startBlkioAgent(service, {
+          ...flags,
+          nriSocket: nriSocketOf(flags),
+          drivers: flags.driver,
+          floors: { bps: flags.minBps, iops: flags.minIops },
+          resyncMs: flags.resyncSeconds * 1000,
+        }),
       );
     });
 }

@@ -136,7 +136,8 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       : undefined;
   const specs = new SpecFolder(options.cdiDir, stateDir, {
     ...{ hooks, linkerHook, driverFolders: profile.driverFolders },
-    requiredHook: hooks && driverMemoryLimit ? (id) => driverLimitHook(hooks, stateDir, store.get(id)) : undefined,
+    requiredHook:
+      hooks && driverMemoryLimit ? (id) => driverLimitHook(hooks, stateDir, store.get(id)) : undefined,
   });
 
   const limiter = driverMemoryLimit

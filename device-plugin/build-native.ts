@@ -35,7 +35,8 @@ if (process.platform !== 'linux') {
       await buildStandIns(output, { sources, realFolder: REAL_FOLDER });
     }
     for (const [name, folder] of Object.entries(programs))
-      if (isStale([name], folder, ['../shared/service/c-program.js'])) await buildCProgram(output, name, folder);
+      if (isStale([name], folder, ['../shared/service/c-program.js']))
+        await buildCProgram(output, name, folder);
   } catch (error) {
     console.error(messageOf(error));
     if (!(error instanceof Error && codeOf(error.cause) === 'ENOENT')) process.exitCode = 1;

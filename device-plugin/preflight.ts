@@ -68,7 +68,8 @@ export async function runPreflight(
   const stopped = (): boolean => signal.aborted;
   // The agent that serves has conditions of some of these names.
   if (stopped()) return;
-  for (const name of Object.keys(CHECKS)) readiness.follow(name, () => (stopped() ? undefined : problems.get(name)));
+  for (const name of Object.keys(CHECKS))
+    readiness.follow(name, () => (stopped() ? undefined : problems.get(name)));
   for (let round = 1; !stopped(); round++) {
     const stored = await inspectState(service.stateDir, options.cpuPolicy);
     const subject = { ...dependencies, service, options, stored };
@@ -112,7 +113,12 @@ async function checkRights({ client }: Subject): Promise<string | undefined> {
 }
 
 /** Under a wrong name the watch of pods works, and is empty or shows another node's. */
-async function checkNodeName({ client, cri, pods, options: { nodeName } }: Subject): Promise<string | undefined> {
+async function checkNodeName({
+  client,
+  cri,
+  pods,
+  options: { nodeName },
+}: Subject): Promise<string | undefined> {
   if (pods.problem !== undefined) return NOT_CHECKED;
   const sandboxes = await cri.listPods({ ready: true }).catch(() => undefined);
   if (!sandboxes) return NOT_CHECKED;

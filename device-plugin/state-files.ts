@@ -23,11 +23,14 @@ export async function inspectState(stateDir: string, cpuPolicy: CpuPolicy = 'off
   const unless =
     (...rebuilt: string[]) =>
     (error: unknown): undefined => {
-      if (rebuilt.includes(codeOf(error) ?? '')) setAside.push(messageOf(error).replace(/\. It was left.*$/s, ''));
+      if (rebuilt.includes(codeOf(error) ?? ''))
+        setAside.push(messageOf(error).replace(/\. It was left.*$/s, ''));
       else refused.push(messageOf(error));
     };
   const path = (name: string): string => join(stateDir, 'gpu', name);
-  const placements = await readCheckpoint(path('placements.json'), PLACEMENTS_FORMAT).catch(unless('corrupt'));
+  const placements = await readCheckpoint(path('placements.json'), PLACEMENTS_FORMAT).catch(
+    unless('corrupt'),
+  );
   const health = await readCheckpoint(path('health.json'), HEALTH_FORMAT).catch(unless('corrupt', 'newer'));
   await checkCpuState(stateDir, cpuPolicy).catch(unless());
   return {

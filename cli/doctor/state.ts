@@ -31,7 +31,10 @@ export async function checkBlkioState(stateDir: string): Promise<Outcome> {
 function refusal(messages: readonly string[]): Outcome {
   const parts = messages.map((message) => message.split('. It was left untouched. '));
   const fixes = parts.map(([, fix = 'run as root, and check the disk']) => fix);
-  return failed(`an agent would not start: ${parts.map(([fault]) => fault).join('; ')}`, [...new Set(fixes)].join('; '));
+  return failed(
+    `an agent would not start: ${parts.map(([fault]) => fault).join('; ')}`,
+    [...new Set(fixes)].join('; '),
+  );
 }
 
 async function runsExclusively(stateDir: string): Promise<boolean> {

@@ -37,8 +37,13 @@ export class HealthFile {
 
   static async open(path: string, procRoot: string, signal: AbortSignal, log: Logger): Promise<HealthFile> {
     const bootId = await readFile(join(procRoot, 'sys/kernel/random/boot_id'), 'utf8').catch(() => '');
-    const store = await openOrSetAside(path, HEALTH_FORMAT, { signal }, ['corrupt', 'newer'], (keptAs, error) =>
-      log.warn({ reason: messageOf(error), keptAs }, 'forgot the earlier health of the GPUs'),
+    const store = await openOrSetAside(
+      path,
+      HEALTH_FORMAT,
+      { signal },
+      ['corrupt', 'newer'],
+      (keptAs, error) =>
+        log.warn({ reason: messageOf(error), keptAs }, 'forgot the earlier health of the GPUs'),
     );
     return new HealthFile(store, bootId.trim());
   }

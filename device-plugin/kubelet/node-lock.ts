@@ -66,7 +66,8 @@ export class NodeLock {
       signal.throwIfAborted();
       const other = await this.#tryLock();
       // An agent has no socket while kubelet is away.
-      const mayBeHidden = !other && !this.#folders.includes(last.path) && !(await listenerAt(folder.kubeletSocket));
+      const mayBeHidden =
+        !other && !this.#folders.includes(last.path) && !(await listenerAt(folder.kubeletSocket));
       if (other || mayBeHidden) seenAt = performance.now();
       // An agent that restarts, or its successor, comes first. One that was seen for only a moment was exiting.
       else if (performance.now() - seenAt >= Math.min(periodMs, seenAt - began)) break;
@@ -82,7 +83,7 @@ export class NodeLock {
   async #keep(): Promise<void> {
     const { signal } = this.#service;
     // A waiting agent holds a free lock for a moment at each poll.
-    for (let wasTaken = false; ; ) {
+    for (let wasTaken = false; ;) {
       await pause(this.#options.periodMs, signal);
       if (signal.aborted) return;
       const other = await this.#lockFolders();

@@ -40,7 +40,10 @@ export async function listenerAt(path: string): Promise<OtherAgent | undefined> 
 /** For a folder that is known to be locked. */
 export async function lockerOf(path: string): Promise<OtherAgent> {
   try {
-    const [{ ino }, locks] = await Promise.all([stat(path, { bigint: true }), readFile('/proc/locks', 'utf8')]);
+    const [{ ino }, locks] = await Promise.all([
+      stat(path, { bigint: true }),
+      readFile('/proc/locks', 'utf8'),
+    ]);
     // On btrfs and overlayfs, stat gives another device number than this list.
     const pid = new RegExp(`^\\d+: FLOCK .* (\\d+) \\w+:\\w+:${String(ino)} `, 'm').exec(locks)?.[1];
     return { path, pid: Number(pid) || undefined };
@@ -50,7 +53,10 @@ export async function lockerOf(path: string): Promise<OtherAgent> {
 }
 
 /** Names it by all that /proc shows. `pods` are this node's, by kubelet's UIDs. */
-export async function describeAgent({ path, pid }: OtherAgent, pods: ReadonlyMap<string, Pod>): Promise<string> {
+export async function describeAgent(
+  { path, pid }: OtherAgent,
+  pods: ReadonlyMap<string, Pod>,
+): Promise<string> {
   if (pid === undefined) return `another GPU agent holds ${path}`;
   const cgroups = await readFile(`/proc/${pid}/cgroup`, 'utf8').catch(() => '');
   const [pod] = cgroups.split(/[/\n]/).flatMap((name) => pods.get(podUidOfName(name) ?? '') ?? []);
@@ -64,7 +70,9 @@ export async function describeAgent({ path, pid }: OtherAgent, pods: ReadonlyMap
 function peerPid(socket: Socket): number | undefined {
   const fd = withDescriptor.safeParse(socket).data?._handle.fd;
   if (fd === undefined || process.platform !== 'linux') return undefined;
-  const getsockopt = koffi.load(null).func('int getsockopt(int fd, int level, int name, void *value, void *size)');
+  const getsockopt = koffi
+    .load(null)
+    .func('int getsockopt(int fd, int level, int name, void *value, void *size)');
   // A pid, a user and a group.
   const credentials = new Int32Array(3);
   getsockopt(fd, SOL_SOCKET, SO_PEERCRED, credentials, Uint32Array.of(credentials.byteLength));

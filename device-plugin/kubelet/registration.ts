@@ -100,7 +100,12 @@ export class Registration {
   async #register(attempt: Attempt): Promise<void> {
     const { resourceName, log } = this.#options;
     try {
-      const request = { version: API_VERSION, endpoint: basename(this.#socket), resourceName, options: PLUGIN_OPTIONS };
+      const request = {
+        version: API_VERSION,
+        endpoint: basename(this.#socket),
+        resourceName,
+        options: PLUGIN_OPTIONS,
+      };
       await attempt.client.call('Register', request, REGISTER_TIMEOUT_MS);
       attempt.answer = { at: performance.now(), accepted: true };
       this.#failure = undefined;

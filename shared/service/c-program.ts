@@ -12,7 +12,13 @@ export async function buildCProgram(dir: string, name: string, sources: string):
   const next = join(dir, `.${name}-${process.pid}`);
   await mkdir(dir, { recursive: true });
   try {
-    await promisify(execFile)('cc', [...FLAGS, '-o', next, ...files.map((file) => join(sources, file)), '-ldl']);
+    await promisify(execFile)('cc', [
+      ...FLAGS,
+      '-o',
+      next,
+      ...files.map((file) => join(sources, file)),
+      '-ldl',
+    ]);
   } catch (cause) {
     const reason = codeOf(cause) === 'ENOENT' ? 'there is no `cc`; install a C compiler' : messageOf(cause);
     throw new Error(`cannot build ${name}: ${reason}`, { cause });

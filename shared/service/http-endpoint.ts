@@ -80,7 +80,11 @@ function answerer(
   const local = new WeakMap<Route, SharedReply<EncodedReply>>();
   const remote = new WeakMap<Route, SharedReply<EncodedReply>>();
   return ({ method, url = '', socket }, response) => {
-    const send = ({ status = 200, contentType = 'text/plain; charset=utf-8', body }: Reply | EncodedReply): void =>
+    const send = ({
+      status = 200,
+      contentType = 'text/plain; charset=utf-8',
+      body,
+    }: Reply | EncodedReply): void =>
       void response.writeHead(status, { 'content-type': contentType, connection: 'close' }).end(body);
     const route = routes.get(url.replace(/\?.*/s, ''));
     if (!route) return send({ status: 404, body: `not found; try ${[...routes.keys()].join(', ')}\n` });
@@ -88,7 +92,8 @@ function answerer(
 
     const caller = callerOf(socket);
     const replies = caller.isLocal ? local : remote;
-    const reply = replies.get(route) ?? new SharedReply(() => run(route, caller), caller.isLocal ? 0 : restFactor);
+    const reply =
+      replies.get(route) ?? new SharedReply(() => run(route, caller), caller.isLocal ? 0 : restFactor);
     replies.set(route, reply);
     socket.on('close', reply.request(send));
   };

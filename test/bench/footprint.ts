@@ -65,7 +65,9 @@ progress('idling with the agents');
 const bare = await startBare();
 const node = { kubelet: lab.kubelet.pid, containerd: lab.containerd.pid, 'API server': lab.apiServer.pid };
 await sleep(SETTLE_MS);
-const nvml = childrenOf(agents.gpu.pid).find((pid) => /nvml/.test(readFileSync(`/proc/${pid}/cmdline`, 'utf8')));
+const nvml = childrenOf(agents.gpu.pid).find((pid) =>
+  /nvml/.test(readFileSync(`/proc/${pid}/cmdline`, 'utf8')),
+);
 const used = await idle({ bare: bare.pid, gpu: agents.gpu.pid, nvml, blkio: agents.blkio.pid, ...node });
 bare.kill();
 

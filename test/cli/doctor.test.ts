@@ -278,12 +278,17 @@ describe('ration doctor', () => {
       {
         'gpu-state':
           /^failed: .*placements.json has format version 99.*cpus.json was saved under .* => Run the newer release.*`ration lift`/,
-        'blkio-state': /^failed: .*blkio-a.io.state is corrupt.*blkio.state has format version 99.* => Restore it/,
+        'blkio-state':
+          /^failed: .*blkio-a.io.state is corrupt.*blkio.state has format version 99.* => Restore it/,
       },
     ],
     [
       'state files that the GPU agent would rebuild',
-      () => writeTree(options.stateDir, { 'gpu/placements.json': '{', 'gpu/health.json': stored('gpu-health', 99) }),
+      () =>
+        writeTree(options.stateDir, {
+          'gpu/placements.json': '{',
+          'gpu/health.json': stored('gpu-health', 99),
+        }),
       { 'gpu-state': /^warning: .*placements.json is corrupt.*health.json has format version 99.* => / },
     ],
     [
@@ -292,7 +297,10 @@ describe('ration doctor', () => {
         writeTree(options.stateDir, { 'gpu/cpus.json': EXCLUSIVE });
         const agent = await agentService('gpu', options.stateDir);
         scratch.defer(() => agent.stop());
-        await agent.serveStatus(() => ({ ...IDLE_STATUS, cpus: { ...IDLE_STATUS.cpus, policy: 'exclusive' } }));
+        await agent.serveStatus(() => ({
+          ...IDLE_STATUS,
+          cpus: { ...IDLE_STATUS.cpus, policy: 'exclusive' },
+        }));
       },
       { 'gpu-state': /^warning: the agent runs with --cpu-policy exclusive/ },
     ],

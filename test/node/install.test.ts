@@ -79,7 +79,11 @@ describe('the shipped manifests as real pods', () => {
     const tasks = await lab.run(['ctr', '--namespace=k8s.io', 'tasks', 'list']);
     const [, pid] = new RegExp(`^${containerId(pod, name)} +(\\d+)`, 'm').exec(tasks);
     const read = (file) => readFileSync(`/proc/${pid}/${file}`, 'utf8');
-    return { pid: Number(pid), read, status: (field) => new RegExp(`^${field}:\\s+(\\S+)`, 'm').exec(read('status'))[1] };
+    return {
+      pid: Number(pid),
+      read,
+      status: (field) => new RegExp(`^${field}:\\s+(\\S+)`, 'm').exec(read('status'))[1],
+    };
   }
 
   async function apply(...dirs) {
@@ -225,7 +229,10 @@ describe('the shipped manifests as real pods', () => {
     const stuck = await lab.create(lab.pod({ namespace, limits: gpu(10, 4) }));
     const plain = await lab.startPod({ namespace });
 
-    for (const [pod, exitCode] of [[agents[0], 137], [agents[1], 14]]) {
+    for (const [pod, exitCode] of [
+      [agents[0], 137],
+      [agents[1], 14],
+    ]) {
       await until(async () => {
         const [{ ready, lastState }] = (await lab.get(pod)).status.containerStatuses;
         assert.deepEqual([lastState.terminated?.exitCode, ready], [exitCode, true]);
@@ -366,11 +373,19 @@ describe('the shipped manifests as real pods', () => {
     );
 
     await lab.delete(await lab.startPod({ namespace, limits: gpu(10, 4) }));
-    const readiness = (await live()).map(({ metadata, status }) => [metadata.uid, status.containerStatuses[0].ready]);
+    const readiness = (await live()).map(({ metadata, status }) => [
+      metadata.uid,
+      status.containerStatuses[0].ready,
+    ]);
     assert.deepEqual(Object.fromEntries(readiness), { [old.metadata.uid]: true, [next.metadata.uid]: false });
 
     await lab.kubectl(['rollout', 'undo', ...daemonSet]);
-    await until(async () => assert.deepEqual((await live()).map(({ metadata }) => metadata.uid), [old.metadata.uid]));
+    await until(async () =>
+      assert.deepEqual(
+        (await live()).map(({ metadata }) => metadata.uid),
+        [old.metadata.uid],
+      ),
+    );
   });
 
   it('export every metric that the alerts and the dashboard name, with the labels that they use', async () => {

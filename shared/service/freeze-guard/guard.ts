@@ -21,7 +21,10 @@ export function startFreezeGuard(name: string, log: Logger, tickMs = 1000): void
   let lastFailure: string | undefined;
   const onFailure = (reason: string): void => {
     if (reason !== lastFailure)
-      log.error({ program, reason }, 'the freeze guard does not run; if it is missing, run `npm run build:native`');
+      log.error(
+        { program, reason },
+        'the freeze guard does not run; if it is missing, run `npm run build:native`',
+      );
     lastFailure = reason;
   };
   const start = (): NodeJS.WritableStream | null => {

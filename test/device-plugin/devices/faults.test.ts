@@ -42,7 +42,10 @@ describe('the GPU agent when a GPU fails', () => {
     node.driver.raiseXid(0, 48);
     await node.readiness(/^health: cannot save .*health.json: EISDIR/);
     await node.eventsOf('node', 'GpuUnhealthy', 'GpuStateWriteFailed');
-    assert.equal(sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', { file: 'health.json' }), 1);
+    assert.equal(
+      sampleValue(await node.metrics(), 'ration_gpu_state_write_failing', { file: 'health.json' }),
+      1,
+    );
 
     rmSync(obstacle, { recursive: true });
     await isSaved();

@@ -19,7 +19,10 @@ describe('PluginServer', () => {
     scratch.defer(() => (client.close(), server.close()));
     await client.call('GetDevicePluginOptions', {}, 30_000);
 
-    const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'], shouldClearNativeTimers: true });
+    const clock = sinon.useFakeTimers({
+      toFake: ['setTimeout', 'clearTimeout'],
+      shouldClearNativeTimers: true,
+    });
     scratch.defer(() => clock.restore());
     const stuck = client.call('PreStartContainer', { devicesIds: ['0'] }, 30_000);
     await once(calls, 'preStart');

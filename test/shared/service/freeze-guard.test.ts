@@ -58,7 +58,12 @@ describe('the freeze guard', () => {
       it(`ends a process that is ${reason} ${where}, and logs why`, async () => {
         const agent = await start(wrapper);
         const { time, ...line } = JSON.parse(await freeze(agent));
-        assert.deepEqual(line, { level: 'error', name: 'gpu', reason, msg: 'the agent is frozen; ending it' });
+        assert.deepEqual(line, {
+          level: 'error',
+          name: 'gpu',
+          reason,
+          msg: 'the agent is frozen; ending it',
+        });
         assert.ok(Date.parse(time) > 0);
         assert.equal(await agent.ended, end);
       });

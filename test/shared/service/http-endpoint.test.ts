@@ -62,7 +62,10 @@ describe('an HTTP endpoint that a tenant can reach', () => {
   }
 
   it('closes a connection whose request or reply takes too long', async () => {
-    const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'], shouldClearNativeTimers: true });
+    const clock = sinon.useFakeTimers({
+      toFake: ['setTimeout', 'clearTimeout'],
+      shouldClearNativeTimers: true,
+    });
     const slow = await Promise.all(['', 'GET /metr', get('/metrics')].map((text) => open(TENANT, text)));
     await probe();
     clock.tick(CONNECTION_MS - 1);

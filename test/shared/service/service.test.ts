@@ -3,7 +3,14 @@ import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Gauge } from 'prom-client';
 import sinon from 'sinon';
-import { askAgents, coalesce, parseListenAddress, Service } from '../../../shared/service/index.ts';
+import {
+  askAgents,
+  coalesce,
+  parseListenAddress,
+  RationError,
+  runAgentProcess,
+  Service,
+} from '../../../shared/service/index.ts';
 import { eventually } from '../../eventually.ts';
 import { useScratch } from '../../scratch.ts';
 import { agentService, recordingLog } from '../../fakes/agent-service.ts';
@@ -91,7 +98,9 @@ describe('Service', () => {
     rmSync(dir, { recursive: true });
     writeFileSync(dir, '');
     clock.tick(10_000);
-    await eventually(async () => assert.match((await service.get('/readyz')).body, /^status socket: .*EEXIST/));
+    await eventually(async () =>
+      assert.match((await service.get('/readyz')).body, /^status socket: .*EEXIST/),
+    );
     rmSync(dir);
     clock.tick(10_000);
     await eventually(async () => {
@@ -106,6 +115,28 @@ describe('Service', () => {
       service.serveStatus(() => ({})),
       /shorter --state-dir/,
     );
+  });
+});
+
+describe('runAgentProcess', () => {
+  afterEach(() => sinon.restore());
+
+  it('stops an agent that fails after its start, and rejects with the reason', async () => {
+    // The deadline for the stop would end this process.
+    sinon.useFakeTimers({ toFake: ['setTimeout'] });
+    const [error, cleanup] = [new RationError('locked', 'another agent'), sinon.spy()];
+    const options = {
+      agent: 'test',
+      stateDir: '',
+      listen: { host: '127.0.0.1', port: 0 },
+      log: recordingLog(),
+    };
+    const running = runAgentProcess(options, async (service) => {
+      service.onStop(cleanup);
+      setImmediate(() => service.fail(error));
+    });
+    await assert.rejects(running, error);
+    assert.ok(cleanup.calledOnce);
   });
 });
 
