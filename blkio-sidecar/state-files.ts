@@ -1,6 +1,8 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ignoring } from '../shared/service/index.js';
+import { readCheckpoint } from '../shared/checkpoint/checkpoint-store.js';
+import { ignoring, messageOf } from '../shared/service/index.js';
+import { BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
 
 const STATE_FILE = /^(blkio(?:-.+)?)\.state(\.lock)?$/;
 
@@ -15,4 +17,14 @@ export async function instancesIn(stateDir: string): Promise<{ instance: string;
   return [...instances]
     .sort()
     .map((instance) => ({ instance, hasState: names.includes(`${instance}.state`) }));
+}
+
+/** Why a starting sidecar would exit, for each such file. It takes no lock, and changes nothing. */
+export async function refusedStateFiles(stateDir: string): Promise<string[]> {
+  const refused: string[] = [];
+  for (const { instance } of await instancesIn(stateDir))
+    await readCheckpoint(statePath(stateDir, instance), BLKIO_CHECKPOINT_FORMAT).catch((error: unknown) =>
+      refused.push(messageOf(error)),
+    );
+  return refused;
 }

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { Counter } from 'prom-client';
 import type { KubeEvent } from '../../shared/kube/index.js';
-import type { Service } from '../../shared/service/index.js';
+import { messageOf, type Service } from '../../shared/service/index.js';
 import type { Device } from '../model/device.js';
 import type { Driver } from './driver.js';
 import { GpuHealth, isUnresponsive, type KnownGpu } from './gpu-health.js';
@@ -47,6 +47,8 @@ export interface DevicesOptions {
   recoveryMs: number;
   probeIntervalMs: number;
   recordNodeEvent: (event: KubeEvent) => void;
+  /** Takes the outcome of each write of the file: why it failed, or `undefined`. */
+  onWrite: (problem: string | undefined) => void;
 }
 
 /** Keeps the GPUs' health current, saves it, and records an Event on the node at each change. */
@@ -63,7 +65,7 @@ export async function watchDevices(service: Service, options: DevicesOptions): P
     recoveryProbes: Math.ceil(recoveryMs / probeIntervalMs) + 1,
     onFaultChange: (gpu, faultBefore) => recordNodeEvent(eventFor(gpu, faultBefore, recoveryMs)),
   });
-  health.on('change', () => file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault }))));
+  keepSaved(service, health, file, options);
 
   const xids = new Counter({
     name: 'ration_gpu_xid_errors_total',
@@ -82,6 +84,29 @@ export async function watchDevices(service: Service, options: DevicesOptions): P
     },
   });
   return new Devices(driver, health);
+}
+
+/** A write that fails makes the agent unready, and is retried. */
+function keepSaved(
+  service: Service,
+  health: GpuHealth,
+  file: HealthFile,
+  { probeIntervalMs, onWrite }: DevicesOptions,
+): void {
+  const { log, signal, readiness } = service;
+  let problem: string | undefined;
+  readiness.follow('health', () => problem);
+  const follow = (write: Promise<void>): void =>
+    void write
+      .then(() => undefined, messageOf)
+      .then((reason) => {
+        if (signal.aborted) return;
+        if (reason && reason !== problem) log.warn({ reason }, 'cannot save the health of the GPUs');
+        onWrite((problem = reason));
+      });
+  health.on('change', () => follow(file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault })))));
+  const timer = setInterval(() => follow(file.repair()), 2 * probeIntervalMs);
+  service.onStop(() => clearInterval(timer));
 }
 
 function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, recoveryMs: number): KubeEvent {

@@ -1,8 +1,17 @@
 import assert from 'node:assert/strict';
-import { readdirSync } from 'node:fs';
+import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Gauge } from 'prom-client';
-import { askAgents, coalesce, parseListenAddress, Service } from '../../../shared/service/index.ts';
+import sinon from 'sinon';
+import {
+  askAgents,
+  coalesce,
+  parseListenAddress,
+  RationError,
+  runAgentProcess,
+  Service,
+} from '../../../shared/service/index.ts';
+import { eventually } from '../../eventually.ts';
 import { useScratch } from '../../scratch.ts';
 import { agentService, recordingLog } from '../../fakes/agent-service.ts';
 
@@ -80,12 +89,54 @@ describe('Service', () => {
     assert.deepEqual(readdirSync(dir), []);
   });
 
+  it('makes its status socket again once that is deleted, and is not ready while it cannot', async () => {
+    const clock = sinon.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
+    scratch.defer(() => clock.restore());
+    const dir = join(scratch.dir(), 'state');
+    const service = await listen(dir);
+    await service.launch(() => service.serveStatus(() => 'fine'));
+    rmSync(dir, { recursive: true });
+    writeFileSync(dir, '');
+    clock.tick(10_000);
+    await eventually(async () =>
+      assert.match((await service.get('/readyz')).body, /^status socket: .*EEXIST/),
+    );
+    rmSync(dir);
+    clock.tick(10_000);
+    await eventually(async () => {
+      const { ready, status } = await service.report();
+      assert.deepEqual([ready, status], [true, 'fine']);
+    });
+  });
+
   it('refuses a state folder whose socket path would be cut short', async () => {
     const service = await listen(join(scratch.dir(), 'x'.repeat(100)));
     await assert.rejects(
       service.serveStatus(() => ({})),
       /shorter --state-dir/,
     );
+  });
+});
+
+describe('runAgentProcess', () => {
+  afterEach(() => sinon.restore());
+
+  it('stops an agent that fails after its start, and rejects with the reason', async () => {
+    // The deadline for the stop would end this process.
+    sinon.useFakeTimers({ toFake: ['setTimeout'] });
+    const [error, cleanup] = [new RationError('locked', 'another agent'), sinon.spy()];
+    const options = {
+      agent: 'test',
+      stateDir: '',
+      listen: { host: '127.0.0.1', port: 0 },
+      log: recordingLog(),
+    };
+    const running = runAgentProcess(options, async (service) => {
+      service.onStop(cleanup);
+      setImmediate(() => service.fail(error));
+    });
+    await assert.rejects(running, error);
+    assert.ok(cleanup.calledOnce);
   });
 });
 
