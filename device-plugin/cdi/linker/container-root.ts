@@ -17,6 +17,11 @@ import { basename, dirname, join } from 'node:path';
 const MAX_LINKS = 40;
 /** A folder may have millions of entries, and the hook's memory is charged to the runtime. */
 const MAX_LISTED = 256;
+/**
+ * The hook's time is the runtime's too. A step is an entry of a folder, or each 64 characters of a path that is looked
+ * up. An image takes a few thousand.
+ */
+const MAX_STEPS = 200_000;
 
 /**
  * A container's root file system, seen from the node. The image's links are followed as the container would
@@ -25,6 +30,7 @@ const MAX_LISTED = 256;
 export class ContainerRoot {
   readonly #root: string;
   readonly #mountPoints: ReadonlySet<string | undefined>;
+  #steps = 0;
 
   /** The node does not see what is mounted at `mountPoints`, but only what lies beneath. */
   constructor(root: string, mountPoints: readonly string[] = []) {
@@ -38,7 +44,8 @@ export class ContainerRoot {
       const real = this.#follow(path);
       lstatSync(join(this.#root, real));
       return real;
-    } catch {
+    } catch (error) {
+      if (this.#steps > MAX_STEPS) throw error;
       return undefined;
     }
   }
@@ -55,8 +62,10 @@ export class ContainerRoot {
     const names: string[] = [];
     const dir = opendirSync(join(this.#root, real));
     try {
-      for (let entry; names.length < MAX_LISTED && (entry = dir.readSync());)
+      for (let entry; names.length < MAX_LISTED && (entry = dir.readSync());) {
+        this.#spend(1);
         if (wanted(entry)) names.push(entry.name);
+      }
     } finally {
       dir.closeSync();
     }
@@ -116,12 +125,18 @@ export class ContainerRoot {
     return join(this.#root, this.#follow(path));
   }
 
+  #spend(steps: number): void {
+    if ((this.#steps += steps) > MAX_STEPS)
+      throw new Error(`the search of the image for libcuda takes more than ${MAX_STEPS} steps`);
+  }
+
   #follow(path: string): string {
     const ahead = path.split('/');
     let reached = '/';
     for (let links = 0, name; (name = ahead.shift()) !== undefined;) {
       // `join` stops `..` at the top, as the kernel does at a process's root.
       const next = join(reached, name);
+      this.#spend(Math.ceil(next.length / 64));
       const onNode = join(this.#root, next);
       if (next === '/' || !lstatSync(onNode, { throwIfNoEntry: false })?.isSymbolicLink()) {
         reached = next;

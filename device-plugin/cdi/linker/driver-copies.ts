@@ -6,11 +6,15 @@ import type { ContainerRoot } from './container-root.js';
 /** Where NVIDIA's packages and conda-forge's put cuda-compat. A start script may add any of them to the path. */
 const USUAL_FOLDERS = ['/usr/local/cuda*/compat*', '/opt/*/cuda-compat', '/opt/*/envs/*/cuda-compat'];
 /** Such as CUDA_HOME, NGC's _CUDA_COMPAT_PATH and VLLM_CUDA_COMPATIBILITY_PATH. */
-const FOLDER_VARIABLE = /^(?:LD_LIBRARY_PATH|CONDA_PREFIX|\w*CUDA\w*)=(.*)$/s;
+const FOLDER_VARIABLE = /^(?:LD_LIBRARY_PATH|CONDA_PREFIX|(?=\w*CUDA)\w+)=(.*)$/s;
 /** NGC's images keep the libraries in lib.real, and link `lib` to it when a shell starts. */
 const SUBFOLDERS = ['.', 'lib', 'lib.real', 'compat', 'cuda-compat'];
 /** For each source of folders, and each `*`. An image has a handful. */
 const MAX_FOLDERS = 256;
+/** The kernel's own limit. */
+const MAX_PATH = 4096;
+/** Each is read, and has a line in the report. */
+const MAX_LIBCUDAS = 64;
 
 /** Three digits, since Tegra's libcuda.so.1.1 shares its ending with libraries such as libssl. */
 const VERSIONED_LIBCUDA = /^libcuda\.so\.(\d{3,4}(?:\.\d{1,4}){1,2})$/;
@@ -36,18 +40,22 @@ export function findDriverCopies(
 ): DriverCopy[] {
   const foldersOfLibcuda = (paths: readonly string[]): string[] =>
     paths.filter((path) => basename(path) === LIBCUDA.soname).map(dirname);
-  const named = env
-    .flatMap((variable) => FOLDER_VARIABLE.exec(variable)?.[1]?.split(/[:;]/) ?? [])
-    .map((path) => resolve('/', cwd, path));
+  const first = (folders: readonly string[]): string[] =>
+    [...new Set(folders)].filter(({ length }) => length <= MAX_PATH).slice(0, MAX_FOLDERS);
+  const inVariables = env.flatMap((variable) => FOLDER_VARIABLE.exec(variable)?.[1]?.split(/[:;]/) ?? []);
+  const named = first(inVariables).map((path) => resolve('/', cwd.slice(0, MAX_PATH), path));
   const usual = USUAL_FOLDERS.flatMap((pattern) => expand(root, pattern));
   const candidates = [usual, named, foldersOfLibcuda(cached)]
-    .flatMap((folders) => [...new Set(folders)].slice(0, MAX_FOLDERS))
+    .flatMap(first)
     .flatMap((folder) => SUBFOLDERS.flatMap((name) => root.realPath(join(folder, name)) ?? []));
   // There the node's driver is mounted over whatever the image has.
   const ours = new Set(foldersOfLibcuda(mountPoints).map((folder) => root.realPath(folder)));
-  return [...new Set(candidates)]
+  const copies = [...new Set(candidates)]
     .filter((folder) => !ours.has(folder) && !root.isCovered(folder))
     .flatMap((folder) => copyIn(root, folder) ?? []);
+  if (copies.flatMap(({ versions }) => versions).length > MAX_LIBCUDAS)
+    throw new Error(`the image has more than ${MAX_LIBCUDAS} copies of libcuda`);
+  return copies;
 }
 
 function expand(root: ContainerRoot, pattern: string): string[] {

@@ -1,4 +1,4 @@
-import { type FileHandle, open } from 'node:fs/promises';
+import { constants, type FileHandle, open } from 'node:fs/promises';
 
 // Sizes and offsets are those of 64-bit little-endian ELF.
 export const ELF = { header: 64, section: 64, symbol: 24 };
@@ -7,6 +7,8 @@ const STT_FUNC = 2;
 const NOTE_HEADER = 12;
 /** A driver's tables have tens of KiB. Symbols may share a string, so this also bounds the sum of their names. */
 const MAX_TABLE_BYTES = 8 * 2 ** 20;
+/** A driver has about a thousand. */
+const MAX_FUNCTIONS = 16_384;
 
 export interface ElfExports {
   /** The processor that the library is for. */
@@ -28,7 +30,8 @@ interface ElfFile {
 
 /** Only the tables that `use` asks for are read: a driver is some 100 MB. */
 async function withElf<T>(path: string, use: (elf: ElfFile) => Promise<T>): Promise<T> {
-  const file = await open(path);
+  // A container may hold a lease on the node's driver, which would make a blocking open wait.
+  const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
   try {
     const header = await readAt(file, 0, ELF.header);
     if (header.toString('latin1', 0, 6) !== '\x7fELF\x02\x01') throw new Error('it is not a 64-bit ELF file');
@@ -79,6 +82,7 @@ export function readElfExports(path: string): Promise<ElfExports> {
       budget -= end - start;
       if (budget < 0) throw new Error('its names are too long');
       functions.add(names.toString('latin1', start, end));
+      if (functions.size > MAX_FUNCTIONS) throw new Error(`it has more than ${MAX_FUNCTIONS} functions`);
     }
     return { machine: header.readUInt16LE(18), functions: [...functions] };
   });

@@ -13,12 +13,13 @@ import { printable } from './printable.js';
 
 async function prepare(state: string, libraries: Libraries, options: CompatOptions): Promise<void> {
   const config = readContainerConfig(state);
-  const root = new ContainerRoot(config.root, config.mountPoints);
   try {
+    const root = new ContainerRoot(config.root, config.mountPoints);
     const copies = findDriverCopies(root, config, cachedPaths(root));
     libraries = await chooseLibcuda(root, copies, libraries, options);
   } finally {
-    addDriverEntries(root, libraries);
+    // The search may have used up the steps of its own root.
+    addDriverEntries(new ContainerRoot(config.root), libraries);
   }
 }
 
