@@ -4,7 +4,7 @@
 
 #include "turns.h"
 
-/* Maps our own page. It leaves the cause of a failure in errno. */
+/* Maps our own page, now or once nothing keeps it from that. It leaves the cause of a failure in errno. */
 bool neighbours_open(void);
 
 /* The rest are for the pacer's thread only. */

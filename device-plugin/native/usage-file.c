@@ -59,7 +59,7 @@ static uint64_t in_use(const struct limits *limits, bool clear_exited) {
 }
 
 bool usage_file_open(void) {
-  if (!usage_file) usage_file = map_shared_file(SHARE_FOLDER "/ledger", sizeof *usage_file, &fd);
+  if (!usage_file) usage_file = map_shared_file(SHARE_FOLDER "/ledger", 0, sizeof *usage_file, &fd);
   return usage_file;
 }
 

@@ -30,6 +30,7 @@ struct usage_file {
   _Alignas(64) _Atomic int64_t pace_taken_at;
   struct pace pace;
 };
+_Static_assert(sizeof(struct usage_file) <= 12288, "the agent gives a usage file no more room");
 
 extern struct usage_file *usage_file;
 /* This process's slot, once it has joined. */
