@@ -62,8 +62,10 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           volumeMounts:
-            # CDI specs name files in these four, so each must have the path that it has on the node.
+            # CDI specs name files in these five, so each must have the path that it has on the node.
             - { name: ration-state, mountPath: /var/lib/kube-ration }
+            # What containers may write is on small filesystems, which the agent mounts here for the runtime.
+            - { name: ration-run, mountPath: /run/kube-ration, mountPropagation: Bidirectional }
             - { name: ration-dev, mountPath: /dev }
             - name: ration-usr
               mountPath: /usr
@@ -93,6 +95,8 @@ spec:
       volumes:
         - name: ration-state
           hostPath: { path: /var/lib/kube-ration, type: DirectoryOrCreate }
+        - name: ration-run
+          hostPath: { path: /run/kube-ration, type: DirectoryOrCreate }
         - name: ration-dev
           hostPath: { path: /dev, type: Directory }
         # The driver, from the node's packages or from a driver container.
