@@ -210,6 +210,13 @@ export function hostPathsOfSpec(spec: CdiSpec): string[] {
   return [...new Set([...exposed, ...hookProgramsOfSpec(spec)])];
 }
 
+/** The node's files and folders that a container has at and below `LIMITS_MOUNT`. */
+export function sharePathsOf(spec: CdiSpec): string[] {
+  return spec.devices[0].containerEdits.mounts
+    .filter(({ containerPath }) => `${containerPath}/`.startsWith(`${LIMITS_MOUNT}/`))
+    .map(({ hostPath }) => hostPath);
+}
+
 export function hookProgramsOfSpec(spec: CdiSpec): string[] {
   return spec.devices[0].containerEdits.hooks?.map(({ path }) => path) ?? [];
 }

@@ -1,12 +1,13 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
+import { mkdir, readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { writeFileAtomic } from '../../shared/checkpoint/index.js';
+import { readBounded } from '../../shared/service/bounded-read.js';
 import { codeOf, ignoring, messageOf, RationError } from '../../shared/service/index.js';
 import type { Exposed, Installation } from '../devices/installation.js';
 import { readElfExports } from '../cdi/linker/elf-exports.js';
 import { linkLibrary } from '../cdi/linker/link-library.js';
+import { replaceFile, sweepAway } from '../cdi/mounted-folder.js';
 import { REAL_FOLDER, STAND_INS } from '../native/stand-ins.js';
 
 /** NVIDIA's OpenCL goes to the kernel driver by itself, so no stand-in could cap or pace it. */
@@ -42,6 +43,8 @@ export class StandInFolder {
   readonly #dir: string;
   readonly #built: ReadonlyMap<string, Buffer>;
   #current: { readonly driver: Installation; readonly installed: StandInLibraries } | undefined;
+  /** The content of each file that `#current` has here, by path. */
+  #contents: ReadonlyMap<string, Buffer> = new Map();
 
   constructor(dir: string, built: ReadonlyMap<string, Buffer>) {
     this.#dir = dir;
@@ -49,28 +52,34 @@ export class StandInFolder {
   }
 
   async over(driver: Installation): Promise<StandInLibraries> {
-    const isIntact = this.#currentPaths().every((path) => existsSync(path));
-    if (this.#current?.driver !== driver || !isIntact)
-      this.#current = { driver, installed: await this.#install(driver) };
+    if (this.#current?.driver === driver) await this.repair();
+    else this.#current = { driver, installed: await this.#install(driver) };
     return this.#current.installed;
+  }
+
+  /** Writes each current copy again that has been deleted. */
+  async repair(): Promise<void> {
+    for (const [path, content] of this.#contents) if (!existsSync(path)) await this.#write(path, content);
   }
 
   /** Removes each copy that is neither current nor among `inUse`. */
   async sweep(inUse: readonly string[]): Promise<void> {
-    const needed = new Set([...inUse, ...this.#currentPaths()]);
+    const needed = new Set([...inUse, ...this.#contents.keys()]);
     for (const name of (await readdir(this.#dir).catch(ignoring('ENOENT'))) ?? []) {
-      if (!needed.has(join(this.#dir, name))) await rm(join(this.#dir, name), { force: true });
+      if (!needed.has(join(this.#dir, name))) await sweepAway(join(this.#dir, name));
     }
-  }
-
-  #currentPaths(): string[] {
-    const { libraries, realOnes = [] } = this.#current?.installed ?? {};
-    return [...(libraries?.values() ?? []), ...realOnes.map(({ hostPath }) => hostPath)];
   }
 
   async #install(driver: Installation): Promise<StandInLibraries> {
     const libraries = new Map([...driver.libraries].filter(([name]) => !name.startsWith(OPENCL)));
     const realOnes: Exposed[] = [];
+    const contents = new Map<string, Buffer>();
+    const keep = (name: string, content: Buffer): string => {
+      const digest = createHash('sha256').update(content).digest('hex').slice(0, 16);
+      const path = join(this.#dir, `${digest}-${name}`);
+      contents.set(path, content);
+      return path;
+    };
     for (const names of STAND_INS) {
       const file = driver.libraries.get(names.soname);
       const content = this.#built.get(names.soname);
@@ -78,27 +87,24 @@ export class StandInFolder {
       const exported = await readElfExports(file).catch((cause: unknown) => {
         throw new Error(`cannot read the driver's ${file}: ${messageOf(cause)}`, { cause });
       });
-      const link = await this.#keep(names.stem, linkLibrary(exported, names));
+      const link = keep(names.stem, linkLibrary(exported, names));
       for (const [name, target] of driver.libraries) if (target === file) libraries.set(name, link);
       realOnes.push(
         { hostPath: file, containerPath: `${REAL_FOLDER}/${names.real}` },
-        {
-          hostPath: await this.#keep(names.soname, content),
-          containerPath: `${REAL_FOLDER}/${names.standIn}`,
-        },
+        { hostPath: keep(names.soname, content), containerPath: `${REAL_FOLDER}/${names.standIn}` },
       );
     }
+    for (const [path, content] of contents) {
+      // EAGAIN: a container has leased it. The new file has no lease.
+      const found = await readBounded(path, content.length).catch(ignoring('ENOENT', 'EAGAIN', 'invalid'));
+      if (!found?.equals(content)) await this.#write(path, content);
+    }
+    this.#contents = contents;
     return { libraries, realOnes };
   }
 
-  async #keep(name: string, content: Buffer): Promise<string> {
-    const path = join(
-      this.#dir,
-      `${createHash('sha256').update(content).digest('hex').slice(0, 16)}-${name}`,
-    );
-    if ((await readFile(path).catch(ignoring('ENOENT')))?.equals(content)) return path;
+  async #write(path: string, content: Buffer): Promise<void> {
     await mkdir(this.#dir, { recursive: true });
-    await writeFileAtomic(path, content, 0o755);
-    return path;
+    await replaceFile(path, content, { mode: 0o755, sync: true });
   }
 }

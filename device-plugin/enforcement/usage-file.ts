@@ -1,9 +1,20 @@
-import { constants } from 'node:fs';
+import { closeSync, constants, openSync } from 'node:fs';
 import { open } from 'node:fs/promises';
+import { systemCall } from '../native/system-calls.js';
 
 // The layout is that of `struct usage_file` in native/usage-file.h.
 const [CHARGED, GENERATION, SLOTS, SLOT_COUNT] = [0, 8, 16, 1024];
 const SIZE = SLOTS + 8 * SLOT_COUNT;
+/** The room for a whole usage file. native/usage-file.h asserts that it is enough. */
+export const USAGE_FILE_BYTES = 12_288;
+/** From here on, each slot has a byte that its process locks. */
+const FIRST_PROCESS_BYTE = SLOT_COUNT + 1;
+
+/** `struct flock` on a 64-bit machine. */
+const FLOCK = { type: 0, start: 8, length: 16, pid: 24, size: 32 };
+const [F_GETLK, F_RDLCK, F_UNLCK] = [5, 0, 2];
+/** The kernel goes through all locks on the file for each question, and a container can take any number. */
+const LOCK_SEARCH_MS = 20;
 
 /** What a container's stand-ins have charged to it. The container can write anything here, so it only ever affects itself. */
 export interface UsageFile {
@@ -41,8 +52,45 @@ export function unseenBytes(usedBytes: number, before: UsageFile, after: UsageFi
   return unseen > 0n ? Number(unseen) : 0;
 }
 
-/** `PID INODE` for each lock in the text of /proc/locks. A process under the stand-in holds one on its usage file. */
-export function lockHolders(procLocks: string): Set<string> {
-  const locks = procLocks.matchAll(/^\d+: POSIX +\w+ +WRITE +(\d+) +[\da-f]+:[\da-f]+:(\d+) /gm);
-  return new Set([...locks].map(([, pid = '', inode = '']) => `${pid} ${inode}`));
+/**
+ * The pids that hold a slot of a usage file, as each process under the stand-in does. Undefined if the search takes
+ * too long. /proc/locks would tell too, but any pod on the node can make that as long as it likes.
+ */
+export function slotHolders(path: string, now: () => number = cpuMs): Set<number> | undefined {
+  const fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  try {
+    const [pids, deadline] = [new Set<number>(), now() + LOCK_SEARCH_MS];
+    const ranges: [number, number][] = [[FIRST_PROCESS_BYTE, FIRST_PROCESS_BYTE + SLOT_COUNT]];
+    for (const [from, to] of ranges) {
+      if (from >= to) continue;
+      if (now() > deadline) return undefined;
+      const lock = writeLockIn(fd, from, to);
+      if (!lock) continue;
+      pids.add(lock.pid);
+      ranges.push([from, lock.from], [lock.to, to]);
+    }
+    return pids;
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/** Any one of the write locks on these bytes. */
+function writeLockIn(fd: number, from: number, to: number): { pid: number; from: number; to: number } | undefined {
+  const lock = Buffer.alloc(FLOCK.size);
+  lock.writeInt16LE(F_RDLCK, FLOCK.type);
+  lock.writeBigInt64LE(BigInt(from), FLOCK.start);
+  lock.writeBigInt64LE(BigInt(to - from), FLOCK.length);
+  systemCall('fcntl', fd, F_GETLK, lock);
+  if (lock.readInt16LE(FLOCK.type) === F_UNLCK) return undefined;
+  const start = Number(lock.readBigInt64LE(FLOCK.start));
+  // A length of 0 means all that follows.
+  const length = Number(lock.readBigInt64LE(FLOCK.length)) || Infinity;
+  return { pid: lock.readInt32LE(FLOCK.pid), from: start, to: start + length };
+}
+
+/** On a busy node, time spent waiting for a CPU must not count. */
+function cpuMs(): number {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1000;
 }

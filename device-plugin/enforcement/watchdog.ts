@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import type { Registry } from 'prom-client';
 import { coalesce, type Logger, messageOf, pause } from '../../shared/service/index.js';
 import { accountFor } from '../usage/memory-account.js';
@@ -9,8 +8,9 @@ import type { PodStatuses } from '../model/pod-status.js';
 import { totalBytes } from '../usage/overhead.js';
 import type { Enforcer } from './enforcer.js';
 import { NOTHING_UNSEEN, type Unseen } from './limits-file.js';
+import type { LostMounts } from './lost-mounts.js';
 import { type Attempts, Killer } from './killer.js';
-import { type UsageFile, lockHolders, readUsageFile, unseenBytes } from './usage-file.js';
+import { type UsageFile, readUsageFile, slotHolders, unseenBytes } from './usage-file.js';
 import { offenderOf, type OveruseKind, overuseOf, reclaimEvent, type Use } from './overuse.js';
 import type { OveruseAction } from './options.js';
 import { type Offender, planReclaim } from './reclaim.js';
@@ -27,7 +27,7 @@ export interface WatchdogOptions {
   pids: OwnerFinder;
   /** Absent where containers get no stand-in. */
   enforcer: Pick<Enforcer, 'folders' | 'setUnseen'> | undefined;
-  procRoot: string;
+  lostMounts?: Pick<LostMounts, 'has'>;
   /** How long overuse must last before it counts. */
   graceMs: number;
   /** How long it must last before it is ended for a neighbour, who cannot wait so long. */
@@ -90,7 +90,7 @@ export class Watchdog {
   }
 
   async poll(now: number): Promise<void> {
-    const { statuses, meter, enforcer, procRoot } = this.#options;
+    const { statuses, meter, enforcer } = this.#options;
     const isDue = this.#polls++ % POLLS_PER_SIZE_CHECK === 0;
     const isQuiet = this.#active.size === 0 && [...this.#episodes.values()].every(({ size }) => size === 0);
     const isIdle = meter.isQuiet && isQuiet;
@@ -108,7 +108,6 @@ export class Watchdog {
     let seen = await this.#observe(shares);
     // A usage file must be read before NVML is asked, so a container that has just begun to use its GPU is observed twice.
     if (seen.found.some(({ isNew }) => isNew)) seen = await this.#observe(shares);
-    const locks = await readFile(`${procRoot}/locks`, 'utf8').then(lockHolders, () => undefined);
     const unseen = new Map<AllocationId, Unseen>();
     const observed: Offender[] = [];
     for (const { share, processes, usageFile } of seen.found) {
@@ -121,8 +120,8 @@ export class Watchdog {
           ? { unseenBytes: bytes, unseenGeneration: usageFile.generation }
           : NOTHING_UNSEEN,
       );
-      const bypassing =
-        usageFile && locks ? processes.filter(({ pid }) => !locks.has(`${pid} ${usageFile.inode}`)) : [];
+      const holders = after && this.#slotHoldersOf(share);
+      const bypassing = holders ? processes.filter(({ pid }) => !holders.has(pid)) : [];
       const use = { processes, bypassing, utilizationPercent: meter.ofContainer(uuid, podUid, container) };
       this.#trackEpisodes(share, use, now);
       observed.push({ share, use });
@@ -162,6 +161,7 @@ export class Watchdog {
     [first]: readonly OwnedProcess[],
     file: UsageFile | undefined,
   ): UsageFile | undefined {
+    if (this.#options.lostMounts?.has(id)) return undefined;
     if (!file || !first) return file;
     const [containerId, mounted] = [first.container?.id, this.#mounted.get(id)];
     if (mounted && mounted.containerId === containerId)
@@ -174,6 +174,15 @@ export class Watchdog {
   async #usageFileOf({ id }: Share): Promise<UsageFile | undefined> {
     const folders = this.#options.enforcer?.folders;
     return folders && readUsageFile(folders.usageFileOf(id)).catch(() => undefined);
+  }
+
+  #slotHoldersOf({ id }: Share): Set<number> | undefined {
+    const folders = this.#options.enforcer?.folders;
+    try {
+      return folders && slotHolders(folders.usageFileOf(id));
+    } catch {
+      return undefined;
+    }
   }
 
   #trackEpisodes(share: Share, use: Use<OwnedProcess>, now: number): void {

@@ -118,7 +118,7 @@ export class Rig {
   async clear(): Promise<void> {
     const bare = await this.#bare?.catch(() => undefined);
     await this.#end([...this.#running].filter((load) => load !== bare));
-    await this.#folders.sweepPages(() => false);
+    await this.#folders.sweep(() => false);
   }
 
   /** Ends every process. The rig can be used again. */
