@@ -21,6 +21,7 @@ import {
   startDriverLimiter,
 } from './enforcement/driver-limit/start.js';
 import { Enforcer } from './enforcement/enforcer.js';
+import { LostMounts } from './enforcement/lost-mounts.js';
 import { Watchdog } from './enforcement/watchdog.js';
 import { DevicePlugin } from './kubelet/device-plugin.js';
 import type { GpuAgentStatus } from './model/status.js';
@@ -45,7 +46,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const profile = profileOf(options);
   const names = profile.resourceNames;
   const stateDir = resolve(service.stateDir, 'gpu');
-  const enforcer = await Enforcer.open(stateDir, options);
+  const enforcer = await Enforcer.open(stateDir, options, { hostRoot, procRoot, log });
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
@@ -132,8 +133,9 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
     ? await startDriverLimiter(service, stateDir, { driver, statuses, cri, cgroups })
     : undefined;
   if (!limiter) await disableDriverLimitHooks(stateDir);
+  const lostMounts = new LostMounts(cri, procRoot);
   const watchdog = new Watchdog({
-    ...{ statuses, memory, readUsage, meter, pids, enforcer, procRoot, log, registry },
+    ...{ statuses, memory, readUsage, meter, pids, enforcer, lostMounts, log, registry },
     graceMs: options.overuseMs ?? 30_000,
     confirmMs: sampleMs,
     action: onOveruse,
@@ -142,7 +144,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
 
   const plugin = new DevicePlugin(options.kubeletRoot, profile);
   const reconciler = new Reconciler({
-    ...{ profile, source: plugin.source, store, specs, enforcer, statuses },
+    ...{ profile, source: plugin.source, store, specs, enforcer, lostMounts, statuses },
     ...{ devices, driverTried, memory, cdi, pods, cri, log, signal, resyncMs: options.resyncMs },
   });
   service.onStop(() => reconciler.stop());

@@ -46,7 +46,11 @@ async function liftShares({ stateDir, log, signal }: GpuLiftOptions, result: Lif
     await health.close();
     const folders = new ShareFolders(join(dir, 'limits'), join(dir, 'pages'));
     const shares = allocationsIn(placements.value).flatMap((each) => shareOf(each) ?? []);
-    for (const share of shares) await liftShare(share, sizes, folders, result);
+    for (const share of shares) {
+      await liftShare(share, sizes, folders, result).catch((error: unknown) =>
+        result.failures.push(`${share.namespace}/${share.pod}: ${messageOf(error)}`),
+      );
+    }
     const ids = (await readdir(join(dir, 'limits')).catch(ignoring('ENOENT'))) ?? [];
     for (const id of ids.flatMap((name) => allocationId.safeParse(name).data ?? [])) {
       if (shares.some((share) => share.id === id) || (await folders.readLimits(id)) === undefined) continue;

@@ -6,6 +6,7 @@ import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod
 const WARNINGS: Partial<Record<Condition['reason'], string>> = {
   MemoryUnavailable: 'GpuMemoryUnavailable',
   AllocationLost: 'GpuAllocationLost',
+  RestartNeeded: 'GpuRestartNeeded',
 };
 
 /** The Events for a change in a pod's status. */

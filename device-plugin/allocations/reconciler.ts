@@ -1,8 +1,11 @@
 import { type Condition, condition, describeCondition, NO_DRIVER } from '../../shared/gpu/condition.js';
 import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
 import type { CdiSupport } from '../cdi/cdi-support.js';
+import { LeaseGuard } from '../cdi/lease-guard.js';
+import { LeasedError } from '../cdi/mounted-folder.js';
 import { hasStandIn } from '../cdi/spec.js';
 import type { Enforcer } from '../enforcement/enforcer.js';
+import type { LostMounts } from '../enforcement/lost-mounts.js';
 import { type Allocation, type AllocationId, groupByPod, ownerOf } from '../model/allocation.js';
 import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
 import { AppliedCache } from './applied-cache.js';
@@ -21,6 +24,7 @@ export interface ReconcilerOptions extends Observed {
   cdi: CdiSupport;
   /** If absent, containers with a share get the real driver. */
   enforcer: Enforcer | undefined;
+  lostMounts: LostMounts;
   statuses: StatusCache;
   log: Logger;
   /** How often the files are checked for drift. */
@@ -34,17 +38,21 @@ export class Reconciler {
   #retry: NodeJS.Timeout | undefined;
   readonly #resync: NodeJS.Timeout;
   #isResyncDue = false;
+  #hasRun = false;
   readonly #applied = new AppliedCache();
+  readonly #leases: LeaseGuard;
 
   /** Runs a pass, and another soon if something is left to wait for. It never rejects. */
   readonly reconcile = coalesce(async () => {
-    const { driverTried, signal, log } = this.#options;
+    const { driverTried, lostMounts, signal, log } = this.#options;
     // A pass before this would report to waiting pods that there is no driver.
     await driverTried;
     clearTimeout(this.#retry);
     if (signal.aborted) return;
     const problems = new Set<string>();
     const onProblem = (error: unknown): undefined => void problems.add(messageOf(error));
+    const isReviewDue = !this.#hasRun || this.#isResyncDue || lostMounts.isAnyLost;
+    this.#hasRun = true;
     if (this.#isResyncDue) await this.#findDrift().catch(onProblem);
     const settled = await this.#pass(onProblem).catch(onProblem);
     const problem = [...problems].join('; ') || undefined;
@@ -52,10 +60,13 @@ export class Reconciler {
     this.#problem = problem;
     this.#isResyncDue ||= problem !== undefined;
     if (!settled || problem) this.#retry = setTimeout(() => void this.reconcile(), RETRY_MS);
+    // It asks the runtime, for which no starting container should wait.
+    if (isReviewDue) void lostMounts.review().then((hasChanged) => hasChanged && void this.reconcile());
   });
 
   constructor(options: ReconcilerOptions) {
     this.#options = options;
+    this.#leases = new LeaseGuard(options.signal);
     this.#resync = setInterval(() => {
       this.#isResyncDue = true;
       void this.reconcile();
@@ -107,7 +118,7 @@ export class Reconciler {
 
   /** Observes, decides, applies and reports. Says whether nothing is left to wait for. */
   async #pass(onProblem: (error: unknown) => undefined): Promise<boolean> {
-    const { store, specs, devices, pods, cdi, statuses, log } = this.#options;
+    const { store, specs, devices, pods, cdi, lostMounts, statuses, log } = this.#options;
     const seen = await observe(this.#options, onProblem).catch((error: unknown) => {
       // Nothing can be read back while the CDI folder cannot be read.
       statuses.setAllPlaced(condition('WriteFailed', messageOf(error)));
@@ -127,10 +138,11 @@ export class Reconciler {
         const result =
           this.#applied.get(allocation) ??
           (await this.#ensure(allocation.id).catch((error: unknown) => {
-            onProblem(error);
+            // No container may make the agent unready.
+            if (!(error instanceof LeasedError)) onProblem(error);
             return condition('WriteFailed', messageOf(error));
           }));
-        ofAllocations.push(result);
+        ofAllocations.push((allowsStart(result) && lostMounts.conditionOf(allocation)) || result);
       }
       conditions.set(uid, podCondition([...ofAllocations, ...doubtsAbout(allocations, seen, pods.stale)]));
     }
@@ -146,7 +158,7 @@ export class Reconciler {
 
   /** Makes one allocation real, or repairs it. It writes only what differs, and rejects if a step fails. */
   async #ensure(id: AllocationId): Promise<Condition> {
-    const { store, specs, enforcer, devices, cdi } = this.#options;
+    const { store, specs, enforcer, lostMounts, devices, cdi } = this.#options;
     const allocation = store.get(id);
     const { gpus = [], installation } = devices.snapshot;
 
@@ -167,6 +179,11 @@ export class Reconciler {
         (await specs.build(allocation, installation, await enforcer?.confine(allocation, installation))));
     if (!spec) return installation ? missingGpu(allocation) : NO_DRIVER;
     await specs.write(allocation, spec, installation);
+    this.#leases.add(spec);
+    if (enforcer && hasStandIn(spec)) {
+      await enforcer.complete(allocation);
+      lostMounts.suspect(allocation, spec);
+    }
 
     // Read back.
     await enforcer?.readBack(id);
@@ -174,11 +191,15 @@ export class Reconciler {
     return this.#applied.set(allocation, granted(allocation));
   }
 
-  /** Restores the state file, and has the pass that follows ensure each allocation whose files have changed. */
+  /** Restores the node's own files, and has the pass that follows ensure each allocation whose files have changed. */
   async #findDrift(): Promise<void> {
     this.#isResyncDue = false;
     for (const id of this.#changedAmong(this.#applied.ids)) this.#applied.delete(id);
-    await this.#options.store.repair();
+    const { store, specs, enforcer } = this.#options;
+    await store.repair();
+    await specs.repair();
+    await enforcer?.repair();
+    this.#leases.repair();
   }
 
   /** Those with a file that has changed since it was read back. */
@@ -189,10 +210,13 @@ export class Reconciler {
   }
 
   async #sweep(obsoleteSpecs: readonly AllocationId[], saved: readonly Allocation[]): Promise<void> {
-    const { specs, enforcer, source } = this.#options;
+    const { specs, enforcer, lostMounts, source } = this.#options;
     const ids = new Set(saved.map(({ id }) => id));
     const swept = await specs.sweep(obsoleteSpecs, (id) => ids.has(id) || !source.owns(id));
-    if (swept) await enforcer?.sweep(swept.hostPaths, swept.isKept);
+    if (!swept) return;
+    this.#leases.sweep(swept.hostPaths);
+    lostMounts.sweep(swept.isKept);
+    await enforcer?.sweep(swept.hostPaths, swept.isKept);
   }
 }
 

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { chmod, mkdir, readdir, rm } from 'node:fs/promises';
+import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
@@ -11,6 +11,7 @@ import { type Allocation, type AllocationId, allocationId, ownerOf, podUidsOf } 
 import type { AllocationSource } from '../model/allocation-source.js';
 import { CheckedFile } from './checked-file.js';
 import type { HookCommand, HookFolder } from './linker/hook-folder.js';
+import { makeFolder, replaceFile, sweepAway } from './mounted-folder.js';
 import {
   type CdiSpec,
   cdiSpec,
@@ -19,6 +20,7 @@ import {
   gpusOfSpec,
   hookProgramsOfSpec,
   hostPathsOfSpec,
+  sharePathsOf,
   specFor,
   withCurrentNodes,
   withHook,
@@ -35,7 +37,7 @@ const SWEEP_MS = 60_000;
 
 export interface SpecFolderOptions {
   readonly driverFolders?: Profile['driverFolders'];
-  readonly hooks?: Pick<HookFolder, 'linkerCommand' | 'sweep'> | undefined;
+  readonly hooks?: Pick<HookFolder, 'linkerCommand' | 'repair' | 'sweep'> | undefined;
   /** If false, containers keep their images' linker caches. */
   readonly linkerHook?: boolean | undefined;
   /** A hook that a container must have, even if its spec is older than the need. */
@@ -47,7 +49,7 @@ interface Entry {
   readonly spec: CdiSpec;
   readonly gpus: readonly string[];
   readonly file: CheckedFile;
-  /** The paths that it names in the agent's state folder. They are checked with the file. */
+  /** The paths that it names among the agent's own files. They are checked with the file. */
   readonly ownPaths: readonly string[];
   /** The driver under which the other paths were last seen to exist. The driver watches those itself. */
   checkedFor?: Installation | undefined;
@@ -139,11 +141,10 @@ export class SpecFolder {
     const linkerHook = this.#options.linkerHook ? await hooks?.linkerCommand() : undefined;
     const spec = specFor(allocation, driver, limits, { driverFolders, linkerHook, confinement });
     if (!spec) return undefined;
-    await mkdir(limits, { recursive: true });
     // Whatever our umask, a container's user must be able to read it.
-    await chmod(limits, 0o755);
+    await makeFolder(limits, 0o755);
     const files = confinement ? [] : filesToWrite(driver, limits);
-    await Promise.all(files.map(([path, content]) => writeFileAtomic(path, content, 0o644)));
+    await Promise.all(files.map(([path, content]) => replaceFile(path, content, { sync: true })));
     return spec;
   }
 
@@ -175,6 +176,11 @@ export class SpecFolder {
     });
   }
 
+  /** Restores the copy of the hooks that new specs name. */
+  async repair(): Promise<void> {
+    await this.#options.hooks?.repair();
+  }
+
   /**
    * Removes the specs of `obsolete`, and then the folders and hooks that no spec needs, but for ids that `isNeeded`.
    * That takes a dozen reads, during which a new pod would wait, so it is skipped while nothing has gone.
@@ -194,8 +200,7 @@ export class SpecFolder {
       return undefined;
     }
     const folders = idsAmong((await readdir(this.#limitsDir).catch(ignoring('ENOENT'))) ?? []);
-    for (const id of folders)
-      if (!isKept(id)) await rm(join(this.#limitsDir, id), { recursive: true, force: true });
+    for (const id of folders) if (!isKept(id)) await sweepAway(join(this.#limitsDir, id));
     const specs = [...this.#entries.values()].map(({ spec }) => spec);
     await this.#options.hooks?.sweep(specs.flatMap(hookProgramsOfSpec));
     this.#swept = { ids: [...folders.filter(isKept), ...this.#entries.keys()], at: now };
@@ -225,7 +230,8 @@ export class SpecFolder {
   }
 
   #entryFor(id: AllocationId, spec: CdiSpec, text: string): Entry {
-    const ownPaths = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
+    const inState = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
+    const ownPaths = [...new Set([...inState, ...sharePathsOf(spec)])];
     return { id, spec, gpus: gpusOfSpec(spec), file: new CheckedFile(this.#specPath(id), text), ownPaths };
   }
 

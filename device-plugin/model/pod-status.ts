@@ -40,7 +40,7 @@ export function podCondition(ofAllocations: readonly Condition[]): Condition {
 }
 
 /** With any of these but the first, a pod is not `applied`, although nothing is gained by keeping it from starting. */
-const ALLOW_START: readonly Condition['reason'][] = ['Granted', 'MemoryUnavailable', 'AllocationLost', 'Stale'];
+const ALLOW_START: readonly Condition['reason'][] = ['Granted', 'MemoryUnavailable', 'AllocationLost', 'RestartNeeded', 'Stale'];
 
 export function allowsStart({ reason }: Condition): boolean {
   return ALLOW_START.includes(reason);

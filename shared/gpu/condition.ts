@@ -20,6 +20,7 @@ const STATES = {
   PodUnknown: 'pending',
   AllocationUnknown: 'pending',
   AllocationLost: 'pending',
+  RestartNeeded: 'pending',
   WriteFailed: 'pending',
   MemoryUnavailable: 'pending',
   Stale: 'pending',
