@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, copyFileSync, mkdirSync } from 'node:fs';
+import { chmodSync, copyFileSync, mkdirSync, readdirSync, rmSync, statfsSync } from 'node:fs';
 import { join } from 'node:path';
+import { buildTenant, useTenant } from '../device-plugin/enforcement/tenant.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { assertPaced, assertStillPaced, CORE, WORK_MS } from '../device-plugin/native/pace.ts';
 import { buildProbe, MIB, Probe } from '../device-plugin/native/probe.ts';
@@ -23,6 +24,7 @@ const LONG_WORK = 'work null 3000 1';
 describe('GPU shares inside real pods', () => {
   let programs;
   const probes = [];
+  const tenant = useTenant();
   const node = useGpuNode({
     args: ['--sample-seconds', '1', '--overuse-seconds', '1'],
     async prepare({ lab, driver }) {
@@ -30,10 +32,22 @@ describe('GPU shares inside real pods', () => {
       mkdirSync(programs);
       chmodSync(programs, 0o755);
       await buildProbe(join(programs, 'probe'), await addFakeCuda(driver), []);
+      copyFileSync(await buildTenant(), join(programs, 'tenant'));
       await DEBIAN_IMAGE.load(lab);
     },
   });
   afterEach(() => Promise.all(probes.splice(0).map((probe) => probe.kill())));
+
+  /** As root, with the runtime's usual capabilities. */
+  const startRootPod = (limits) =>
+    node.start({
+      containers: [{ image: DEBIAN_IMAGE.tag, limits }],
+      volumes: { programs: { hostPath: { path: programs } } },
+    });
+  const tenantIn = ({ metadata }, ...args) =>
+    tenant(args, ['kubectl', 'exec', '-i', '-n', metadata.namespace, metadata.name, '--', '/mnt/programs/tenant']);
+  const reasonOf = async ({ metadata }) =>
+    samples(await node.agent.metrics(), 'ration_gpu_share_state', { pod: metadata.name })[0].labels.reason;
 
   function startPod(limits, annotations) {
     const securityContext = {
@@ -134,14 +148,73 @@ describe('GPU shares inside real pods', () => {
       await assert.rejects(sh(`echo >${file}`), /Read-only file system|Permission denied/);
 
     for (const damage of ['cat /mnt/programs/probe', 'true']) {
-      await sh(`${damage} >page && ${damage} >ledger`);
+      await sh(`${damage} >page; ${damage} >ledger; true`);
       await probe.do('work null 20 1', 'take plain 100', 'free');
     }
     await node.agent.ready();
   });
 
+  it('holds what root in a container writes to a few KiB, and lets neither that nor a lease stop a neighbour', async () => {
+    const [ledger, page, neighbours] = ['ledger', 'page', 'neighbours'].map((name) => `/etc/kube-ration/${name}`);
+    const wild = await startRootPod(gpu(30, 8));
+    const sh = async (pod, script) => (await node.lab.exec(pod, 'main', ['sh', '-c', script])).trim();
+    for (const bytes of [12_288, 122_880]) {
+      const [inLedger, inPage] = (await tenantIn(wild, 'fill', bytes, ledger, page)).words.map(Number);
+      assert.ok(inLedger >= 12_288 && inLedger <= 12_288 + 2048, `${inLedger} bytes in the usage file`);
+      assert.ok(inPage >= 4096 && inPage <= 4096 + 2048, `${inPage} bytes in the page`);
+    }
+
+    // The mounts outlast the agent, and a container that takes any room at once keeps nobody from starting.
+    await node.agent.restart('SIGKILL');
+    const racer = await tenantIn(wild, 'race', 2 ** 30, ledger, page);
+    const calm = await startPod(gpu(30, 8));
+    await racer.stop();
+    assert.ok(Number(await sh(wild, `stat -c %b ${page}`)) * 512 <= 4096 + MIB);
+    const own = `${neighbours}/${await sh(calm, "sed -n 's/^page //p' /etc/kube-ration/limits")}`;
+    await node.agent.restart();
+    const shared = [own, '/usr/lib64/libcuda.so.1', '/usr/lib/kube-ration/real/libcuda.real.so'];
+    assert.deepEqual((await tenantIn(wild, 'lease', ...shared)).words, []);
+    const probe = await startProbe(calm);
+    await probe.do('work null 20 1', 'take plain 100');
+    assert.equal(await sh(wild, `stat -c %s ${own}`), '40');
+
+    // Since Linux 6.19 it gets this lease, and the newcomer is then unseen by its neighbours.
+    await tenantIn(wild, 'lease', neighbours);
+    await (await startProbe(await startPod(gpu(30, 8)))).do('work null 20 1');
+    await node.agent.ready();
+  });
+
+  it('tells a pod whose files were deleted while no agent ran to restart, and not its neighbour', async () => {
+    const { lab, agent } = node;
+    const [lost, calm] = await Promise.all([startPod(gpu(30, 8)), startPod(gpu(30, 8))]);
+    const limits = await lab.exec(lost, 'main', ['cat', '/etc/kube-ration/limits']);
+    await agent.stop();
+    rmSync(join(agent.stateDir, 'gpu/limits', /^page (.*)$/m.exec(limits)[1]), { recursive: true });
+    await agent.start();
+    await node.eventOf(lost, 'GpuRestartNeeded', /restart the container/);
+    assert.deepEqual([await reasonOf(lost), await reasonOf(calm)], ['RestartNeeded', 'Granted']);
+
+    // The delay lets the command return before its container ends.
+    await lab.exec(lost, 'main', ['sh', '-c', '(sleep 0.2; kill 1) >/dev/null 2>&1 &']);
+    await eventually(async () => {
+      const [{ restartCount, state }] = (await lab.get(lost)).status.containerStatuses;
+      assert.deepEqual([restartCount, Object.keys(state)], [1, ['running']]);
+    }, lab.patience);
+    await (await startProbe(lost)).do('take plain 100');
+    await eventually(async () => assert.equal(await reasonOf(lost), 'Granted'));
+
+    await node.namespace.delete();
+    await eventually(() => {
+      assert.deepEqual(readdirSync('/run/kube-ration/usage'), []);
+      for (const uuid of readdirSync('/run/kube-ration/pages')) {
+        const { blocks, bfree } = statfsSync(join('/run/kube-ration/pages', uuid));
+        assert.equal(blocks - bfree, 0);
+      }
+    });
+  });
+
   it("ends a process that takes a neighbour's memory, and neither a container at its cap nor one with no share", async () => {
-    const { lab, driver, agent } = node;
+    const { lab, driver } = node;
     const onFirst = { 'kube-ration.io/gpu-uuid': driver.gpus[0].uuid };
     const [greedy, calm] = await Promise.all([
       startPod(gpu(30, CAP_MIB / 256), onFirst),
@@ -158,9 +231,7 @@ describe('GPU shares inside real pods', () => {
     probes.push(stranger);
     await once(stranger.stdout, 'data');
     await node.eventOf(calm, 'GpuMemoryUnavailable', /MiB less than its pods were granted/);
-    const stateOf = async ({ metadata }) =>
-      samples(await agent.metrics(), 'ration_gpu_share_state', { pod: metadata.name })[0].labels.reason;
-    await eventually(async () => assert.equal(await stateOf(calm), 'MemoryUnavailable'));
+    await eventually(async () => assert.equal(await reasonOf(calm), 'MemoryUnavailable'));
     await eventually(async () => {
       const [first] = (await lab.get(reportObject(lab.nodeName))).status.zones.flatMap(({ gpus }) => gpus);
       // The stranger and the overhead, less the headroom, rounded so that whole units remain.
@@ -171,7 +242,7 @@ describe('GPU shares inside real pods', () => {
 
     assert.equal(stranger.signalCode, null);
     stranger.kill();
-    await eventually(async () => assert.equal(await stateOf(calm), 'Granted'));
+    await eventually(async () => assert.equal(await reasonOf(calm), 'Granted'));
     await node.eventOf(calm, 'GpuMemoryAvailable', /there again/);
     await (await startProbe(calm)).do(`take plain ${160 * 256 - CONTEXT_MIB}`);
     assert.equal(await probe.freeMib(), 0);

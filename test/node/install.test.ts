@@ -195,6 +195,10 @@ describe('the shipped manifests as real pods', () => {
     probe = new Probe([...exec, '/mnt/programs/probe', 'link']);
     await probe.do('retain', 'take plain 600');
     await probe.isRefused(`take plain ${CAP_MIB - 600}`);
+    for (const file of ['ledger', 'page']) {
+      const grow = ['dd', 'if=/dev/zero', `of=/etc/kube-ration/${file}`, 'bs=64k', 'seek=1', 'count=2', 'conv=notrunc'];
+      await assert.rejects(lab.exec(tenant, 'main', grow), /No space left/);
+    }
 
     const [agent] = await podsOf('gpu');
     await until(async () => {

@@ -35,6 +35,7 @@ describe("an allocation's files", () => {
       usage: mounts.get('/etc/kube-ration/ledger').hostPath,
       page: mounts.get('/etc/kube-ration/page').hostPath,
       state: join(node.stateDir, 'gpu/placements.json'),
+      mountPoint: join(folder, 'page'),
       standIn: mounts.get('/usr/lib64/libnvidia-ml.so.1').hostPath,
     };
     return { pod, files, limits: mounts.limits };
@@ -57,6 +58,7 @@ describe("an allocation's files", () => {
     ['an edited spec', 'spec', edit('"ro"', '"rw"')],
     ['a deleted usage file', 'usage', remove],
     ['a deleted page', 'page', remove],
+    ['a deleted mount point', 'mountPoint', remove],
     ['a deleted stand-in', 'standIn', remove],
   ];
   const contents = ({ folder, ...files }) => [

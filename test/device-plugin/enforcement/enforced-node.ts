@@ -1,4 +1,4 @@
-import { readFileSync, symlinkSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { useSimulatedNode } from '../simulated-node.ts';
@@ -8,7 +8,6 @@ const BUILT = fileURLToPath(new URL('../../../dist/native', import.meta.url));
 /** As `useSimulatedNode`, with an agent that gives out the built stand-ins and polls its GPUs often. */
 export function useEnforcedNode() {
   const node = useSimulatedNode();
-  beforeEach(() => symlinkSync('/proc/locks', join(node.tree.procRoot, 'locks')));
   return Object.assign(node, {
     enforce: (options) => node.startAgent({ standInDir: BUILT, sampleMs: 50, overuseMs: 0, ...options }),
 

@@ -42,6 +42,8 @@ describe('what a container with a share is given', () => {
     assert.deepEqual(writable(whole), []);
     assert.throws(whole.limits, { code: 'ENOENT' });
 
+    assert.ok(statSync(one.get('/etc/kube-ration/ledger').hostPath).blocks * 512 >= 12_288);
+
     const neighbours = one.get('/etc/kube-ration/neighbours').hostPath;
     assert.deepEqual(readdirSync(neighbours), [one, two].map((each) => each.limits().page).sort());
     assert.equal(statSync(dirname(neighbours)).mode & 0o777, 0o700);

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { readElfExports } from '../../../device-plugin/cdi/linker/elf-exports.ts';
 import { StandInFolder } from '../../../device-plugin/enforcement/stand-in-folder.ts';
@@ -94,6 +94,15 @@ describe("the driver's libraries in a share", () => {
       [at('kept/older'), ...files.map(([, path]) => path)].filter((path) => !existsSync(path)),
       [at('kept/older')],
     );
+  });
+
+  it('are written again when their folder is deleted, even if the driver has gone', async () => {
+    const { at, folder, files } = await share('libcuda');
+    const contents = () => files.filter(([, path]) => path !== at('real')).map(([, path]) => readFileSync(path));
+    const before = contents();
+    for (const name of ['kept', 'real']) rmSync(at(name), { recursive: true });
+    await folder.repair();
+    assert.deepEqual(contents(), before);
   });
 
   it('name a file that is no library', async () => {

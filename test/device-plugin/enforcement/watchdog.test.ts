@@ -1,17 +1,20 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { statSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { Registry } from 'prom-client';
 import sinon from 'sinon';
-import { lockHolders, unseenBytes } from '../../../device-plugin/enforcement/usage-file.ts';
+import { slotHolders, unseenBytes } from '../../../device-plugin/enforcement/usage-file.ts';
 import { overuseOf } from '../../../device-plugin/enforcement/overuse.ts';
 import { Watchdog } from '../../../device-plugin/enforcement/watchdog.ts';
 import { eventually } from '../../eventually.ts';
 import { holdCommand } from '../../fake-driver/build.ts';
 import { samples, sampleValue } from '../../samples.ts';
+import { useScratch } from '../../scratch.ts';
 import { allocation } from '../allocation.ts';
 import { gpu, MIB } from '../gpu-pod.ts';
 import { useEnforcedNode } from './enforced-node.ts';
+import { useTenant } from './tenant.ts';
 
 const isAlive = (pid) => {
   try {
@@ -113,7 +116,6 @@ describe('the watchdog', () => {
       meter: { ofContainer: () => null },
       pids: { containersOf: async ([pid]) => new Map([[pid, { id: owner }]]) },
       ...{
-        procRoot: '/proc',
         graceMs: 30_000,
         confirmMs: 5000,
         action: 'kill',
@@ -204,14 +206,30 @@ describe('the watchdog', () => {
     assert.equal(unseenBytes(180, before, { heldBytes: 100n, chargedBytes: 40n }), 30);
     assert.equal(unseenBytes(120, before, { heldBytes: 100n, chargedBytes: 40n }), 0);
   });
+});
 
-  it('takes only a held write lock for a sign of the stand-in', () => {
-    const text = [
-      '1: POSIX  ADVISORY  WRITE 412 fe:00:5678 0 0',
-      '1: -> POSIX  ADVISORY  WRITE 413 fe:00:5678 0 0',
-      '2: POSIX  ADVISORY  READ 414 fe:00:5678 1 1',
-      '3: FLOCK  ADVISORY  WRITE 415 00:1a:99 0 EOF',
-    ].join('\n');
-    assert.deepEqual([...lockHolders(text)], ['412 5678']);
+describe("the holders of a usage file's slots", () => {
+  const scratch = useScratch();
+  const tenant = useTenant();
+  const FIRST_PROCESS_BYTE = 1025;
+  let path;
+  beforeEach(() => writeFileSync((path = join(scratch.dir(), 'ledger')), ''));
+
+  it("are those with a write lock on a process's byte", async () => {
+    const holders = [await tenant(['locks', path, 1025, 1]), await tenant(['locks', path, 2047, 1])];
+    for (const byte of [1023, 2049]) await tenant(['locks', path, byte, 1]);
+    assert.deepEqual(slotHolders(path), new Set(holders.map(({ pid }) => pid)));
   });
+
+  for (const locks of [1024, 10_240]) {
+    it(`are found among ${locks} locks with a bounded number of questions, or not at all once time is up`, async () => {
+      const { pid } = await tenant(['locks', path, FIRST_PROCESS_BYTE, locks]);
+      let questions = 0;
+      assert.ok(slotHolders(path, () => (questions++, 0)).has(pid));
+      assert.equal(questions, 1 + 1024);
+      questions = 0;
+      assert.equal(slotHolders(path, () => questions++), undefined);
+      assert.equal(questions, 22);
+    });
+  }
 });

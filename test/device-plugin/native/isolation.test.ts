@@ -2,10 +2,13 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { chmodSync, mkdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { cachedCc } from '../../cc.ts';
+import { eventually } from '../../eventually.ts';
 import { exitOf, run } from '../../lab/command.ts';
 import { useScratch } from '../../scratch.ts';
+import { useTenant } from '../enforcement/tenant.ts';
 import { describeBuilds } from './builds.ts';
 import { assertPaced, CORE, SWITCH_MS, WORK_MS } from './pace.ts';
 import { ROUTES } from './ways.ts';
@@ -27,6 +30,7 @@ function pageOf({ writtenAt, owed, turn }) {
 
 describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
   const scratch = useScratch();
+  const tenant = useTenant();
 
   it('lets what it does not wrap fall through to the driver, by every route', async () => {
     const container = await gpu.container();
@@ -47,6 +51,23 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
     await probe.isRefused('take plain 1024');
     assertPaced(await probe.time(`work null ${WORK_MS} 1`));
   });
+
+  if (!sanitized) {
+    it('leaves no hole in the usage file that it maps', async () => {
+      const container = await gpu.container();
+      await container.start();
+      const { size, blocks } = statSync(join(container.share, 'ledger'));
+      assert.ok(size > 8192 && blocks * 512 >= size, `${blocks} blocks for ${size} bytes`);
+    });
+
+    it("refuses a container's process past the 1,024th, and no other container's", async () => {
+      const container = await gpu.container();
+      await tenant(['locks', join(container.share, 'ledger'), 0, 1023]);
+      await container.start();
+      await assert.rejects(container.start(), /cannot get one of the 1024 slots/);
+      await (await (await gpu.container()).start()).do('take plain 100');
+    });
+  }
 
   describe('from a neighbour', () => {
     /** A container that has used up its credit beside a neighbour, and so heeds that one's page. */
@@ -116,9 +137,27 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
       for (const each of [probe, await container.start()]) await each.do('work null 15 1', 'take plain 100');
     });
 
-    it('keeps a ceiling beside one that is always busy', async () => {
+    it('starts under its limits while its own page is leased, and writes the page once it is not', async () => {
+      const container = await gpu.container({ mib: 1024 });
+      const holder = await tenant(['lease', container.page]);
+      assert.deepEqual(holder.words, [container.page]);
+      const probe = await container.start();
+      await probe.do('work null 5 1');
+      await probe.isRefused('take plain 1024');
+      assert.equal(statSync(container.page).size, 0);
+
+      await holder.stop();
+      await eventually(async () => {
+        await probe.do('work null 50 1');
+        assert.ok(readFileSync(container.page).some((byte) => byte > 0));
+      });
+    });
+
+    for (const idle of [0, 255, 2560]) it(`keeps a ceiling beside one that is always busy, and ${idle} idle ones`, async () => {
       await gpu.simulateTime();
-      const hog = await (await gpu.container({ core: 90 })).start();
+      const busy = await gpu.container({ core: 90 });
+      for (let i = 0; i < idle; i++) writeFileSync(`${busy.page}-${i}`, '');
+      const hog = await busy.start();
       const probe = await (await gpu.container({ core: CORE })).start();
       await hog.do('start null 4000');
       // Each kernel of 1 ms also waits for the other's slice of 2 ms and two switches, and half of that time is charged.

@@ -20,6 +20,8 @@ import {
   formatCache,
   withLibrariesFirst,
 } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
+import { linkLibrary } from '../../../../device-plugin/cdi/linker/link-library.ts';
+import { LIBCUDA } from '../../../../device-plugin/native/stand-ins.ts';
 import { addCompat, addLibrary, JIT_COMPILER, NOTE } from '../../../images/cuda-compat.ts';
 import { writeTree } from '../../../scratch.ts';
 import { DRIVER, useLinkerHook } from './hooked-container.ts';
@@ -173,6 +175,57 @@ describe("an image's own libcuda", () => {
     assert.equal(new ContainerRoot(root).list(COMPAT, () => true).length, 256);
     assert.equal(create(), undefined);
     assert.equal(leadsTo(`${OURS}/libcuda.so.1`), `${COMPAT}/libcuda.so.${NEWER}`);
+  });
+
+  it('is searched for in at most 200,000 steps, however its links wind', async () => {
+    const made = await container({ env: ['LD_LIBRARY_PATH=/w:/w/1:/w/2:/w/3:/w/4:/w/5:/w/6:/w/7'] });
+    // A look-up of /w takes just under 50,000 steps, and the hook would make forty.
+    for (let i = 0; i < 39; i++) made.link(i ? `/w${i}` : '/w', `${'./'.repeat(1280)}w${i + 1}`);
+    const root = new ContainerRoot(made.root, ['/w', '/w', '/w', '/w']);
+    assert.throws(() => root.realPath('/w'), /takes more than 200000 steps/);
+    assert.match(made.create(), /takes more than 200000 steps/);
+    assert.ok(made.cached().includes(`${OURS}/libcuda.so.1`));
+  });
+
+  it('is searched for in at most 256 folders of its variables', async () => {
+    const folders = Array.from({ length: 2560 }, (_, i) => `f${i}`);
+    const { at, create, report } = await container({ env: [`LD_LIBRARY_PATH=${folders.join(':')}`] });
+    for (const name of ['f255', 'f256']) writeTree(at(`/app/${name}`), { 'libcuda.so.1': '' });
+    assert.equal(create(), undefined);
+    assert.match(report(), /^not using \/app\/f255\/[^\n]*\n$/);
+  });
+
+  for (const [copies, error] of [
+    [64, /^$/],
+    [640, /more than 64 copies of libcuda/],
+  ]) {
+    it(`leaves the node's in the cache beside ${copies} copies that are FIFOs`, async () => {
+      const { at, create, cached } = await container();
+      mkdirSync(at(COMPAT), { recursive: true });
+      execFileSync('mkfifo', Array.from({ length: copies }, (_, i) => at(`${COMPAT}/libcuda.so.600.${i}`)));
+      assert.match(create() ?? '', error);
+      assert.ok(cached().includes(`${OURS}/libcuda.so.1`));
+    });
+  }
+
+  it('may have 16,384 functions, and is refused at the next however many follow', async () => {
+    const path = join(rig.scratch.dir(), 'libcuda');
+    const functions = Array.from({ length: 16_384 }, (_, i) => `f${i}`);
+    const library = linkLibrary({ machine: 62, functions }, LIBCUDA);
+    writeFileSync(path, library);
+    assert.equal((await readElfExports(path)).functions.length, 16_384);
+
+    // Ten times the symbols, each of which names another part of a name.
+    const sections = Number(library.readBigUInt64LE(40));
+    const symbols = Buffer.alloc(24 * 163_840);
+    for (let i = 0; i < 163_840; i++) {
+      symbols.writeUInt32LE(i % 100_000, 24 * i);
+      symbols.writeUInt32LE(0x30012, 24 * i + 4);
+    }
+    library.writeBigUInt64LE(BigInt(library.length), sections + 64 + 24);
+    library.writeBigUInt64LE(BigInt(symbols.length), sections + 64 + 32);
+    writeFileSync(path, Buffer.concat([library, symbols]));
+    await assert.rejects(readElfExports(path), /more than 16384 functions/);
   });
 
   it('is found wherever the image or a start script is likely to point the loader, and the newest wins', async () => {

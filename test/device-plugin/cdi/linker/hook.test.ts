@@ -70,6 +70,7 @@ describe('the linker hook', () => {
   for (const [what, make, reason] of [
     ['is garbage', (path) => writeFileSync(path, 'garbage'), /unknown format/],
     ['is a folder', (path) => mkdirSync(path), /not a regular file/],
+    ['is a FIFO', (path) => execFileSync('mkfifo', [path]), /not a regular file/],
     ['is huge', (path) => writeFileSync(path, Buffer.alloc(9 * 2 ** 20)), /more than \d+ bytes/],
     ['is a link to itself', (path) => symlinkSync('ld.so.cache', path), /too many links/],
   ]) {
@@ -115,6 +116,12 @@ describe('the linker hook', () => {
 
     writeFileSync(node, '');
     assert.deepEqual(await new HookFolder(dir, log).linkerCommand(), command);
+    assert.equal((await container()).create(), undefined);
+  });
+
+  it('is copied again when one of its files is deleted under a running agent', async () => {
+    rmSync(join(dirname((await hooks.linkerCommand()).at(-1)), 'ld-cache.js'));
+    await hooks.repair();
     assert.equal((await container()).create(), undefined);
   });
 
