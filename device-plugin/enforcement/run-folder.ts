@@ -22,8 +22,8 @@ const FIRST_INODES = 4;
 /** The blocks and the inodes that are free while a page is made: more than a container can take meanwhile. */
 const SPARE = 256;
 const ATTEMPTS = 8;
-/** Beyond this many inodes, a link is given no room: its attempts never end, and a container may take what each frees. */
-const MAX_INODES = 16_384;
+/** Containers can hold room through deleted files and extended attributes. One more is given only up to this many. */
+const MAX_USED = 16_384;
 
 /** Where a container's page is, and the folder in which it sees those of its GPU. */
 export interface PagePaths {
@@ -94,8 +94,7 @@ export class RunFolder {
     if (statSync(link, { throwIfNoEntry: false })?.ino === ino) return;
     await remove(link);
     // A link counts as an inode. A container can make this wait, so it gets no more room than it needs.
-    const inodes = usedOf(neighbours).inodes < MAX_INODES ? 1 : 0;
-    await withRoom(dirname(page), inodes, () => linkFile(page, link));
+    await withRoom(dirname(page), extraBeyond(usedOf(neighbours).inodes), () => linkFile(page, link));
   }
 
   /** Removes the files of allocations that have gone. A GPU's tmpfs stays, as running containers have it mounted. */
@@ -108,8 +107,8 @@ export class RunFolder {
     for (const root of pathsIn(join(this.#dir, 'pages')).filter(isMounted)) {
       const pages = pathsIn(root, (name) => name === NEIGHBOURS || isKept(name));
       const links = pathsIn(join(root, NEIGHBOURS), isKept);
-      // A neighbour that keeps the file open would keep its block too.
-      for (const page of pages) cutBack(page, 0);
+      // A neighbour may keep the file open. Its first block stays, in case its container still has it mapped.
+      for (const page of pages) cutBack(page, PAGE_BYTES);
       for (const path of [...pages, ...links]) await sweepAway(path);
       if (pages.length + links.length > 0) shrink(root);
     }
@@ -159,7 +158,8 @@ async function withRoom(root: string, inodes: number, use: () => Promise<void> |
       // What containers took the last time is taken back, so that it cannot add up.
       if (usedOf(root).blocks > pages.length) for (const page of pages) cutBack(page, PAGE_BYTES);
       const used = usedOf(root);
-      resize(root, { blocks: Math.max(used.blocks, pages.length + SPARE), inodes: used.inodes + inodes });
+      const blocks = Math.max(used.blocks + extraBeyond(used.blocks), pages.length + SPARE);
+      resize(root, { blocks, inodes: used.inodes + inodes });
       // An `await` of nothing would leave the room to containers for longer.
       const using = use();
       if (using) await using;
@@ -171,6 +171,10 @@ async function withRoom(root: string, inodes: number, use: () => Promise<void> |
       shrink(root);
     }
   }
+}
+
+function extraBeyond(used: number): number {
+  return used < MAX_USED ? 1 : 0;
 }
 
 /** Leaves no room. It fails only if a container is taking the room just now. */
