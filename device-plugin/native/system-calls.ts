@@ -5,13 +5,13 @@ import koffi, { type LibraryHandle } from 'koffi';
 
 /** The C library's functions that Node lacks, or retries when a signal interrupts them. */
 const SIGNATURES = {
-  chmod: 'int chmod(const char *, unsigned)',
+  chmod: 'int chmod(const char *, uint32_t)',
   fallocate: 'int fallocate(int, int, int64_t, int64_t)',
   fcntl: 'int fcntl(int, int, void *)',
   link: 'int link(const char *, const char *)',
-  mkdir: 'int mkdir(const char *, unsigned)',
+  mkdir: 'int mkdir(const char *, uint32_t)',
   mount: 'int mount(const char *, const char *, const char *, unsigned long, const char *)',
-  open: 'int open(const char *, int, unsigned)',
+  open: 'int open(const char *, int, uint32_t)',
   rename: 'int rename(const char *, const char *)',
   rmdir: 'int rmdir(const char *)',
   siginterrupt: 'int siginterrupt(int, int)',
