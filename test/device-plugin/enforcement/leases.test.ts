@@ -22,7 +22,9 @@ describe("a container's leases", () => {
     await node.enforce();
     const pod = await node.admit('one', gpu(30, 8));
     const [one, whole] = [await node.confined(pod), await node.confined(await node.admit('whole', gpu(100)))];
-    assert.deepEqual((await tenant(['lease', ...filesOf(one), ...filesOf(whole)])).words, []);
+    const refused = await tenant(['lease', ...filesOf(one), ...filesOf(whole)]);
+    assert.deepEqual(refused.words, []);
+    await refused.stop();
 
     await node.agent.stop();
     const own = filesOf(one).filter((path) => path.startsWith(node.stateDir));
