@@ -25,7 +25,9 @@ export class LeaseGuard {
   readonly #outwait = coalesce(async () => {
     for (const [path, file] of this.#files) {
       if (!file.isLeased || this.#signal.aborted) continue;
-      const fd = await callUntil(this.#signal, 'open', path, file.flags | O_CLOEXEC, 0).catch(() => undefined);
+      const fd = await callUntil(this.#signal, 'open', path, file.flags | O_CLOEXEC, 0).catch(
+        () => undefined,
+      );
       if (fd === undefined) continue;
       if (this.#files.get(path) === file) hold(file, fd);
       else closeSync(fd);

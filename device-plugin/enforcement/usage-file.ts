@@ -76,7 +76,11 @@ export function slotHolders(path: string, now: () => number = cpuMs): Set<number
 }
 
 /** Any one of the write locks on these bytes. */
-function writeLockIn(fd: number, from: number, to: number): { pid: number; from: number; to: number } | undefined {
+function writeLockIn(
+  fd: number,
+  from: number,
+  to: number,
+): { pid: number; from: number; to: number } | undefined {
   const lock = Buffer.alloc(FLOCK.size);
   lock.writeInt16LE(F_RDLCK, FLOCK.type);
   lock.writeBigInt64LE(BigInt(from), FLOCK.start);

@@ -50,7 +50,11 @@ export function interruptibleCall(name: Name, ...args: Argument[]): Promise<numb
 }
 
 /** As `interruptibleCall`, but it waits for as long as `signal` has not aborted. */
-export async function callUntil(signal: Pick<AbortSignal, 'aborted'>, name: Name, ...args: Argument[]): Promise<number> {
+export async function callUntil(
+  signal: Pick<AbortSignal, 'aborted'>,
+  name: Name,
+  ...args: Argument[]
+): Promise<number> {
   const onSignal = (): undefined => undefined;
   const timer = setInterval(() => {
     if (!signal.aborted) return;

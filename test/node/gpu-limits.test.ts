@@ -45,7 +45,16 @@ describe('GPU shares inside real pods', () => {
       volumes: { programs: { hostPath: { path: programs } } },
     });
   const tenantIn = ({ metadata }, ...args) =>
-    tenant(args, ['kubectl', 'exec', '-i', '-n', metadata.namespace, metadata.name, '--', '/mnt/programs/tenant']);
+    tenant(args, [
+      'kubectl',
+      'exec',
+      '-i',
+      '-n',
+      metadata.namespace,
+      metadata.name,
+      '--',
+      '/mnt/programs/tenant',
+    ]);
   const reasonOf = async ({ metadata }) =>
     samples(await node.agent.metrics(), 'ration_gpu_share_state', { pod: metadata.name })[0].labels.reason;
 
@@ -155,7 +164,9 @@ describe('GPU shares inside real pods', () => {
   });
 
   it('holds what root in a container writes to a few KiB, and lets neither that nor a lease stop a neighbour', async () => {
-    const [ledger, page, neighbours] = ['ledger', 'page', 'neighbours'].map((name) => `/etc/kube-ration/${name}`);
+    const [ledger, page, neighbours] = ['ledger', 'page', 'neighbours'].map(
+      (name) => `/etc/kube-ration/${name}`,
+    );
     const wild = await startRootPod(gpu(30, 8));
     const sh = async (pod, script) => (await node.lab.exec(pod, 'main', ['sh', '-c', script])).trim();
     for (const bytes of [12_288, 122_880]) {

@@ -12,7 +12,9 @@ import { useTenant } from './tenant.ts';
 
 const LIMIT = 'kube-ration.io/gpu-core-limit';
 const filesOf = (mounts) =>
-  [...new Set([...mounts.values()].map(({ hostPath }) => hostPath))].filter((path) => statSync(path).isFile());
+  [...new Set([...mounts.values()].map(({ hostPath }) => hostPath))].filter((path) =>
+    statSync(path).isFile(),
+  );
 
 describe("a container's leases", () => {
   const node = useEnforcedNode();
@@ -81,7 +83,9 @@ describe('a leased file', () => {
 
   it('is replaced by one that cannot be leased before it is read back', async () => {
     let leased;
-    await replaceFile(path, 'new', { readBack: async () => ({ words: leased } = await tenant(['lease', path])) });
+    await replaceFile(path, 'new', {
+      readBack: async () => ({ words: leased } = await tenant(['lease', path])),
+    });
     assert.deepEqual(leased, []);
   });
 });

@@ -16,13 +16,17 @@ describe("a running container whose share's files were deleted", () => {
     const pod = await node.admit(name, gpu(10, 4));
     const mounts = [...(await node.confined(pod)).values()];
     const lines = mounts.map(
-      ({ hostPath, containerPath }, i) => `${i + 2} 1 254:0 ${hostPath} ${containerPath} ro - ext4 /dev/vda rw\n`,
+      ({ hostPath, containerPath }, i) =>
+        `${i + 2} 1 254:0 ${hostPath} ${containerPath} ro - ext4 /dev/vda rw\n`,
     );
     writeTree(node.tree.procRoot, { [`${pid}/mountinfo`]: edit(lines.join('')) });
     return { pod, container: node.runtime.add(pod, 'main', { pid }) };
   }
   const deleted = (text) => text.replace(' /etc/kube-ration ', '//deleted /etc/kube-ration ');
-  const padded = (bytes) => (text) => `${deleted(text).trimEnd().padEnd(bytes - 1, 'x')}\n`;
+  const padded = (bytes) => (text) =>
+    `${deleted(text)
+      .trimEnd()
+      .padEnd(bytes - 1, 'x')}\n`;
 
   it('is told to restart, and may, while the others stay applied', async () => {
     await node.enforce();

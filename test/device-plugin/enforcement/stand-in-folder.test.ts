@@ -98,7 +98,8 @@ describe("the driver's libraries in a share", () => {
 
   it('are written again when their folder is deleted, even if the driver has gone', async () => {
     const { at, folder, files } = await share('libcuda');
-    const contents = () => files.filter(([, path]) => path !== at('real')).map(([, path]) => readFileSync(path));
+    const contents = () =>
+      files.filter(([, path]) => path !== at('real')).map(([, path]) => readFileSync(path));
     const before = contents();
     for (const name of ['kept', 'real']) rmSync(at(name), { recursive: true });
     await folder.repair();

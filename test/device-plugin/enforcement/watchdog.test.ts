@@ -228,7 +228,10 @@ describe("the holders of a usage file's slots", () => {
       assert.ok(slotHolders(path, () => (questions++, 0)).has(pid));
       assert.equal(questions, 1 + 1024);
       questions = 0;
-      assert.equal(slotHolders(path, () => questions++), undefined);
+      assert.equal(
+        slotHolders(path, () => questions++),
+        undefined,
+      );
       assert.equal(questions, 22);
     });
   }

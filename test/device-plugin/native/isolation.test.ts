@@ -153,16 +153,17 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
       });
     });
 
-    for (const idle of [0, 255, 2560]) it(`keeps a ceiling beside one that is always busy, and ${idle} idle ones`, async () => {
-      await gpu.simulateTime();
-      const busy = await gpu.container({ core: 90 });
-      for (let i = 0; i < idle; i++) writeFileSync(`${busy.page}-${i}`, '');
-      const hog = await busy.start();
-      const probe = await (await gpu.container({ core: CORE })).start();
-      await hog.do('start null 4000');
-      // Each kernel of 1 ms also waits for the other's slice of 2 ms and two switches, and half of that time is charged.
-      assertPaced(await probe.time(`work null ${WORK_MS} 1`), CORE / ((1 + 2 + 2 * SWITCH_MS) / 2));
-      await hog.kill();
-    });
+    for (const idle of [0, 255, 2560])
+      it(`keeps a ceiling beside one that is always busy, and ${idle} idle ones`, async () => {
+        await gpu.simulateTime();
+        const busy = await gpu.container({ core: 90 });
+        for (let i = 0; i < idle; i++) writeFileSync(`${busy.page}-${i}`, '');
+        const hog = await busy.start();
+        const probe = await (await gpu.container({ core: CORE })).start();
+        await hog.do('start null 4000');
+        // Each kernel of 1 ms also waits for the other's slice of 2 ms and two switches, and half of that time is charged.
+        assertPaced(await probe.time(`work null ${WORK_MS} 1`), CORE / ((1 + 2 + 2 * SWITCH_MS) / 2));
+        await hog.kill();
+      });
   });
 });

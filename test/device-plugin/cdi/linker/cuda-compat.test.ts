@@ -202,7 +202,10 @@ describe("an image's own libcuda", () => {
     it(`leaves the node's in the cache beside ${copies} copies that are FIFOs`, async () => {
       const { at, create, cached } = await container();
       mkdirSync(at(COMPAT), { recursive: true });
-      execFileSync('mkfifo', Array.from({ length: copies }, (_, i) => at(`${COMPAT}/libcuda.so.600.${i}`)));
+      execFileSync(
+        'mkfifo',
+        Array.from({ length: copies }, (_, i) => at(`${COMPAT}/libcuda.so.600.${i}`)),
+      );
       assert.match(create() ?? '', error);
       assert.ok(cached().includes(`${OURS}/libcuda.so.1`));
     });
