@@ -40,16 +40,13 @@ export function podCondition(ofAllocations: readonly Condition[]): Condition {
 }
 
 /** With any of these but the first, a pod is not `applied`, although nothing is gained by keeping it from starting. */
-<<<<<<< HEAD
-const ALLOW_START: readonly Condition['reason'][] = ['Granted', 'MemoryUnavailable', 'AllocationLost', 'RestartNeeded', 'Stale'];
-=======
 const ALLOW_START: readonly Condition['reason'][] = [
   'Granted',
   'MemoryUnavailable',
   'AllocationLost',
+  'RestartNeeded',
   'Stale',
 ];
->>>>>>> main
 
 export function allowsStart({ reason }: Condition): boolean {
   return ALLOW_START.includes(reason);
