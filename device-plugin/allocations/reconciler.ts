@@ -94,7 +94,7 @@ export class Reconciler {
    * pods that are ready, or rejects with the reason.
    */
   async prepare(wanted: ReadonlyMap<string, readonly AllocationId[]>): Promise<string[]> {
-    const { cdi, statuses } = this.#options;
+    const { cdi, lostMounts, statuses } = this.#options;
     const noCdi = await cdi.currentProblem();
     if (noCdi) throw new Error(describeCondition(condition('NoCdi', noCdi)));
     const uids = [...wanted.keys()];
@@ -104,7 +104,9 @@ export class Reconciler {
       (wanted.get(pod.uid) ?? []).every((id) => pod.allocations.some((each) => each.id === id));
     const known = uids.map((uid) => statuses.get(uid));
     const ids = known.flatMap((pod) => pod?.allocations.map(({ id }) => id) ?? []);
-    if (known.every((pod) => isReady(pod)) && this.#changedAmong(ids).length === 0) return uids;
+    // The container that had lost its files has ended, and the next gets the new ones.
+    if (ids.some((id) => lostMounts.has(id))) await lostMounts.review();
+    else if (known.every((pod) => isReady(pod)) && this.#changedAmong(ids).length === 0) return uids;
 
     for (const id of ids) this.#applied.delete(id);
     await this.reconcile();

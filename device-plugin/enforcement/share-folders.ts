@@ -99,7 +99,7 @@ export class ShareFolders {
       const { size = 0, blocks = 0 } = statSync(path, { throwIfNoEntry: false }) ?? {};
       if (size <= MAX_BYTES && blocks * 512 <= 16 * MAX_BYTES) continue;
       const file = await open(path, constants.O_WRONLY | constants.O_NONBLOCK).catch(ignoring('EAGAIN'));
-      await file?.truncate(Math.min(size, MAX_BYTES)).finally(() => file.close());
+      if (file) await file.truncate(Math.min(size, MAX_BYTES)).finally(() => file.close());
     }
   }
 

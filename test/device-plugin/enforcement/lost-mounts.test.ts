@@ -39,7 +39,7 @@ describe("a running container whose share's files were deleted", () => {
     await run('intact', 17);
     await node.agent.stop();
     rmSync(join(node.stateDir, 'gpu/limits'), { recursive: true });
-    await node.enforce({ resyncMs: 50 });
+    await node.enforce();
 
     await node.granted('intact', 'past-the-limit', 'sandboxed');
     const [, message] = await node.eventsOf(pod, 'GpuShareGranted', 'GpuRestartNeeded');
