@@ -44,6 +44,7 @@ const ALLOW_START: readonly Condition['reason'][] = [
   'Granted',
   'MemoryUnavailable',
   'AllocationLost',
+  'RestartNeeded',
   'Stale',
 ];
 
