@@ -3,6 +3,7 @@ import { DEFAULT_PROFILE, type Profile, PROFILE_NAMES, PROFILES } from '../gpu/p
 import { CORE_PER_GPU } from '../gpu/resources.js';
 import { RESTRICTIONS } from '../gpu/restriction.js';
 import { countOf, parseQuantity } from '../kube/quantity.js';
+import { arrayOf } from '../service/collection-schemas.js';
 
 export const REPORT_API_VERSION = 'kube-ration.io/v1alpha1';
 export const REPORTS_PATH = `/apis/${REPORT_API_VERSION}/nodereports`;
@@ -32,8 +33,7 @@ const gpu = z.object({
   fault: z.string().optional(),
   restriction: z.enum(RESTRICTIONS).optional(),
   zoneUnknown: z.boolean().optional(),
-  allocations: z
-    .array(
+  allocations: arrayOf(
       z.object({ consumer, core: z.int().min(1).max(CORE_PER_GPU), memory: quantity.transform(countOf) }),
     )
     .default([]),
@@ -45,8 +45,7 @@ const zone = z.object({
   id: z.int(),
   capacity: amounts,
   allocatable: amounts,
-  allocations: z
-    .array(
+  allocations: arrayOf(
       z.object({
         consumer,
         cpus: z.string().optional(),
@@ -55,7 +54,7 @@ const zone = z.object({
       }),
     )
     .default([]),
-  gpus: z.array(gpu).default([]),
+  gpus: arrayOf(gpu).default([]),
 });
 export type Zone = z.infer<typeof zone>;
 
@@ -71,8 +70,8 @@ const rules = z
 export const reportSchema = z
   .object({
     rules: rules.prefault({}),
-    zones: z.array(zone),
-    waiting: z.array(z.object({ consumer, reason: z.string() })).default([]),
+    zones: arrayOf(zone),
+    waiting: arrayOf(z.object({ consumer, reason: z.string() })).default([]),
   })
   .refine(({ zones }) => isUnique(zones.map(({ id }) => id)), 'a zone is listed twice')
   .refine((report) => isUnique(gpusOf(report).map(({ uuid }) => uuid)), 'a GPU is listed twice');

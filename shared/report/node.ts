@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { PROFILES } from '../gpu/profile.js';
+import { recordOf } from '../service/collection-schemas.js';
 import { amounts, quantity } from './node-report.js';
 
 const CORES = Object.values(PROFILES).map(({ resourceNames }) => resourceNames.core);
@@ -9,7 +10,7 @@ export const nodeSchema = z
   .object({
     metadata: z.object({ name: z.string(), uid: z.string() }),
     status: z
-      .object({ capacity: amounts.prefault({}), allocatable: z.record(z.string(), quantity).default({}) })
+      .object({ capacity: amounts.prefault({}), allocatable: recordOf(quantity).default({}) })
       .prefault({}),
   })
   .transform(({ metadata, status: { capacity, allocatable } }) => ({
