@@ -43,10 +43,13 @@ export function carinaKeys(key: IoKey): string[] {
   return [`carina.storage.io/${file}`, `kubernetes.customized/${file}`];
 }
 
+/** A pod can have 50,000 keys, so other people's are turned away before any work. */
+const HAS_PREFIX = new RegExp(`${KEY_PREFIX}/`, 'i');
+
 /** Splits `[VOLUME.]kube-ration.io/NAME`, in lower case. Undefined for anybody else's key. */
 export function splitKey(key: string): { volume: string | undefined; name: string } | undefined {
+  if (!HAS_PREFIX.test(key)) return undefined;
   const [domain = '', ...rest] = key.toLowerCase().split('/');
-  if (rest.length === 0) return undefined;
   const name = rest.join('/');
   if (domain === KEY_PREFIX) return { volume: undefined, name };
   return domain.endsWith(`.${KEY_PREFIX}`)

@@ -34,9 +34,12 @@ export function podLoad(containers: PodGrants, uuid: string): Load {
   let lasting = NONE;
   let highest = NONE;
   for (const { role, grants } of containers) {
-    const now = sum(lasting, grants.find((grant) => grant.uuid === uuid) ?? NONE);
-    highest = peak(highest, now);
-    if (role !== 'init') lasting = now;
+    for (const grant of grants) {
+      if (grant.uuid !== uuid) continue;
+      const now = sum(lasting, grant);
+      highest = peak(highest, now);
+      if (role !== 'init') lasting = now;
+    }
   }
   return highest;
 }

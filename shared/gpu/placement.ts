@@ -6,9 +6,21 @@ import type { Grant, Role } from './grant.js';
 import { condition, type Condition } from './condition.js';
 import type { Request } from './request.js';
 import { admits, describeRestriction, type Restriction } from './restriction.js';
+import { SearchBudget } from './search-budget.js';
 
-/** Fitting a pod's containers is bin packing. This much work settles any likely pod, and bounds the rest. */
-const MAX_STEPS = 20_000;
+/** For one search. This much work settles any likely pod, and bounds the rest. */
+const MAX_STEPS = 160_000;
+/** For all the searches of one decision. A pod that fails is searched for again, to say why. */
+export const PLACEMENT_STEPS = 2 * MAX_STEPS;
+/** Once its budget is spent, a pod with at most this many containers still gets each one's first choice. */
+const FEW_CONTAINERS = 4;
+/** A message names no more containers than this. */
+const NAMED_CONTAINERS = 4;
+
+const BUDGET_SPENT = condition(
+  'NoRoom',
+  'other pods of its namespace wait on this node, and use up the search for GPUs; delete those that cannot fit',
+);
 
 export const STRATEGIES = ['pack', 'spread'] as const;
 export type Strategy = (typeof STRATEGIES)[number];
@@ -54,9 +66,11 @@ export function fitContainers<C extends PlacementRequest>(
   gpus: readonly PlaceableGpu[],
   others: readonly PodGrants[],
   strategy: Strategy = 'pack',
+  budget = new SearchBudget(PLACEMENT_STEPS),
 ): (C & { grants: Grant[] })[] | Condition {
+  if (isPastBudget(containers, budget)) return BUDGET_SPENT;
   const rooms = roomsLeft(gpus, others);
-  const placed = searchBest(containers, rooms.filter(isHealthy), strategy);
+  const placed = searchBest(containers, rooms.filter(isHealthy), strategy, budget);
   if (placed) return placed;
 
   const wants = describeRequests(containers);
@@ -64,13 +78,14 @@ export function fitContainers<C extends PlacementRequest>(
   const narrowed = rooms.every(isOpen) ? '' : ' that its annotations allow';
   const vacated = gpus.map((gpu) => ({ ...gpu, occupiedBytes: 0 }));
   const empty = roomsLeft(vacated, []).filter(isOpen);
-  if (!search(containers, empty, 'pack')) {
+  if (!search(containers, empty, 'pack', budget)) {
     const causes = empty.flatMap(({ gpu: { uuid, restriction } }) =>
       restriction ? describeRestriction(shortUuid(uuid), restriction) : [],
     );
-    if (causes.length > 0 && search(containers, empty.map(unrestricted), 'pack'))
+    if (causes.length > 0 && search(containers, empty.map(unrestricted), 'pack', budget))
       return condition('GpuRestricted', `no GPU${narrowed} takes ${wants}: ${causes.join('. ')}`);
-    const message = `this node's GPUs${narrowed} are too few or too small for ${wants}; they hold ${describeRooms(empty)}`;
+    const doubt = budget.isSpent && containers.length > 1 ? ', as far as a bounded search can tell' : '';
+    const message = `this node's GPUs${narrowed} are too few or too small for ${wants}${doubt}; they hold ${describeRooms(empty)}`;
     return condition('TooLarge', message);
   }
   const free = rooms
@@ -86,18 +101,26 @@ export function fitContainers<C extends PlacementRequest>(
 export function fitContainersQuickly<C extends PlacementRequest>(
   containers: readonly C[],
   rooms: readonly Room[],
-  strategy: Strategy = 'pack',
+  strategy: Strategy,
+  budget: SearchBudget,
 ): (C & { grants: Grant[] })[] | undefined {
+  if (isPastBudget(containers, budget)) return undefined;
   const healthy = rooms.filter(isHealthy);
   // For a lone container, any GPUs that have room will do.
   return (
-    search(containers, healthy, strategy, firstWholeGpus) ??
-    (containers.length > 1 ? searchBest(containers, healthy, strategy) : undefined)
+    search(containers, healthy, strategy, budget, firstWholeGpus) ??
+    (containers.length > 1 ? searchBest(containers, healthy, strategy, budget) : undefined)
   );
 }
 
 export function describeRequests(containers: readonly PlacementRequest[]): string {
-  return `${containers.map(describeRequest).join(' and ')}${containers.length > 1 ? ' together' : ''}`;
+  const named = containers.slice(0, NAMED_CONTAINERS).map(describeRequest);
+  if (containers.length > named.length) named.push(`${containers.length - named.length} more`);
+  return `${named.join(' and ')}${containers.length > 1 ? ' together' : ''}`;
+}
+
+function isPastBudget(containers: readonly PlacementRequest[], budget: SearchBudget): boolean {
+  return budget.isSpent && containers.length > FEW_CONTAINERS;
 }
 
 export function roomsLeft(gpus: readonly PlaceableGpu[], pods: readonly PodGrants[]): Room[] {
@@ -123,17 +146,20 @@ function searchBest<C extends PlacementRequest>(
   containers: readonly C[],
   rooms: readonly Room[],
   strategy: Strategy,
+  budget: SearchBudget,
 ): (C & { grants: Grant[] })[] | undefined {
   return (
-    search(containers, rooms, strategy) ??
-    (strategy === 'spread' ? search(containers, rooms, 'pack') : undefined)
+    search(containers, rooms, strategy, budget) ??
+    (strategy === 'spread' ? search(containers, rooms, 'pack', budget) : undefined)
   );
 }
 
+/** Out of steps, it goes on to give each container its first choice, and goes back on none. */
 function search<C extends PlacementRequest>(
   containers: readonly C[],
   rooms: readonly Room[],
   strategy: Strategy,
+  budget: SearchBudget,
   chooseWholeGpus = rankWholeGpus,
 ): (C & { grants: Grant[] })[] | undefined {
   const pod = containers.map((container): C & { grants: Grant[] } => ({ ...container, grants: [] }));
@@ -145,22 +171,27 @@ function search<C extends PlacementRequest>(
     -request.memoryBytes,
   ];
   const queue = pod.toSorted((a, b) => compareCosts(order(a), order(b)));
-  let steps = 0;
+  const own = new SearchBudget(MAX_STEPS);
+  const isOutOfSteps = (): boolean => own.isSpent || budget.isSpent;
+  function spend(steps: number): void {
+    own.spend(steps);
+    budget.spend(steps);
+  }
 
   function fit(position: number): boolean {
     const container = queue[position];
     if (!container) return true;
     const options = optionsOf(container, pod, rooms);
-    steps += rooms.length;
+    spend(rooms.length * pod.length);
     const { request } = container;
     const choices =
       request.kind === 'share'
         ? rankShares(options, strategy)
-        : chooseWholeGpus(options, request.count, () => steps++);
+        : (isOutOfSteps() ? firstWholeGpus : chooseWholeGpus)(options, request.count, spend);
     for (const choice of choices) {
       container.grants = choice.map(({ grant }) => grant);
       if (fit(position + 1)) return true;
-      if (steps > MAX_STEPS) break;
+      if (isOutOfSteps()) break;
     }
     container.grants = [];
     return false;
@@ -210,10 +241,10 @@ function rankShares(options: readonly Option[], strategy: Strategy): Option[][] 
 }
 
 /** Room that the pod has already comes first. Then the best connected, those that take no shares, and the smallest. */
-function rankWholeGpus(options: readonly Option[], count: number, onStep: () => void): Option[][] {
+function rankWholeGpus(options: readonly Option[], count: number, spend: (steps: number) => void): Option[][] {
   const free = options.map(({ gpu }) => gpu);
   return cheapestSets(options, count, (set) => {
-    onStep();
+    spend(set.length * free.length);
     const gpus = set.map(({ gpu }) => gpu);
     return [
       set.reduce((sum, { addedCore }) => sum + addedCore, 0),
@@ -224,8 +255,9 @@ function rankWholeGpus(options: readonly Option[], count: number, onStep: () => 
   });
 }
 
+/** Room that the pod has already comes first. */
 function firstWholeGpus(options: readonly Option[], count: number): Option[][] {
-  return options.length >= count ? [options.slice(0, count)] : [];
+  return options.length >= count ? [options.toSorted((a, b) => a.addedCore - b.addedCore).slice(0, count)] : [];
 }
 
 function coreOf(request: Request): number {

@@ -3,6 +3,9 @@ import type { Role } from './grant.js';
 import { withRoles } from './pod-containers.js';
 import type { ResourceNames } from './resources.js';
 
+/** The most that a node places of one pod. Kubernetes sets no limit, and the work grows with the square. */
+export const MAX_GPU_CONTAINERS = 64;
+
 /** The amounts in one container's limits, before any rule is applied. */
 export interface ContainerRequest {
   readonly container: string;

@@ -4,7 +4,8 @@ import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { parseCpuAnnotations } from '../../device-plugin/cpus/annotations.ts';
 import { parseGpuSelection } from '../../device-plugin/devices/gpu-selection.ts';
-import { allowedGpus, coreLimitOf, strategyOf } from '../../shared/gpu/annotations.ts';
+import { coreLimitOf, strategyOf } from '../../shared/gpu/annotations.ts';
+import { allowedGpus, parsePlacementAnnotations } from '../../shared/gpu/placement-annotations.ts';
 import { GPU_MANAGER_PROFILE } from '../../shared/gpu/profile.ts';
 import { parseListenAddress } from '../../shared/service/listen-address.ts';
 import { forAll, textOf, unlessRefused } from './fuzz.ts';
@@ -73,7 +74,8 @@ describe('fuzzing GPU annotations', () => {
     const value = fc.oneof(amount, textOf('GPU-cfbd6ca2', 'H100', 'a10', 'spread', ',', '1'));
     const isShort = (message) => assert.ok(message.length <= EVENT_LENGTH, message);
     return forAll(fc.dictionary(key, orHuge(value), { maxKeys: 3 }), (annotations) => {
-      const allowed = allowedGpus(annotations, gpus, 'tencent.com/predicate-gpu-idx-0');
+      const indexKey = 'tencent.com/predicate-gpu-idx-0';
+      const allowed = allowedGpus(parsePlacementAnnotations(annotations, [indexKey]), gpus, indexKey);
       if (allowed?.reason) isShort(allowed.message);
       else if (allowed)
         assert.ok(allowed.length > 0 && allowed.every((id) => gpus.some(({ uuid }) => uuid === id)));

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { allowedGpus, coreLimitOf, strategyOf } from '../../../shared/gpu/annotations.ts';
+import { coreLimitOf, strategyOf } from '../../../shared/gpu/annotations.ts';
+import { allowedGpus, parsePlacementAnnotations } from '../../../shared/gpu/placement-annotations.ts';
 import { DEFAULT_PROFILE, GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
 
 const UUID = 'kube-ration.io/gpu-uuid';
@@ -14,12 +15,15 @@ const gpus = ['NVIDIA A100-SXM4-80GB', 'NVIDIA A10', 'NVIDIA A100 80GB PCIe'].ma
   minor: 2 - index,
 }));
 
+const allowed = (annotations, indexKey) => allowedGpus(parsePlacementAnnotations(annotations, [PREDICATE]), gpus, indexKey);
+
 describe("a pod's GPU annotations", () => {
   for (const [annotations, expected] of [
     [{}, 'abc'],
     [{ [UUID]: ' ', [MODEL]: '' }, 'abc'],
     [{ [UUID]: gpus[1].uuid }, 'b'],
     [{ [UUID]: 'GPU-CCCCCCCC, GPU-aaaaaaaa,GPU-ffffffff,' }, 'ac'],
+    [{ [UUID]: 'GPU-aaaaaaaa-1,GPU-aaaaaaaa-0,GPU-bbbbbbbb-1' }, 'a'],
     [{ [MODEL]: 'a100' }, 'ac'],
     [{ [MODEL]: 'A10' }, 'b'],
     [{ [MODEL]: 'NVIDIA-A100-SXM4-80GB' }, 'a'],
@@ -29,7 +33,7 @@ describe("a pod's GPU annotations", () => {
   ]) {
     it(`leave ${expected} with ${JSON.stringify(annotations)}`, () => {
       assert.equal(
-        allowedGpus(annotations, gpus, PREDICATE)
+        allowed(annotations, PREDICATE)
           .map((uuid) => uuid[4])
           .join(''),
         expected,
@@ -46,14 +50,14 @@ describe("a pod's GPU annotations", () => {
     [{ [UUID]: 'GPU-bbbbbbbb', [MODEL]: 'A100' }, 'NoMatchingGpu', /other annotations leave NVIDIA A10\./],
   ]) {
     it(`are refused as ${reason} with ${JSON.stringify(annotations)}`, () => {
-      const condition = allowedGpus(annotations, gpus, PREDICATE);
+      const condition = allowed(annotations, PREDICATE);
       assert.equal(condition.reason, reason);
       assert.match(condition.message, message);
     });
   }
 
   it("count gpu-manager's only where it is stood in for", () => {
-    assert.equal(allowedGpus({ [PREDICATE]: '0' }, gpus).length, 3);
+    assert.equal(allowed({ [PREDICATE]: '0' }).length, 3);
     assert.equal(coreLimitOf({ [VCUDA_LIMIT]: '80' }, DEFAULT_PROFILE).coreLimit, undefined);
   });
 
