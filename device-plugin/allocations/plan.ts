@@ -1,10 +1,12 @@
-import { type Annotations, coreLimitOf, type NamedGpu } from '../../shared/gpu/annotations.js';
+import { type Annotations, readCoreLimit } from '../../shared/gpu/annotations.js';
 import { type Condition, condition, NO_DRIVER } from '../../shared/gpu/condition.js';
 import type { PodGrants } from '../../shared/gpu/load.js';
-import type { PlaceableGpu } from '../../shared/gpu/placement.js';
-import { placePod, resolvePod } from '../../shared/gpu/pod-placement.js';
+import { type PlaceableGpu, PLACEMENT_STEPS } from '../../shared/gpu/placement.js';
+import { indexKeysOf, type NamedGpu, parsePlacementAnnotations } from '../../shared/gpu/placement-annotations.js';
+import { placePod, resolvePod, tooManyContainers } from '../../shared/gpu/pod-placement.js';
 import type { ContainerRequest } from '../../shared/gpu/pod-requests.js';
 import type { Profile } from '../../shared/gpu/profile.js';
+import { budgetsByNamespace, type SearchBudget } from '../../shared/gpu/search-budget.js';
 import {
   type Allocation,
   type AllocationId,
@@ -86,8 +88,9 @@ export function plan(seen: Observation): Plan {
   // A pod with a spec may be running, although the state file has lost it, so it goes first. Then the oldest.
   const rank = ([, requests]: (typeof waiting)[number]): number => (hasSpec(requests, seen) ? 0 : 1);
   const neighbours = groupByPod(allocations).map(asNeighbour);
+  const budgetOf = budgetsByNamespace(PLACEMENT_STEPS);
   for (const [uid, requests] of waiting.sort((a, b) => rank(a) - rank(b))) {
-    const outcome = place(uid, requests, neighbours, seen);
+    const outcome = place(uid, requests, neighbours, seen, budgetOf);
     if ('reason' in outcome) {
       unplaced.set(uid, outcome);
       continue;
@@ -121,7 +124,7 @@ function withCurrentId(allocation: Allocation, { source, requested }: Observatio
 function withCoreLimit(allocation: Allocation, { pods, profile }: Observation): Allocation {
   const pod = pods.get(ownerOf(allocation).podUid);
   if (typeof pod !== 'object') return allocation;
-  const { coreLimit } = coreLimitOf(pod.annotations, profile, allocation.coreLimit);
+  const { coreLimit } = readCoreLimit(pod.annotations, profile, allocation.coreLimit);
   return coreLimit === allocation.coreLimit ? allocation : { ...allocation, coreLimit };
 }
 
@@ -135,6 +138,7 @@ function place(
   requested: readonly RequestedAllocation[],
   neighbours: readonly Neighbour[],
   seen: Observation,
+  budgetOf: (namespace: string) => SearchBudget,
 ): Allocation[] | Condition {
   const pod = seen.pods.get(podUid);
   if (typeof pod !== 'object')
@@ -142,6 +146,9 @@ function place(
       'PodUnknown',
       'the API server has not shown this pod yet; check that the agent can reach it',
     );
+  const mayRun = hasSpec(requested, seen);
+  const tooMany = mayRun ? undefined : tooManyContainers(pod.requests.length);
+  if (tooMany) return tooMany;
   const requests = pod.requests.flatMap((inSpec) => {
     const request = requested.find(({ container }) => container === inSpec.container);
     return request ? { ...inSpec, ...request, fixedGpus: request.id && seen.specs.get(request.id) } : [];
@@ -149,9 +156,9 @@ function place(
   if (requests.length < pod.requests.length) return [];
 
   // A pod with a spec keeps its GPUs, whatever has become of them, of its annotations or of the rules.
-  const mayRun = hasSpec(requested, seen);
   const profile = mayRun ? { ...seen.profile, minShareMemory: 1, sharing: true } : seen.profile;
-  const toPlace = { requests, annotations: mayRun ? {} : pod.annotations };
+  const annotations = parsePlacementAnnotations(mayRun ? {} : pod.annotations, indexKeysOf(profile, requests));
+  const toPlace = { requests, annotations };
   const gpus = mayRun
     ? seen.gpus?.map((gpu) => ({ ...gpu, fault: undefined, restriction: undefined }))
     : seen.gpus;
@@ -172,6 +179,7 @@ function place(
       toPlace,
       { profile, gpus: inUse },
       neighbours.map(({ grants }) => grants),
+      mayRun ? undefined : budgetOf(pod.namespace),
     );
   };
   // Free memory comes first. But a pod above its share must not keep another from the room that it has taken.

@@ -1,5 +1,5 @@
 import { GPU_MANAGER_KEYS } from '../../shared/annotation-keys.js';
-import type { NamedGpu } from '../../shared/gpu/annotations.js';
+import type { NamedGpu } from '../../shared/gpu/placement-annotations.js';
 import type { Pod } from '../../shared/kube/index.js';
 import { allocationOf, type PodAllocations } from '../model/allocation.js';
 
