@@ -1,8 +1,9 @@
 import * as z from 'zod';
-import { type Annotations, isPlacementKey } from '../../shared/gpu/annotations.js';
-import { type ContainerRequest, gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
+import { indexKeysOf, NO_PLACEMENT_ANNOTATIONS, parsePlacementAnnotations, type PlacementAnnotations } from '../../shared/gpu/placement-annotations.js';
+import { type ContainerRequest, gpuRequestsOf, MAX_GPU_CONTAINERS } from '../../shared/gpu/pod-requests.js';
 import { type Profile, PROFILES } from '../../shared/gpu/profile.js';
 import { kubeletUid, metadataSchema, podHasEnded } from '../../shared/kube/index.js';
+import { arrayOf, recordOf } from '../../shared/service/collection-schemas.js';
 
 /** Until a pod has a node, any of them may come to apply. */
 const ALL_PROFILES = Object.values(PROFILES);
@@ -23,52 +24,46 @@ export interface ClusterPod {
   readonly terminating: boolean;
   /** The kind of its controller. */
   readonly controller: string | undefined;
-  /** Only those that placement reads. */
-  readonly annotations: Annotations;
-  /** By profile, what its containers request under that profile's resource names. */
+  readonly annotations: PlacementAnnotations;
+  /** By profile, what its containers request under that profile's resource names; no more than a node places. */
   readonly requests: Readonly<Partial<Record<Profile['name'], readonly ContainerRequest[]>>>;
-  /** The number of those requests under all profiles. Zero unless it is a GPU pod. */
+  /** The number of its requests under all profiles. Zero unless it is a GPU pod. */
   readonly requestCount: number;
 }
 
-const containers = z
-  .array(
-    z.object({
-      name: z.string(),
-      restartPolicy: z.string().optional(),
-      resources: z
-        .object({ limits: z.record(z.string(), z.union([z.string(), z.number()])).optional() })
-        .optional(),
-    }),
-  )
-  .default([]);
+// Anybody can send the extender a pod that no API server has checked. A reply repeats a container's name for each node.
+const containers = arrayOf(
+  z.object({
+    name: z.string().max(63),
+    restartPolicy: z.string().optional(),
+    resources: z.object({ limits: recordOf(z.union([z.string(), z.number()])).optional() }).optional(),
+  }),
+).default([]);
 
 const pod = z.object({
   metadata: metadataSchema.extend({
+    uid: z.string().max(253),
+    annotations: recordOf(z.string()).default({}),
     creationTimestamp: z.string().nullish(),
-    ownerReferences: z
-      .array(z.object({ kind: z.string(), uid: z.string(), controller: z.boolean().optional() }))
-      .default([]),
+    ownerReferences: arrayOf(z.object({ kind: z.string(), uid: z.string(), controller: z.boolean().optional() })).default([]),
   }),
   spec: z.object({ nodeName: z.string().optional(), containers, initContainers: containers }),
   status: z
     .object({
       phase: z.string().default('Pending'),
-      conditions: z
-        .array(z.object({ type: z.string(), lastTransitionTime: z.string().nullish() }))
-        .default([]),
+      conditions: arrayOf(z.object({ type: z.string(), lastTransitionTime: z.string().nullish() })).default([]),
     })
     .prefault({}),
 });
 
 export const clusterPodSchema = pod.transform(({ metadata, spec, status }): ClusterPod => {
-  const requests = ALL_PROFILES.map(
+  const requested = ALL_PROFILES.flatMap((profile) => {
+    const all = gpuRequestsOf(spec, profile.resourceNames);
     // The copy has no spare capacity, which would take more memory than the requests do.
-    ({ name, resourceNames }) => [name, gpuRequestsOf(spec, resourceNames).slice()] as const,
-  ).filter(([, containers]) => containers.length > 0);
-  const annotations = Object.entries(metadata.annotations).filter(([key]) =>
-    ALL_PROFILES.some((profile) => isPlacementKey(key, profile)),
-  );
+    return all.length > 0 ? { profile, count: all.length, kept: all.slice(0, MAX_GPU_CONTAINERS) } : [];
+  });
+  const isGpuPod = requested.length > 0;
+  const indexKeys = requested.flatMap(({ profile, kept }) => indexKeysOf(profile, kept));
   const since =
     status.conditions.find(({ type }) => type === 'PodScheduled')?.lastTransitionTime ??
     metadata.creationTimestamp;
@@ -81,9 +76,9 @@ export const clusterPodSchema = pod.transform(({ metadata, spec, status }): Clus
     stage: podHasEnded({ status }) ? 'ended' : status.phase === 'Pending' ? 'pending' : 'running',
     terminating: Boolean(metadata.deletionTimestamp),
     controller: metadata.ownerReferences.find(({ controller }) => controller)?.kind,
-    annotations: annotations.length > 0 ? Object.fromEntries(annotations) : NO_ENTRIES,
-    requests: requests.length > 0 ? Object.fromEntries(requests) : NO_ENTRIES,
-    requestCount: requests.reduce((count, [, containers]) => count + containers.length, 0),
+    annotations: isGpuPod ? parsePlacementAnnotations(metadata.annotations, indexKeys) : NO_PLACEMENT_ANNOTATIONS,
+    requests: isGpuPod ? Object.fromEntries(requested.map(({ profile, kept }) => [profile.name, kept])) : NO_ENTRIES,
+    requestCount: requested.reduce((sum, { count }) => sum + count, 0),
   };
 });
 

@@ -65,10 +65,11 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     return Object.values(this.#watches).every(({ current }) => current);
   }
 
-  /** Why a watch is failing, or has not begun. */
+  /** Why a watch is failing, has not begun, or has long been listing again. */
   get problem(): string | undefined {
     const { nodes, reports, pods } = this.#watches;
-    return (reports.problem && (this.#reportsProblem ?? reports.problem)) ?? nodes.problem ?? pods.problem;
+    const failure = (reports.problem && (this.#reportsProblem ?? reports.problem)) ?? nodes.problem ?? pods.problem;
+    return failure ?? reports.stale ?? nodes.stale ?? pods.stale;
   }
 
   /** The keys are a metric's label values, in which `books` counts NodeInfos. */

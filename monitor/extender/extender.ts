@@ -1,22 +1,24 @@
-import { condition } from '../../shared/gpu/condition.js';
+import type { SearchBudget } from '../../shared/gpu/search-budget.js';
 import type { Cluster } from '../cluster/cluster.js';
 import type { ClusterPod } from '../cluster/cluster-pod.js';
 import type { AssumedPods } from './assumed-pods.js';
-import { filterNode, scoreNode } from './node-fit.js';
+import type { Call } from './exchange.js';
+import { filterNode, OUT_OF_TIME, podBudget, scoreNode } from './node-fit.js';
 import type { NodeForecast } from './node-forecast.js';
 import type { ExtenderArgs, FilterResult, HostPriorityList } from './protocol.js';
 import type { SchedulerCache } from './scheduler-cache.js';
 
 /** The scheduler gives up after 5 s, and it schedules no other pod meanwhile. */
 const TIMEOUT_MS = 2000;
-const TIMED_OUT = condition('TooLarge', 'the extender ran out of time to place this pod');
 
 /** The verbs filter and prioritize: on which nodes a pod fits, and how well. */
 export class Extender {
+  readonly #cluster: Cluster;
   readonly #cache: SchedulerCache;
   readonly #assumedPods: AssumedPods;
 
   constructor(cluster: Cluster, cache: SchedulerCache, assumedPods: AssumedPods) {
+    this.#cluster = cluster;
     this.#cache = cache;
     this.#assumedPods = assumedPods;
     cluster.on('pod', (current, previous) => {
@@ -25,18 +27,21 @@ export class Extender {
     });
   }
 
-  async filter(args: ExtenderArgs): Promise<FilterResult> {
+  async filter(args: ExtenderArgs, { caller, signal }: Call): Promise<FilterResult> {
     const { pod, names, objects } = args;
     const mayTakeRoom = pod.stored && pod.requestCount > 0;
-    if (mayTakeRoom) await this.#assumedPods.waitForOthers(pod.uid, names);
-    const results = this.#mapNodes(args, filterNode, TIMED_OUT);
+    if (mayTakeRoom) await this.#assumedPods.waitForOthers(caller, pod.uid, names, signal);
+    signal.throwIfAborted();
+    const results = this.#mapNodes(args, filterNode, OUT_OF_TIME);
     const fits = (_: unknown, index: number): boolean => results[index]?.result === undefined;
     const failed: Record<string, string> = {};
     const unresolvable: Record<string, string> = {};
     for (const { name, result } of results)
       if (result) (result.state === 'pending' ? failed : unresolvable)[name] = result.message;
     const passed = names.filter(fits);
-    if (mayTakeRoom) this.#assumedPods.assume(pod.uid, passed);
+    // Only the cluster's own nodes are remembered, however many names a caller makes up.
+    const isKnown = (name: string): boolean => this.#cluster.nodeInfo(name) !== undefined;
+    if (mayTakeRoom) this.#assumedPods.assume(caller, pod.uid, passed.filter(isKnown));
     return {
       ...(objects ? { Nodes: { items: objects.filter(fits) } } : { NodeNames: passed }),
       FailedNodes: failed,
@@ -50,13 +55,14 @@ export class Extender {
 
   #mapNodes<T>(
     { pod, names }: ExtenderArgs,
-    evaluate: (pod: ClusterPod, node: NodeForecast | undefined) => T,
+    evaluate: (pod: ClusterPod, node: NodeForecast | undefined, budget: SearchBudget) => T,
     timedOut: T,
   ): { name: string; result: T }[] {
     const deadline = performance.now() + TIMEOUT_MS;
+    const budget = podBudget();
     return names.map((name) => ({
       name,
-      result: performance.now() > deadline ? timedOut : evaluate(pod, this.#cache.forecastOf(name, pod.uid)),
+      result: performance.now() > deadline ? timedOut : evaluate(pod, this.#cache.forecastOf(name, pod.uid), budget),
     }));
   }
 }

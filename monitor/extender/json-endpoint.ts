@@ -1,26 +1,25 @@
 import { readFile } from 'node:fs/promises';
-import http, { type IncomingMessage, type RequestListener } from 'node:http';
+import http, { type IncomingMessage, type RequestListener, type ServerOptions } from 'node:http';
 import https from 'node:https';
 import { join } from 'node:path';
-import { textBounded } from '../../shared/service/bounded-read.js';
+import { limitConnections } from '../../shared/service/connection-limit.js';
 import { HttpEndpoint } from '../../shared/service/http-endpoint.js';
-import {
-  ignoring,
-  type ListenAddress,
-  type Logger,
-  messageOf,
-  RationError,
-} from '../../shared/service/index.js';
+import { codeOf, type ListenAddress, type Logger, messageOf, RationError } from '../../shared/service/index.js';
+import { type Call, Exchange, failure, type JsonReply, MAX_BODY_BYTES } from './exchange.js';
+import { RequestMemory } from './request-memory.js';
+import { Turns } from './turns.js';
 
-const MAX_BODY_BYTES = 16 * 2 ** 20;
 const TLS_REFRESH_MS = 60_000;
+/** For all requests and replies that are under way. */
+export const MAX_HELD_BYTES = 2 * MAX_BODY_BYTES;
+export const MAX_CONNECTIONS = 512;
+/** For a request to arrive whole. The scheduler gives up after 5 s. */
+const ARRIVAL_MS = 10_000;
+/** Refusals with one status are logged at most this often. */
+const LOG_INTERVAL_MS = 1000;
 
-interface JsonReply {
-  status?: number;
-  location?: string;
-  body: unknown;
-}
-export type JsonRoute = (body: unknown) => Promise<JsonReply>;
+/** An `invalid` error is answered with 400. */
+export type JsonRoute = (call: Call) => Promise<JsonReply>;
 
 interface JsonEndpointOptions {
   listen: ListenAddress;
@@ -28,43 +27,47 @@ interface JsonEndpointOptions {
   tlsDir: string | undefined;
   routes: ReadonlyMap<string, JsonRoute>;
   log: Logger;
+  arrivalMs?: number;
 }
 
-export function failure(status: number, message: string): JsonReply {
-  return { status, body: { Error: message } };
-}
+/** Serves POST routes that take and give JSON, to callers that may be hostile. */
+export async function listenForJson({ listen, tlsDir, routes, log, arrivalMs = ARRIVAL_MS }: JsonEndpointOptions): Promise<HttpEndpoint> {
+  const memory = new RequestMemory(MAX_HELD_BYTES);
+  const turns = new Turns();
+  const loggedAt = new Map<number, number>();
+  // The scheduler logs only the status.
+  function logRefusal({ status = 200, text }: JsonReply): void {
+    const now = performance.now();
+    if (status < 400 || status === 503 || now - (loggedAt.get(status) ?? -Infinity) < LOG_INTERVAL_MS) return;
+    loggedAt.set(status, now);
+    log.warn({ status, reply: text.join('') }, 'refused a request');
+  }
 
-/** Serves POST routes that take and give JSON. */
-export async function listenForJson({
-  listen,
-  tlsDir,
-  routes,
-  log,
-}: JsonEndpointOptions): Promise<HttpEndpoint> {
+  async function answer(request: IncomingMessage, exchange: Exchange): Promise<void> {
+    const route = routes.get((request.url ?? '').replace(/\?.*/s, ''));
+    if (!route) return exchange.reply(failure(404, `not found; try ${[...routes.keys()].join(', ')}`));
+    if (request.method !== 'POST') return exchange.reply(failure(405, 'only POST is served'));
+    const { caller, signal } = exchange;
+    const size = await exchange.arrived();
+    if (size !== undefined && !signal.aborted) await turns.wait(caller, size, signal);
+    if (!signal.aborted) exchange.reply(await route(exchange));
+  }
+
   const listener: RequestListener = (request, response) => {
-    void answer(routes, request)
-      .catch((error: unknown) => failure(500, messageOf(error)))
-      .then(({ status = 200, location, body }) => {
-        // The scheduler logs only the status.
-        if (status >= 400 && status !== 503) log.warn({ status, reply: body }, 'refused a request');
-        // A new connection may reach a replica that can serve.
-        const connection = status === 503 ? { connection: 'close' } : {};
-        response.writeHead(status, {
-          'content-type': 'application/json',
-          ...connection,
-          ...(location && { location }),
-        });
-        response.end(JSON.stringify(body));
-      });
+    const exchange = new Exchange(request, response, memory, logRefusal);
+    answer(request, exchange).catch((error: unknown) =>
+      exchange.reply(failure(codeOf(error) === 'invalid' ? 400 : 500, messageOf(error))),
+    );
   };
-  const server =
-    tlsDir === undefined ? http.createServer(listener) : await secureServer(tlsDir, listener, log);
+  const timeouts = { headersTimeout: arrivalMs, requestTimeout: arrivalMs, connectionsCheckingInterval: arrivalMs };
+  const server = tlsDir === undefined ? http.createServer(timeouts, listener) : await secureServer(tlsDir, timeouts, listener, log);
+  limitConnections(server, MAX_CONNECTIONS);
   // Go keeps an idle connection for 90 s, and does not repeat a POST that meets one being closed.
   server.keepAliveTimeout = 120_000;
   return HttpEndpoint.start(server, listen);
 }
 
-async function secureServer(dir: string, listener: RequestListener, log: Logger): Promise<https.Server> {
+async function secureServer(dir: string, timeouts: ServerOptions, listener: RequestListener, log: Logger): Promise<https.Server> {
   const file = (name: string): Promise<Buffer> => readFile(join(dir, name));
   const read = async (): Promise<https.ServerOptions> => ({
     cert: await file('tls.crt'),
@@ -73,7 +76,7 @@ async function secureServer(dir: string, listener: RequestListener, log: Logger)
   });
   try {
     const server = https.createServer(
-      { ...(await read()), requestCert: true, rejectUnauthorized: true },
+      { ...timeouts, ...(await read()), requestCert: true, rejectUnauthorized: true },
       listener,
     );
     // kubelet renews a Secret's files in place.
@@ -92,30 +95,4 @@ async function secureServer(dir: string, listener: RequestListener, log: Logger)
       { cause },
     );
   }
-}
-
-async function answer(routes: ReadonlyMap<string, JsonRoute>, request: IncomingMessage): Promise<JsonReply> {
-  const route = routes.get((request.url ?? '').replace(/\?.*/s, ''));
-  if (!route) return failure(404, `not found; try ${[...routes.keys()].join(', ')}`);
-  if (request.method !== 'POST') return failure(405, 'only POST is served');
-  const text = await readBody(request);
-  if (text === undefined)
-    return failure(413, `the request is over ${MAX_BODY_BYTES / 2 ** 20} MiB; set nodeCacheCapable: true`);
-  let body: unknown;
-  try {
-    body = JSON.parse(text);
-  } catch {
-    // A JSON error quotes its input, which may be a pod's environment.
-    return failure(400, 'the request is not JSON');
-  }
-  return route(body);
-}
-
-/** Undefined as soon as the body is known to be too large. The rest is then discarded, so that the caller gets the reply. */
-async function readBody(request: IncomingMessage): Promise<string | undefined> {
-  if (Number(request.headers['content-length']) > MAX_BODY_BYTES) return undefined;
-  const chunks = request.iterator({ destroyOnReturn: false });
-  const text = await textBounded(chunks, 'the request', MAX_BODY_BYTES).catch(ignoring('invalid'));
-  request.resume();
-  return text;
 }

@@ -9,30 +9,40 @@ import {
 import { resolvePod } from '../../shared/gpu/pod-placement.js';
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
 import { admits } from '../../shared/gpu/restriction.js';
+import { SearchBudget } from '../../shared/gpu/search-budget.js';
 import type { ClusterPod } from '../cluster/cluster-pod.js';
-import { isOversized, MAX_GPU_CONTAINERS, type NodeForecast, podToPlace } from './node-forecast.js';
+import { isOversized, MAX_FILTERED_CONTAINERS, type NodeForecast, podToPlace } from './node-forecast.js';
 
 /** kube-scheduler's range for an extender's scores. */
 const MAX_SCORE = 10;
 const NO_MATCHING_GPU = condition('NoMatchingGpu', "no GPU matches the pod's annotations");
+export const OUT_OF_TIME = condition('TooLarge', 'the extender ran out of time to place this pod');
+/** For one pod on all nodes. The scheduler places no other pod meanwhile. */
+const POD_STEPS = 1_000_000;
+
+export function podBudget(): SearchBudget {
+  return new SearchBudget(POD_STEPS);
+}
 
 /**
  * Why a pod does not fit a node, or undefined if it does. The state is `pending` if freeing room would help. A node
  * without a usable report passes, since the scheduler has checked its totals. A message names nothing of the node:
  * the scheduler's Event counts the nodes that gave the same one.
  */
-export function filterNode(pod: ClusterPod, node: NodeForecast | undefined): Condition | undefined {
+export function filterNode(pod: ClusterPod, node: NodeForecast | undefined, budget = podBudget()): Condition | undefined {
   if (isOversized(pod)) {
-    const message = `the pod has ${pod.requestCount} GPU containers, and the extender places at most ${MAX_GPU_CONTAINERS}`;
+    const message = `the pod has ${pod.requestCount} GPU containers, and the extender places at most ${MAX_FILTERED_CONTAINERS}`;
     return condition('TooLarge', message);
   }
   if (!node) return undefined;
   const resolved = resolvePod(podToPlace(pod, node.profile), node);
   if ('reason' in resolved) return resolved.reason === 'NoMatchingGpu' ? NO_MATCHING_GPU : resolved;
   const { containers } = resolved;
-  if (fitsIn(containers, node.rooms)) return undefined;
+  if (fitsIn(containers, node.rooms, budget)) return undefined;
+  const fitsEmpty = fitsIn(containers, node.empty, budget);
+  if (!fitsEmpty && budget.isSpent) return OUT_OF_TIME;
   const requested = describeRequests(containers);
-  if (fitsIn(containers, node.empty)) return condition('NoRoom', `no GPU has room for ${requested}`);
+  if (fitsEmpty) return condition('NoRoom', `no GPU has room for ${requested}`);
   const restrictions = [...new Set(node.gpus.flatMap(({ restriction }) => restriction ?? []))].sort();
   const lack =
     restrictions.length > 0
@@ -45,12 +55,12 @@ export function filterNode(pod: ClusterPod, node: NodeForecast | undefined): Con
  * A share is scored by how full it leaves its GPU, and whole GPUs by how full they leave their node. It is zero
  * where the pod does not fit, or nothing is known.
  */
-export function scoreNode(pod: ClusterPod, node: NodeForecast | undefined): number {
+export function scoreNode(pod: ClusterPod, node: NodeForecast | undefined, budget: SearchBudget): number {
   if (!node || isOversized(pod)) return 0;
   const resolved = resolvePod(podToPlace(pod, node.profile), node);
   if ('reason' in resolved || resolved.containers.length === 0) return 0;
   const { containers, strategy } = resolved;
-  const placed = fitContainersQuickly(containers, usable(containers, node.rooms), strategy);
+  const placed = fitContainersQuickly(containers, usable(containers, node.rooms), strategy, budget);
   if (!placed) return 0;
 
   const whole = containers.some(({ request }) => request.kind === 'whole');
@@ -70,7 +80,7 @@ export function scoreNode(pod: ClusterPod, node: NodeForecast | undefined): numb
  * Placement's search is too slow to run on each of hundreds of nodes. It is not needed where a container fits
  * nowhere even alone, nor where each can have GPUs to itself.
  */
-function fitsIn(containers: readonly PlacementRequest[], rooms: readonly Room[]): boolean {
+function fitsIn(containers: readonly PlacementRequest[], rooms: readonly Room[], budget: SearchBudget): boolean {
   const taken: Room[] = [];
   let disjoint = true;
   for (const container of containers) {
@@ -87,7 +97,7 @@ function fitsIn(containers: readonly PlacementRequest[], rooms: readonly Room[])
     if (open < count) return false;
     disjoint &&= own === count;
   }
-  return disjoint || fitContainersQuickly(containers, usable(containers, rooms)) !== undefined;
+  return disjoint || fitContainersQuickly(containers, usable(containers, rooms), 'pack', budget) !== undefined;
 }
 
 function usable(containers: readonly PlacementRequest[], rooms: readonly Room[]): Room[] {

@@ -2,12 +2,15 @@ import { type PodGrants, sum } from '../../shared/gpu/load.js';
 import { type Room, roomsLeft } from '../../shared/gpu/placement.js';
 import { type NodeToPlaceOn, placePod, type PodToPlace } from '../../shared/gpu/pod-placement.js';
 import type { Profile } from '../../shared/gpu/profile.js';
+import { budgetsByNamespace } from '../../shared/gpu/search-budget.js';
 import { gpusOf, type Report, uidOf } from '../../shared/report/node-report.js';
 import type { ClusterPod } from '../cluster/cluster-pod.js';
 import { allocatedPodUids } from '../cluster/node-info.js';
 
 /** Fitting a pod is bin packing, and the scheduler asks about hundreds of nodes at once. */
-export const MAX_GPU_CONTAINERS = 16;
+export const MAX_FILTERED_CONTAINERS = 16;
+/** For one namespace's pods on one node. Whichever pod is filtered next waits for the forecast. */
+const FORECAST_STEPS = 20_000;
 
 /** A node's GPUs as its plugin will see them once it has caught up. */
 export interface NodeForecast extends NodeToPlaceOn {
@@ -50,9 +53,10 @@ export function forecastNode(
   const placed: PodGrants[] = [[{ role: 'app', grants: totals }]];
   const profile = report.rules;
   const allocated = allocatedPodUids(report);
+  const budgetOf = budgetsByNamespace(FORECAST_STEPS);
   for (const pod of pods) {
     if (allocated.has(pod.uid) || pod.requestCount === 0 || isOversized(pod)) continue;
-    const containers = placePod(podToPlace(pod, profile), { profile, gpus }, placed);
+    const containers = placePod(podToPlace(pod, profile), { profile, gpus }, placed, budgetOf(pod.namespace));
     if (!('reason' in containers)) placed.push(containers);
   }
   const idle = gpus.map(({ uuid, memoryBytes, restriction }) => ({ uuid, memoryBytes, restriction }));
@@ -60,7 +64,7 @@ export function forecastNode(
 }
 
 export function isOversized({ requestCount }: ClusterPod): boolean {
-  return requestCount > MAX_GPU_CONTAINERS;
+  return requestCount > MAX_FILTERED_CONTAINERS;
 }
 
 /** The pod as the plugin of a node with this profile reads it. */

@@ -11,6 +11,8 @@ import { filterNode } from './node-fit.js';
 
 /** Longer than it takes to detect a stalled watch. After it, the cache holds all that an earlier leader bound. */
 const HANDOVER_MS = 60_000;
+/** Each may hold a connection to the API server. The scheduler tries a refused pod again. */
+export const MAX_BINDINGS = 256;
 const podList = z.object({ items: z.array(clusterPodSchema).nullish() });
 
 interface PodBinderDependencies {
@@ -37,6 +39,7 @@ export class PodBinder {
   /** Throws `invalid` if the monitor's own checks reject the binding. */
   async bind(binding: Binding): Promise<void> {
     if (this.#binding.has(binding.uid)) throw cannotBind(binding, 'it is being bound already');
+    if (this.#binding.size >= MAX_BINDINGS) throw cannotBind(binding, `${MAX_BINDINGS} other pods are being bound`);
     this.#binding.add(binding.uid);
     try {
       await this.#bind(binding);

@@ -1,59 +1,93 @@
 import * as z from 'zod';
+import { arrayOf } from '../../shared/service/collection-schemas.js';
+import { excerpt } from '../../shared/service/excerpt.js';
+import { RationError } from '../../shared/service/index.js';
 import { clusterPodSchema } from '../cluster/cluster-pod.js';
+import { JsonReader } from './json-reader.js';
 
 /** The most nodes that Kubernetes supports, with room to spare. */
-const MAX_NODES = 20_000;
+export const MAX_NODES = 20_000;
 
 /** These go into the API server's paths. */
 const name = z.string().regex(/^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/, 'not the name of a Kubernetes object');
-
-/** The protocol's structs have no JSON tags, and Go reads their keys in any case. */
-function anyCase<T extends z.ZodType>(schema: T): z.ZodPreprocess<T> {
-  const lower = (value: unknown): unknown =>
-    value instanceof Object
-      ? Object.fromEntries(Object.entries(value).map(([key, each]) => [key.toLowerCase(), each]))
-      : value;
-  return z.preprocess(lower, schema);
-}
 
 /** A pod that the API server does not hold comes from a simulation, and will never be bound. */
 const stored = z
   .object({ metadata: z.object({ resourceVersion: z.string().optional() }) })
   .transform(({ metadata }) => ({ stored: Boolean(metadata.resourceVersion) }));
-const node = z.looseObject({ metadata: z.looseObject({ name: z.string() }) });
+const nodeName = z.string().max(253);
+const node = z.object({ value: z.object({ metadata: z.object({ name: nodeName }) }), text: z.instanceof(Buffer) });
 
-/** The request of filter and prioritize. A scheduler with `nodeCacheCapable` sends names, others whole Nodes. */
-export const extenderArgsSchema = anyCase(
-  z.object({
+const extenderArgsSchema = z
+  .object({
     pod: z.intersection(clusterPodSchema, stored),
-    nodenames: z.array(z.string()).max(MAX_NODES).nullish(),
-    nodes: z.object({ items: z.array(node).max(MAX_NODES).nullish() }).nullish(),
-  }),
-)
+    nodenames: arrayOf(nodeName).nullish(),
+    nodes: z.object({ items: arrayOf(node).nullish() }).nullish(),
+  })
   .refine(({ nodenames, nodes }) => nodenames ?? nodes, 'it has neither NodeNames nor Nodes')
   .transform(({ pod, nodenames, nodes }) => {
-    const objects = nodenames ? undefined : (nodes?.items ?? []);
-    return { pod, names: nodenames ?? objects?.map(({ metadata }) => metadata.name) ?? [], objects };
+    const items = nodenames ? undefined : (nodes?.items ?? []);
+    const names = nodenames ?? items?.map(({ value }) => value.metadata.name) ?? [];
+    return { pod, names, objects: items?.map(({ text }) => text) };
   });
 export type ExtenderArgs = z.infer<typeof extenderArgsSchema>;
 
-/** `ExtenderBindingArgs`. */
-export const bindingSchema = anyCase(
-  z.object({ podname: name, podnamespace: name, poduid: z.string().min(1), node: name }),
-).transform(({ podname, podnamespace, poduid, node }) => ({
-  name: podname,
-  namespace: podnamespace,
-  uid: poduid,
-  node,
-}));
+/**
+ * The request of filter and prioritize. A scheduler with `nodeCacheCapable` sends names, others whole Nodes. Of
+ * those only the name is decoded, and `objects` has their text, to be sent back as it came.
+ */
+export function parseExtenderArgs(body: Buffer): ExtenderArgs {
+  return parse(extenderArgsSchema, body, (json) => {
+    const value = (): unknown => json.value();
+    const readNode = (): unknown => json.withText(() => json.object({ metadata: () => json.object({ name: value }) }));
+    return json.object({
+      pod: value,
+      nodenames() {
+        const names = json.value();
+        if (Array.isArray(names) && names.length > MAX_NODES)
+          throw new RationError('invalid', `the request has over ${MAX_NODES} nodes`);
+        return names;
+      },
+      nodes: () => json.object({ items: () => json.array('nodes', MAX_NODES, readNode) }),
+    });
+  });
+}
+
+const bindingSchema = z
+  .object({ podname: name, podnamespace: name, poduid: z.string().min(1).max(253), node: name })
+  .transform(({ podname, podnamespace, poduid, node }) => ({ name: podname, namespace: podnamespace, uid: poduid, node }));
 export type Binding = z.infer<typeof bindingSchema>;
+
+/** `ExtenderBindingArgs`. */
+export function parseBinding(body: Buffer): Binding {
+  return parse(bindingSchema, body, (json) => {
+    const value = (): unknown => json.value();
+    return json.object({ podname: value, podnamespace: value, poduid: value, node: value });
+  });
+}
+
+/** Throws `invalid`. */
+function parse<T>(schema: z.ZodType<T>, body: Buffer, read: (json: JsonReader) => unknown): T {
+  const result = schema.safeParse(JsonReader.read(body, read));
+  if (result.success) return result.data;
+  throw new RationError('invalid', excerpt(z.prettifyError(result.error), 1000));
+}
 
 export interface FilterResult {
   NodeNames?: string[];
-  Nodes?: { items: unknown[] };
+  /** Each is a Node's JSON text. */
+  Nodes?: { items: Buffer[] };
   FailedNodes: Record<string, string>;
   /** Preemption leaves these alone. */
   FailedAndUnresolvableNodes: Record<string, string>;
+}
+
+/** The JSON text, in parts. */
+export function formatFilterResult({ Nodes, ...rest }: FilterResult): (string | Buffer)[] {
+  const text = JSON.stringify(rest);
+  if (!Nodes) return [text];
+  const items = Nodes.items.flatMap((item, index) => (index > 0 ? [',', item] : item));
+  return ['{"Nodes":{"items":[', ...items, `]},${text.slice(1)}`];
 }
 
 export type HostPriorityList = { Host: string; Score: number }[];

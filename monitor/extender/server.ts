@@ -1,15 +1,15 @@
 import { isIPv6 } from 'node:net';
 import type { Counter, Histogram } from 'prom-client';
-import * as z from 'zod';
 import type { KubeClient } from '../../shared/kube/index.js';
 import { codeOf, type ListenAddress, messageOf, type Service } from '../../shared/service/index.js';
 import type { Cluster } from '../cluster/cluster.js';
 import { Extender } from './extender.js';
 import { AssumedPods } from './assumed-pods.js';
-import { failure, type JsonRoute, listenForJson } from './json-endpoint.js';
+import { type Call, failure, type JsonReply } from './exchange.js';
+import { type JsonRoute, listenForJson } from './json-endpoint.js';
 import { SchedulerCache } from './scheduler-cache.js';
 import { PodBinder } from './pod-binder.js';
-import { type Binding, type BindingResult, bindingSchema, extenderArgsSchema } from './protocol.js';
+import { type Binding, type BindingResult, formatFilterResult, parseBinding, parseExtenderArgs } from './protocol.js';
 
 export interface ExtenderOptions {
   listen: ListenAddress;
@@ -69,17 +69,15 @@ export async function serveExtender(
     }
   }
 
-  function route<T>(verb: string, schema: z.ZodType<T>, serve: (args: T) => unknown): [string, JsonRoute] {
-    const handle: JsonRoute = async (body) => {
+  function route(verb: string, serve: (call: Call) => JsonReply['text'] | Promise<JsonReply['text']>): [string, JsonRoute] {
+    const handle: JsonRoute = async (call) => {
       // The assumed pods are in one replica's memory, so all calls go to the leader. Go repeats a POST at the address that a 307 gives.
       const { leaderUrl } = leadership;
       if (leaderUrl !== undefined && leaderUrl !== url)
         return { ...failure(307, 'another replica leads'), location: `${leaderUrl}/${verb}` };
       if (cluster.problem !== undefined) return failure(503, cluster.problem);
       const stopTimer = metrics.extenderSeconds.startTimer({ verb });
-      const args = schema.safeParse(body);
-      if (!args.success) return failure(400, z.prettifyError(args.error).slice(0, 1000));
-      const reply = { body: await serve(args.data) };
+      const reply = { text: await serve(call) };
       stopTimer();
       return reply;
     };
@@ -87,9 +85,9 @@ export async function serveExtender(
   }
 
   const routes = new Map([
-    route('filter', extenderArgsSchema, (args) => extender.filter(args)),
-    route('prioritize', extenderArgsSchema, (args) => extender.prioritize(args)),
-    route('bind', bindingSchema, bind),
+    route('filter', async (call) => formatFilterResult(await extender.filter(parseExtenderArgs(call.body), call))),
+    route('prioritize', ({ body }) => [JSON.stringify(extender.prioritize(parseExtenderArgs(body)))]),
+    route('bind', ({ body }) => bind(parseBinding(body)).then((result) => [JSON.stringify(result)])),
   ]);
   if (!options.bind)
     routes.set('/bind', () =>

@@ -7,6 +7,7 @@ export const FILE_SECONDS = {
   'blkio-volumes.test.ts': 65,
   'cpus.test.ts': 80,
   'doctor.test.ts': 10,
+  'extender-limits.test.ts': 20,
   'extender.test.ts': 20,
   'gpu-compat.test.ts': 15,
   'gpu-health.test.ts': 45,

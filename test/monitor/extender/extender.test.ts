@@ -5,6 +5,7 @@ import { gpu, vcuda } from '../../device-plugin/gpu-pod.ts';
 import { eventually } from '../../eventually.ts';
 import { nodeObject, podObject } from '../objects.ts';
 import { useSimulatedCluster } from '../simulated-cluster.ts';
+import { hardPod } from './hostile-requests.ts';
 import { schedulerCalls, wanting } from './scheduler-calls.ts';
 
 describe('the extender', () => {
@@ -78,6 +79,15 @@ describe('the extender', () => {
 
     await start({ waitMs: 50 });
     assert.deepEqual([await passing(second, 'a', 'b'), await passing(third, 'a', 'b')], [['b'], ['b']]);
+  });
+
+  it('gives a pod that is hard to place one budget for all nodes, and a short reason', async () => {
+    for (const name of ['a', 'b']) cluster.addNode(name, Array(8).fill(0));
+    cluster.addNode('small', [0]);
+    await start();
+    const { FailedAndUnresolvableNodes: reasons } = await filter(hardPod('hard', 16), 'small', 'a', 'a', 'a', 'a', 'b');
+    assert.match(reasons.small, /too few or too small for container "init-0" .* and 12 more together$/);
+    assert.match(reasons.b, /ran out of time/);
   });
 
   it('refuses an oversized pod without working on it', async () => {

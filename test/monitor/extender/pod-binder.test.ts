@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { MAX_BINDINGS, PodBinder } from '../../../monitor/extender/pod-binder.ts';
 import { gpu, vcuda, VCUDA_CORE, VCUDA_MEMORY } from '../../device-plugin/gpu-pod.ts';
 import { nodeObject, podObject } from '../objects.ts';
 import { useSimulatedCluster } from '../simulated-cluster.ts';
@@ -33,6 +34,18 @@ describe('the pod binder', () => {
     api.put(podObject('unseen', gpu(60, 4), { nodeName: 'b' }));
     api.put(pod);
     assert.match(await bind('b'), /^cannot bind shop\/new to b: no GPU has room/);
+  });
+
+  it('has a bounded number of bindings under way', async () => {
+    let answer;
+    const answered = new Promise((resolve) => (answer = resolve));
+    const client = { request: () => answered };
+    const binder = new PodBinder({ client, cluster: { nodeInfo: () => ({ node: {} }) } });
+    const bind = (_, uid) => binder.bind({ namespace: 'shop', name: 'p', uid, node: 'a' }).catch(({ message }) => message);
+    const bindings = Array.from({ length: 10 * MAX_BINDINGS }, bind);
+    answer('no list');
+    const refused = (await Promise.all(bindings)).filter((message) => /256 other pods are being bound/.test(message));
+    assert.equal(refused.length, 9 * MAX_BINDINGS);
   });
 
   it('binds only to a node that serves the resource names in the request, by its report or else by its Node', async () => {

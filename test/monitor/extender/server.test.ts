@@ -2,9 +2,12 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { request } from 'node:http';
 import { connect } from 'node:net';
+import { listenForJson } from '../../../monitor/extender/json-endpoint.ts';
 import { gpu } from '../../device-plugin/gpu-pod.ts';
 import { eventually } from '../../eventually.ts';
+import { recordingLog } from '../../fakes/agent-service.ts';
 import { useSimulatedCluster } from '../simulated-cluster.ts';
+import { head, nested, podText, repeated, sendAndStall, withNames, withNodes } from './hostile-requests.ts';
 import { schedulerCalls, wanting } from './scheduler-calls.ts';
 
 describe("the extender's server", () => {
@@ -19,6 +22,10 @@ describe("the extender's server", () => {
       [['filter', 'null'], 400, /expected object/],
       [['filter', '{"NodeNames":[]}'], 400, /at pod/],
       [['prioritize', JSON.stringify({ Pod: wanting({}) })], 400, /neither NodeNames nor Nodes/],
+      [['filter', withNodes(`{"metadata":{"name":"a"},"x":${nested(20_000)}}`)], 400, /nested over 64 deep/],
+      [['filter', withNames(podText(`"containers":[${repeated(0, 1000)}]`))], 400, /^✖ [^✖]*containers\[0\]$/],
+      [['filter', withNames(podText(), repeated('"a"', 20_001))], 400, /over 20000 nodes/],
+      [['filter', withNames(podText(`"containers":[{"name":"${'a'.repeat(64)}"}]`))], 400, /63 characters/],
       [['filter', undefined, 'GET'], 405, /only POST/],
       [['preempt', good], 404, /\/filter/],
       [['bind', '{}'], 403, /--extender-bind/],
@@ -30,6 +37,19 @@ describe("the extender's server", () => {
     cluster.api.failWith = 500;
     cluster.api.endWatches();
     await eventually(async () => assert.equal((await send('filter', good)).status, 503));
+  });
+
+  it('ends a request that does not arrive in time, and logs one of many refusals', async () => {
+    const log = recordingLog();
+    const routes = new Map([['/filter', () => assert.fail()]]);
+    const endpoint = await listenForJson({ listen: { host: '127.0.0.1', port: 0 }, routes, log, arrivalMs: 20 });
+    cluster.scratch.defer(() => endpoint.close());
+    for (const text of ['POST /fil', `${head('Content-Length: 2')}{`]) {
+      const socket = await sendAndStall(endpoint.port, [text]);
+      await eventually(() => assert.ok(socket.destroyed && socket.heard.startsWith('HTTP/1.1 408')));
+    }
+    await sendAndStall(endpoint.port, ['GET / HTTP/1.1\r\nHost: a\r\n\r\n'.repeat(100)]);
+    await eventually(() => assert.ok(log.lines.length > 0 && log.lines.length < 50));
   });
 
   it('answers 413 to an oversized request before it has ended', async () => {
