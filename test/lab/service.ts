@@ -84,6 +84,12 @@ export class Service {
     return this.stop('SIGKILL');
   }
 
+  /** Sends SIGSTOP, and gives its exit status once something else has killed it. */
+  freeze() {
+    this.#signals.push('SIGKILL');
+    return this.stop('SIGSTOP');
+  }
+
   async #launch() {
     const logStart = (await this.log()).length;
     this.#process = { ...(await this.spawn()), logStart };
