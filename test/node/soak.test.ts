@@ -11,15 +11,15 @@ import { writeThrottle } from './throttles.ts';
 describe('a short soak', () => {
   let soak;
   before(async () => {
-    soak = new Soak(Lab.current(), { seed: 8, lifetimes: 12, faults: 5 });
+    soak = new Soak(Lab.current(), { seed: 8, lifetimes: 12, faults: 5, freezes: 0 });
     await soak.setUp();
   });
   after(() => soak.tearDown());
 
-  it('finds nothing wrong, with each program killed once', async function () {
+  it('finds nothing wrong, with each program killed once, hostile pods, a full state folder and a slow API server', async function () {
     this.timeout(600_000);
     await soak.run();
-    assert.deepEqual(soak.inflicted, { gpu: 1, blkio: 1, kubelet: 1, containerd: 1, apiServer: 1 });
+    assert.deepEqual(soak.inflicted, { gpu: 1, blkio: 1, kubelet: 1, containerd: 1, apiServer: 1, slowApi: 1, stateFolder: 1 });
     assert.ok(soak.tenants.tally.ran >= 12 && soak.rounds[0].containers > 0);
   });
 

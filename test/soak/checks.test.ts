@@ -5,13 +5,15 @@ import { LocalMachine } from '../lab/machine.ts';
 import { Service } from '../lab/service.ts';
 import { useScratch } from '../scratch.ts';
 import { findings, WITNESSED } from './checks.ts';
-import { AGENTS, DAEMONS, planFaults } from './faults.ts';
+import { AGENTS, DAEMONS, freezes, fullFolders, planFaults, withLoneFaults } from './faults.ts';
 import { growth, growthOver, handlesOf, memoryOf, PROBED } from './footprint.ts';
 import { guard } from './guard.ts';
+import { EDITED, SHOWN, WELCOMED } from './isolation-checks.ts';
 import { randomOf } from './random.ts';
 import { Settings } from './settings.ts';
 import { CORE_LIMIT } from './workload.ts';
 
+const CHECKS = { ...WITNESSED, ...SHOWN, ...EDITED, ...WELCOMED };
 const BPS = 'kube-ration.io/write-bps';
 const MAX_BPS = 'kube-ration.io/max-write-bps';
 
@@ -53,6 +55,17 @@ function soundNode() {
       `ration_gpu_container_memory_used_bytes{pod="db",gpu="a"} ${9 * UNIT}\n`,
     killed: [{ use: 'greedy', name: 'hog' }],
     exited: [],
+    blocked: [],
+    stateFreeMib: 100,
+    frozen: [{ part: 'blkio', seconds: 29 }],
+    runtimeOutages: [{ from: 100_000, to: 105_000 }],
+    startErrors: [
+      { name: 'cut-off', message: 'context canceled', at: 100_000 },
+      { name: 'deleted', message: 'NRI container start failed', at: 0, isDeleted: true },
+    ],
+    hostileNeverRan: [],
+    edited: { name: 'db', uid: 'u', coreLimit: 60, device: '7:0', writeBps: 5, warnings: [] },
+    newcomer: { name: 'new', device: '7:0', writeBps: 7, firstThrottles: '7:0 7' },
   };
   const addPod = (more) =>
     seen.pods.set('w', {
@@ -65,7 +78,39 @@ function soundNode() {
 
 const other = (core, units) => ({ uid: 'w', gpus: [{ uuid: 'GPU-a', core, memoryBytes: units * UNIT }] });
 
+const FAILED_WRITE = 'ration_gpu_share_state{pod="db",state="pending",reason="WriteFailed"} 1\n';
+
 const HARM = {
+  'no container in StartError': {
+    'cut-off: context canceled': ({ seen }) => (seen.startErrors[0].at = 120_000),
+    'cut-off: NRI': ({ seen }) => (seen.startErrors[0].message = 'NRI container start failed'),
+    'deleted: NRI': ({ seen }) => (seen.startErrors[1].isDeleted = false),
+  },
+  'no neighbour blocked': {
+    'cuInit in db .* 124': ({ seen }) => seen.blocked.push({ name: 'db', status: '124' }),
+  },
+  'no tenant fills the state folder': { '^3 MiB are left': ({ seen }) => (seen.stateFreeMib = 3) },
+  'no agent stays frozen': { 'blkio was not ended': ({ seen }) => (seen.frozen[0].seconds = 31) },
+  'a failed write shows': {
+    'core-limit 60, not 70, and ration_gpu_share_state does not': ({ seen }) => {
+      Object.assign(seen.edited, { coreLimit: 70, warnings: ['GpuShareRefused'] });
+      seen.metrics += FAILED_WRITE.replace('pending', 'applied');
+    },
+    '^db has core-limit 60, not 70, and no Warning$': ({ seen }) => {
+      Object.assign(seen.edited, { coreLimit: 70, warnings: ['MissingClusterDNS'] });
+      seen.metrics += FAILED_WRITE;
+    },
+    'write-bps 5, not 6, and ration_blkio_limit_state does not': ({ seen }) => (seen.edited.writeBps = 6),
+  },
+  'no failed write left': { 'pod="db".*WriteFailed': ({ seen }) => (seen.metrics += FAILED_WRITE) },
+  'an edit takes effect': {
+    'core-limit 60, not 70': ({ seen }) => (seen.edited.coreLimit = 70),
+    'write-bps undefined, not 5': ({ container }) => (container.throttles = {}),
+  },
+  'a new pod is limited from its start': {
+    'began with ""': ({ seen }) => (seen.newcomer.firstThrottles = ''),
+    'began with "7:0 70"': ({ seen }) => (seen.newcomer.firstThrottles = '7:0 70'),
+  },
   'no GPU overbooked': {
     'running containers hold 101%': ({ seen }) => seen.containers.push(other(41, 1)),
     'running containers hold \\d+ bytes more': ({ seen }) => seen.containers.push(other(1, 5)),
@@ -141,6 +186,7 @@ const HARM = {
   'something to check': {
     'no ioLedger': ({ seen }) => seen.ioLedger.pop(),
     'no tenant holds': ({ seen }) => (seen.metrics = seen.metrics.replace(9 * UNIT, 6 * UNIT)),
+    'no hostile pod of the kind "locks"': ({ seen }) => seen.hostileNeverRan.push('locks'),
     'no throttle': ({ container }) => (container.throttles = {}),
     'no series of gpu': ({ seen }) => (seen.metrics = seen.metrics.replace('{pod=', '{pod_name=')),
   },
@@ -150,14 +196,20 @@ describe("the soak's checks", () => {
   const scratch = useScratch();
 
   it('find nothing on a sound node, nor in a pod that waits for room', () => {
-    for (const wish of [undefined, { core: 41, memory: 1 }, { core: 1, memory: 2 }, { core: 1, cpus: 2 }]) {
+    for (const wish of [undefined, { core: 41, memory: 1 }, { core: 1, memory: 2 }, { core: 1, cpus: 2 }, { core: 1, memory: 1, gpu: 'GPU-b' }]) {
       const { seen, addPod } = soundNode();
       if (wish) addPod(wish);
-      assert.deepEqual(findings(WITNESSED, seen), []);
+      assert.deepEqual(findings(CHECKS, seen), []);
     }
   });
 
-  for (const [name, check] of Object.entries(WITNESSED)) {
+  it('find nothing in a failed write that a metric and a Warning show', () => {
+    const { seen } = soundNode();
+    Object.assign(seen.edited, { coreLimit: 70, warnings: ['GpuShareRefused'] });
+    assert.deepEqual(findings(SHOWN, { ...seen, metrics: FAILED_WRITE }), []);
+  });
+
+  for (const [name, check] of Object.entries(CHECKS)) {
     it(`can each fail: ${name}`, () => {
       for (const [finding, harm] of Object.entries(HARM[name])) {
         const node = soundNode();
@@ -220,5 +272,14 @@ describe("the soak's faults", () => {
     assert.deepEqual(plan(1), plan(1));
     assert.notDeepEqual(plan(1), plan(2));
     assert.equal(new Set(plan(1).map(({ target }) => target)).size, 5);
+  });
+
+  it('freeze each agent and fill the state folder while no other fault is under way', () => {
+    const overlapping = planFaults(randomOf(1), DAEMONS, 10).map((fault) => ({ ...fault, overlaps: true }));
+    const more = [...freezes(2), ...fullFolders(1)];
+    const all = withLoneFaults(randomOf(1), overlapping, more);
+    assert.deepEqual(more.map(({ target }) => target), ['gpu', 'blkio', 'stateFolder']);
+    assert.equal(all.length, 13);
+    for (const fault of more) assert.ok(!fault.overlaps && !all[all.indexOf(fault) + 1]?.overlaps && all.includes(fault));
   });
 });

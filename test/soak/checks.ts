@@ -1,10 +1,11 @@
 // Each check takes what `observeNode` saw, and gives what is wrong with it. All of them also get the node's `gpus`
-// and `cpus`, the pods that had a process `killed`, and the agents that have `exited`. Those for a settled node also
-// get its live `pods`, by UID, and the `metrics` of both agents.
+// and `cpus`, the pods that had a process `killed`, the agents that have `exited`, and the rest of `Soak.look`.
+// Those for a settled node also get its live `pods`, by UID, and the `metrics` of both agents.
 import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { UNIT } from '../device-plugin/gpu-pod.ts';
 import { untrueIoLimits } from './io-checks.ts';
+import { ISOLATED, NO_FAILED_WRITE } from './isolation-checks.ts';
 import { CORE_LIMIT, CPUS, OVERHEAD_MIB } from './workload.ts';
 
 const RESERVED_CPU = 0;
@@ -46,6 +47,8 @@ function* overbooked({ gpus }, holders, where) {
 
 /** These hold at every moment, in the middle of a fault too. */
 export const ALWAYS = {
+  ...ISOLATED,
+
   *'no GPU overbooked'(seen) {
     yield* overbooked(seen, seen.containers, 'running containers');
     yield* overbooked(seen, bookings(seen), 'saved placements');
@@ -74,6 +77,7 @@ export const ALWAYS = {
 /** These hold once the agents have caught up. */
 export const SETTLED = {
   ...ALWAYS,
+  ...NO_FAILED_WRITE,
 
   *'no pod stuck'(seen) {
     const { pods, containers, gpus } = seen;
@@ -81,6 +85,7 @@ export const SETTLED = {
     for (const [uid, { name, wish }] of pods) {
       if (containers.some((each) => each.uid === uid)) continue;
       const fits = (gpu) => {
+        if (wish.gpu && wish.gpu !== gpu.uuid) return false;
         const free = freeOf(gpu, bookings(seen));
         const memoryBytes = free.memoryBytes - overheadOn(gpu, seen);
         return wish.core === 0 || (free.core >= wish.core && memoryBytes >= wish.memory * UNIT);
@@ -157,6 +162,7 @@ export const WITNESSED = {
     const bytes = full && full.wish.memory * UNIT + OVERHEAD_MIB * 2 ** 20;
     if (!new RegExp(`^ration_gpu_container_memory_used_bytes.* ${bytes}$`, 'm').test(seen.metrics))
       yield 'no tenant holds its share and the overhead';
+    for (const kind of seen.hostileNeverRan) yield `no hostile pod of the kind "${kind}" has run`;
     for (const part of ['gpu', 'blkio'])
       if (!new RegExp(`^ration_${part}_.*[{,]pod="`, 'm').test(seen.metrics))
         yield `no series of ${part} names a pod`;

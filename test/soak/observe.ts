@@ -77,6 +77,14 @@ export function killedIn(folder) {
   });
 }
 
+/** The pods that have noted that a CUDA program of theirs did not start, each with its exit status. */
+export function blockedIn(folder) {
+  return list(join(folder, 'blocked')).map((file) => {
+    const [status, name] = file.split('.');
+    return { status, name };
+  });
+}
+
 function specIn(file) {
   const text = /^kube-ration-.*\.json$/.test(file) && unlessGone(() => read(join(CDI_DIR, file)));
   if (!text) return { file };

@@ -6,13 +6,18 @@ import { eventually } from '../eventually.ts';
 import { buildFakeDriver, RESERVED_BYTES } from '../fake-driver/build.ts';
 import { addFakeCuda } from '../fake-driver/cuda.ts';
 import { DEBIAN_IMAGE } from '../images/glibc.ts';
+import { Bystander } from './bystander.ts';
 import { expectNone, findings, SETTLED, WITNESSED } from './checks.ts';
-import { AGENTS, DAEMONS, inflict, planFaults } from './faults.ts';
+import { AGENTS, DAEMONS, freezes, fullFolders, inflict, planFaults, STATE_FOLDER, withLoneFaults } from './faults.ts';
 import { growth, growthOver, handlesOf, memoryOf, PROBED } from './footprint.ts';
 import { guard } from './guard.ts';
-import { cpusOfProcess, killedIn, observeNode } from './observe.ts';
+import { HostileTenant } from './hostile.ts';
+import { EDITED, SHOWN, WELCOMED } from './isolation-checks.ts';
+import { blockedIn, cpusOfProcess, killedIn, observeNode } from './observe.ts';
 import { randomOf } from './random.ts';
 import { Settings } from './settings.ts';
+import { SlowProxy } from './slow-proxy.ts';
+import { StateFolder } from './state-folder.ts';
 import { Tenants } from './tenants.ts';
 import { CPUS } from './workload.ts';
 
@@ -20,6 +25,13 @@ const LIFETIMES_A_ROUND = 50;
 const MAX_PLACES = 12;
 /** kubelet backs off from a volume for up to two minutes. */
 const PATIENCE = { timeoutMs: 180_000, intervalMs: 500 };
+/** For what only the agents have to do. They retry a failed write within 30 s. */
+const AGENTS_PATIENCE = { timeoutMs: 60_000, intervalMs: 250 };
+const SLOW_API_MS = 10_000;
+/** Long enough for some pods to start meanwhile. */
+const LEAST_FULL_MS = 3000;
+/** A pod that takes longer than this to go and be replaced is waiting out a back-off. */
+const STRAGGLING_MS = 8000;
 
 /** The part of `total` that is done after `done` of `count` equal steps. */
 const portion = (total, done, count) => Math.round((total * done) / count);
@@ -28,14 +40,19 @@ const portion = (total, done, count) => Math.round((total * done) / count);
 export class Soak {
   /** After each round: its figures, and those of each agent. */
   rounds = [];
-  /** How often each program was stopped. */
+  /** How often each program was stopped, and each other fault came. */
   inflicted = {};
   agents = {};
+  #lastNewcomer;
   #abort = new AbortController();
   #down = new Set();
+  /** Since when, by agent. */
+  #frozen = new Map();
+  /** When kubelet or containerd was away, as `{ from, to }`. */
+  #runtimeOutages = [];
 
-  constructor(lab, { seed, lifetimes, faults, say = () => {} }) {
-    Object.assign(this, { lab, seed, lifetimes, faults, say });
+  constructor(lab, { seed, lifetimes, faults, freezes = 2 * Math.ceil(faults / 100), say = () => {} }) {
+    Object.assign(this, { lab, seed, lifetimes, faults, freezes, say });
   }
 
   async setUp() {
@@ -63,10 +80,14 @@ export class Soak {
     ]);
     this.hardware = { gpus, cpus: cpusOfProcess(process.pid) };
 
-    this.stateDir = mkdtempSync(join(lab.scratch, 'state-'));
+    this.stateFolder = await StateFolder.mount(lab);
+    this.stateDir = this.stateFolder.path;
+    this.proxy = await SlowProxy.listen();
     const flags = { gpu: ['--driver-root', driver.root, '--cpu-policy', 'exclusive'], blkio: [] };
-    for (const part of AGENTS)
-      this.agents[part] = await lab.startAgent(part, flags[part], { stateDir: this.stateDir, env: PROBED });
+    for (const part of AGENTS) {
+      const args = [...flags[part], '--kubeconfig', this.proxy.kubeconfig(await lab.accounts.kubeconfig(part))];
+      this.agents[part] = await lab.startAgent(part, args, { stateDir: this.stateDir, env: PROBED });
+    }
 
     const namespace = (this.namespace = await lab.namespace());
     const storageClass = (this.storageClass = await lab.storageClass());
@@ -82,7 +103,13 @@ export class Soak {
       }),
     );
     const { signal } = this.#abort;
-    this.tenants = new Tenants({ lab, namespace, volumes: this.volumes, folder, signal, patience: PATIENCE });
+    const options = { lab, namespace, folder, signal, patience: PATIENCE };
+    const tenants = (this.tenants = new Tenants({ ...options, volumes: this.volumes }));
+    const [{ uuid }] = gpus;
+    [this.hostile, this.bystander] = await Promise.all([
+      HostileTenant.arrive(uuid, options),
+      Bystander.arrive({ ...options, tenants, gpu: uuid }),
+    ]);
     await this.#settle();
     this.idle = await this.#ofAgents(({ pid }) => handlesOf(pid));
   }
@@ -101,16 +128,28 @@ export class Soak {
   }
 
   async tearDown() {
+    this.#abort.abort();
     for (const agent of Object.values(this.agents)) await agent.stop();
-    await this.namespace?.delete();
-    await Promise.all((this.volumes ?? []).map((volume) => volume.release()));
+    this.proxy?.close();
+    await Promise.all([this.namespace?.delete(), this.hostile?.namespace.delete()]);
+    await Promise.all([...(this.volumes ?? []), this.bystander?.volume].map((volume) => volume?.release()));
+    await this.stateFolder?.unmount();
     if (this.storageClass) await this.lab.delete(this.storageClass);
   }
 
   /** What the checks for every moment need to see. */
   look() {
     const exited = AGENTS.filter((part) => !this.agents[part].running && !this.#down.has(part));
-    return { ...this.hardware, ...observeNode(this.stateDir), killed: killedIn(this.folder), exited };
+    return {
+      ...{ ...this.hardware, ...observeNode(this.stateDir), exited },
+      killed: killedIn(this.folder),
+      blocked: blockedIn(this.folder),
+      stateFreeMib: this.stateFolder.freeMib,
+      frozen: [...this.#frozen].map(([part, since]) => ({ part, seconds: (performance.now() - since) / 1000 })),
+      startErrors: this.#allTenants.flatMap(({ startErrors }) => [...startErrors.values()]),
+      runtimeOutages: this.#runtimeOutages,
+      hostileNeverRan: [...this.hostile.neverRan],
+    };
   }
 
   /**
@@ -134,9 +173,13 @@ export class Soak {
     return this.#settle(WITNESSED);
   }
 
+  get #allTenants() {
+    return [this.tenants, this.hostile.tenants];
+  }
+
   /** What the checks for a settled node need to see. */
   async #observe() {
-    const pods = await this.tenants.live();
+    const pods = new Map((await Promise.all(this.#allTenants.map((each) => each.live()))).flatMap((live) => [...live]));
     const pages = await Promise.all(Object.values(this.agents).map((agent) => agent.metrics()));
     return { ...this.look(), pods, metrics: pages.join('\n') };
   }
@@ -146,10 +189,17 @@ export class Soak {
     const random = randomOf(this.seed, 'faults');
     // A restart hides a leak, so the agents live through the second half. They are hit twice as often before.
     const early = Math.min(this.faults, Math.max(5, Math.ceil(0.7 * this.faults)));
+    const fills = Math.ceil(this.faults / 25);
     const halves = [
-      planFaults(random, early > 5 ? [...AGENTS, ...AGENTS, ...DAEMONS] : [...AGENTS, ...DAEMONS], early),
-      planFaults(random, DAEMONS, this.faults - early),
+      withLoneFaults(
+        random,
+        planFaults(random, early > 5 ? [...AGENTS, ...AGENTS, ...DAEMONS] : [...AGENTS, ...DAEMONS], early),
+        [...freezes(this.freezes), ...fullFolders(Math.floor(fills / 2))],
+      ),
+      withLoneFaults(random, planFaults(random, DAEMONS, this.faults - early), fullFolders(Math.ceil(fills / 2))),
     ];
+    // On the empty node they are sure to get their GPU.
+    await Promise.all([this.hostile.renew(), this.bystander.renew()]);
     for (let round = 0; round < count; round++) {
       const [half, step] = [halves[Number(round >= count / 2)], round % (count / 2)];
       const faults = half.slice(...[step, step + 1].map((steps) => portion(half.length, steps, count / 2)));
@@ -157,8 +207,9 @@ export class Soak {
       const least = this.tenants.tally.ran + this.places.length;
       await this.#round(Math.max(portion(this.lifetimes, round + 1, count), least), faults);
       await this.#measure();
+      await this.#checkBystander();
     }
-    await this.tenants.removeAll();
+    await Promise.all(this.#allTenants.map((each) => each.removeAll()));
     await this.#settle();
     await this.witness();
     await this.tenants.removeAll();
@@ -176,11 +227,14 @@ export class Soak {
     const from = tenants.tally.ran;
     const deadline = performance.now() + PATIENCE.timeoutMs * (2 + faults.length);
     let faulting = true;
-    let starting = 0;
+    /** Since when each place has been replacing its pod. */
+    const replacing = new Map();
     const goesOn = () => {
       this.#abort.signal.throwIfAborted();
       if (performance.now() > deadline) throw new Error(`only ${tenants.tally.ran} of ${goal} pods have run`);
-      return tenants.tally.ran < goal || faulting;
+      // The other places have nothing to gain by idling until it is through.
+      const hasStraggler = [...replacing.values()].some((since) => performance.now() - since > STRAGGLING_MS);
+      return tenants.tally.ran < goal || faulting || hasStraggler;
     };
 
     const inflictAll = async () => {
@@ -200,44 +254,107 @@ export class Soak {
       const { random, stays, use } = place;
       while (goesOn()) {
         const { pod } = place;
-        // A round's last pods stay, so that there is something to check.
-        const isDue = stays
-          ? pod && (await tenants.hasEnded(pod))
-          : faulting || tenants.tally.ran + starting < goal;
-        const launches = Number(!pod || isDue);
-        starting += launches;
+        const isDue = !stays || (pod && (await tenants.hasEnded(pod)));
+        const launches = !pod || isDue;
+        if (launches) replacing.set(place, performance.now());
         if (pod && isDue) await tenants.remove(pod, { force: random.chance(0.2) });
         if (launches) place.pod = await tenants.launch(random, { stays, use });
-        starting -= launches;
+        replacing.delete(place);
         for (let edits = random.between(0, 2); edits > 0; edits--) {
           await sleep(random.between(0, launches ? 500 : 3000));
           await tenants.disturb(random, place.pod);
         }
       }
     };
-    await Promise.all([inflictAll(), ...[...this.residents, ...this.places].map(occupy)]);
+    // A round's last pods stay, so that there is something to check.
+    await Promise.all([
+      inflictAll(),
+      ...[...this.residents, ...this.places].map(occupy),
+      this.hostile.stay(this.rounds.length - 1, goesOn),
+      this.bystander.stay(goesOn),
+      this.#lastNewcomer && tenants.remove(this.#lastNewcomer),
+    ]);
   }
 
   async #inflict(fault) {
+    const { target, signal, apiDelayMs } = fault;
+    const count = (what) => (this.inflicted[what] = (this.inflicted[what] ?? 0) + 1);
+    count(signal === 'SIGSTOP' ? `frozen ${target}` : target);
+    if (apiDelayMs) {
+      this.say(`the API server answers the agents ${apiDelayMs} ms late`);
+      count('slowApi');
+      this.proxy.slowDown(apiDelayMs, SLOW_API_MS);
+    }
+    const inflicting = target === STATE_FOLDER ? this.#fillStateFolder() : this.#restart(fault);
+    await inflicting.catch((error) => this.#abort.abort(error));
+  }
+
+  async #restart(fault) {
     const { target, signal, downMs } = fault;
     this.say(`${signal} for ${target}, which stays down for ${downMs} ms`);
-    this.inflicted[target] = (this.inflicted[target] ?? 0) + 1;
+    const outage = { from: Date.now() };
+    if (['kubelet', 'containerd'].includes(target)) this.#runtimeOutages.push(outage);
+    if (signal === 'SIGSTOP') {
+      // Its guard starts with it.
+      await this.agents[target].ready();
+      this.#frozen.set(target, performance.now());
+    }
     this.#down.add(target);
-    await inflict(this.agents[target] ?? this.lab[target], fault).catch((error) => this.#abort.abort(error));
+    await inflict(this.agents[target] ?? this.lab[target], fault, () => this.#frozen.delete(target));
     this.#down.delete(target);
+    outage.to = Date.now();
+  }
+
+  async #fillStateFolder() {
+    await this.#agentsReady();
+    this.say('the state folder is full');
+    const edited = await this.stateFolder.whileFull(async () => {
+      const edit = await this.bystander.edit();
+      await Promise.all([this.#expectOfEdit(SHOWN, edit), sleep(LEAST_FULL_MS)]);
+      return edit;
+    });
+    this.say('the state folder has room again');
+    await this.#expectOfEdit(EDITED, edited);
+  }
+
+  #expectOfEdit(checks, edited) {
+    const check = async () => expectNone(findings(checks, { ...(await this.#observe()), edited: await edited() }));
+    return eventually(check, AGENTS_PATIENCE);
+  }
+
+  /** On a settled node with the hostile pods, an edit must take effect, and a new pod must start with its limit. */
+  async #checkBystander() {
+    const { bystander, tenants } = this;
+    // The sidecar may be ready a moment before it is connected to the runtime again.
+    const welcome = async () => {
+      const seen = await bystander.sendNewcomer();
+      const found = findings(WELCOMED, seen);
+      if (found.length === 0) return seen.pod;
+      this.say(found[0]);
+      await tenants.remove(seen.pod);
+      return expectNone(found);
+    };
+    [this.#lastNewcomer] = await Promise.all([
+      eventually(welcome, { timeoutMs: 20_000 }),
+      bystander.edit().then((edit) => this.#expectOfEdit(EDITED, edit)),
+    ]);
+  }
+
+  #agentsReady() {
+    return Promise.all(Object.values(this.agents).map((agent) => agent.ready()));
   }
 
   async #settle(checks = SETTLED) {
     const check = async () => {
       if (this.#abort.signal.aborted) return undefined;
-      await Promise.all(Object.values(this.agents).map((agent) => agent.ready()));
+      await this.#agentsReady();
       const seen = await this.#observe();
       expectNone(findings(checks, seen));
       return seen;
     };
     const seen = await eventually(check, PATIENCE);
     this.#abort.signal.throwIfAborted();
-    this.tenants.settled();
+    for (const each of this.#allTenants) each.settled();
     return seen;
   }
 

@@ -1,14 +1,17 @@
+import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { objectPath } from '../lab/api.ts';
 import { eventually } from '../eventually.ts';
 import { runningContainers } from './observe.ts';
+import { PodFeed } from './pod-feed.ts';
 import { Settings } from './settings.ts';
 import { ioEdit, podEdit, podOptions, wishOf } from './workload.ts';
 
-const POLL_MS = 300;
+const RETRY_MS = 300;
 /** How kubelet quotes the GPU agent's refusals for want of room. */
 const NO_ROOM = /NoRoom|TooFewCpus/;
 const hasEnded = ({ status }) => ['Failed', 'Succeeded'].includes(status.phase);
+const noted = ({ settings }, edits) => Object.assign({}, ...edits.map((edit) => settings.note(edit)));
 const mainOf = ({ status }) => status.containerStatuses?.[0];
 
 /** The users of the cluster: they make, edit and delete pods, and keep on while the API server is away. */
@@ -23,6 +26,8 @@ export class Tenants {
     edits: 0,
     exits: 0,
   };
+  /** By container ID, each start that has failed. */
+  startErrors = new Map();
   #lab;
   #namespace;
   #volumes;
@@ -30,17 +35,21 @@ export class Tenants {
   #signal;
   #patience;
   #pods = new Map();
-  #listing;
+  #prefix;
+  #feed;
   #made = 0;
 
-  constructor({ lab, namespace, volumes, folder, signal, patience }) {
+  constructor({ lab, namespace, volumes, folder, signal, patience, prefix = 'soak' }) {
     [this.#lab, this.#namespace, this.#volumes, this.#folder] = [lab, namespace, volumes, folder];
-    [this.#signal, this.#patience] = [signal, { ...patience, intervalMs: POLL_MS }];
+    [this.#signal, this.#patience] = [signal, { ...patience, intervalMs: RETRY_MS }];
+    this.#prefix = prefix;
+    this.#feed = new PodFeed(lab, namespace, signal).on('pod', (pod) => this.#noteStartErrors(pod));
   }
 
   /** The pods that have not ended, by UID. */
   async live() {
-    const listed = (await this.#list()).filter(
+    const { items } = await this.persist(() => this.#lab.api('GET', `/api/v1/namespaces/${this.#namespace}/pods`));
+    const listed = items.filter(
       (each) => !hasEnded(each) && this.#pods.has(each.metadata.name),
     );
     return new Map(listed.map(({ metadata }) => [metadata.uid, this.#pods.get(metadata.name)]));
@@ -51,12 +60,10 @@ export class Tenants {
   }
 
   /** Makes a pod, and gives it once it runs, or is known not to. */
-  async launch(random, { stays, use, wish = wishOf(random, this.#volumes, { stays, use }) } = {}) {
-    const pod = { name: `soak-${++this.#made}`, wish, settings: new Settings() };
-    const edits = Array.from({ length: random.between(1, 3) }, () =>
-      pod.settings.note(podEdit(random, wish)),
-    );
-    const options = podOptions(pod, Object.assign({}, ...edits), this.#folder);
+  async launch(random, { stays, use, wish = wishOf(random, this.#volumes, { stays, use }), edits } = {}) {
+    const pod = { name: `${this.#prefix}-${++this.#made}`, wish, settings: new Settings() };
+    edits ??= Array.from({ length: random.between(1, 3) }, () => podEdit(random, wish));
+    const options = podOptions(pod, noted(pod, edits), this.#folder);
     // Without the scheduler, kubelet also gets pods that do not fit, and pods for an agent that is down.
     pod.manifest = this.#lab.pod({
       ...options,
@@ -64,8 +71,9 @@ export class Tenants {
       namespace: this.#namespace,
       nodeName: this.#lab.nodeName,
     });
+    wish.alter?.(pod.manifest);
     this.#pods.set(pod.name, pod);
-    await this.#persist(() => this.#lab.create(pod.manifest), 409);
+    await this.persist(() => this.#lab.create(pod.manifest), 409);
 
     if (stays === false && random.chance(0.08)) await sleep(random.between(0, 2000));
     else pod.outcome = await this.#until(pod, 'start', (now) => now && this.#outcomeOf(pod, now));
@@ -83,10 +91,16 @@ export class Tenants {
     // Pods share their claims, and edits must reach the API server in the order in which they are noted.
     const write = () => {
       const annotations = source.settings.note(edit);
-      return this.#persist(() => this.#lab.annotate(source.manifest, annotations));
+      return this.persist(() => this.#lab.annotate(source.manifest, annotations));
     };
     await (source.edited = (source.edited ?? Promise.resolve()).then(write));
     this.tally.edits++;
+  }
+
+  /** Edits a pod that nothing else does, and gives it as stored, or undefined if it is gone. */
+  edit(pod, edits) {
+    const annotations = noted(pod, edits);
+    return this.persist(() => this.#lab.annotate(pod.manifest, annotations), 404);
   }
 
   async hasEnded(pod) {
@@ -95,15 +109,27 @@ export class Tenants {
 
   async remove(pod, { force = false } = {}) {
     const options = { gracePeriodSeconds: force ? 0 : 1 };
-    const last = await this.#persist(() => this.#lab.api('DELETE', objectPath(pod.manifest), options), 404);
+    const last = await this.persist(() => this.#lab.api('DELETE', objectPath(pod.manifest), options), 404);
     if (pod.outcome === 'ran' && !pod.exited && last?.status?.phase && hasEnded(last))
       this.tally.failedByKubelet++;
-    await this.#until(pod, 'go', (now) => !now);
+    // The watch may not have shown the pod yet.
+    const isGone = async () => !(await this.persist(() => this.#lab.get(pod.manifest), 404));
+    await this.#until(pod, 'go', (now) => !now && isGone());
     this.#pods.delete(pod.name);
   }
 
   removeAll() {
     return Promise.all([...this.#pods.values()].map((pod) => this.remove(pod)));
+  }
+
+  #noteStartErrors({ metadata, status }) {
+    const containers = [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])];
+    for (const { terminated } of containers.flatMap(({ state, lastState }) => [state, lastState])) {
+      if (terminated?.reason !== 'StartError' || this.startErrors.has(terminated.containerID)) continue;
+      const { containerID, message, finishedAt } = terminated;
+      const isDeleted = Boolean(metadata.deletionTimestamp);
+      this.startErrors.set(containerID, { name: metadata.name, message, at: Date.parse(finishedAt), isDeleted });
+    }
   }
 
   #outcomeOf(pod, now) {
@@ -126,30 +152,22 @@ export class Tenants {
     }
   }
 
-  /** Waits until `check` gives something for the pod as it is listed. */
+  /** Waits until `check` gives something for the pod as the watch shows it. */
   async #until({ name }, goal, check) {
     const deadline = performance.now() + this.#patience.timeoutMs;
     for (;;) {
-      const now = (await this.#list()).find(({ metadata }) => metadata.name === name);
-      const result = check(now);
+      this.#signal.throwIfAborted();
+      const now = this.#feed.get(name);
+      const result = await check(now);
       if (result) return result;
-      if (performance.now() > deadline)
-        throw new Error(`${name} did not ${goal}: ${JSON.stringify(now?.status)}`);
+      if (performance.now() > deadline) throw new Error(`${name} did not ${goal}: ${JSON.stringify(now?.status)}`);
+      // `once` rejects at the timeout.
+      await once(this.#feed, 'change', { signal: AbortSignal.timeout(1000) }).catch(() => {});
     }
   }
 
-  /** The pods as they are some time after the call. All who wait share one request. */
-  #list() {
-    this.#listing ??= sleep(POLL_MS).then(async () => {
-      this.#listing = undefined;
-      return (await this.#persist(() => this.#lab.api('GET', `/api/v1/namespaces/${this.#namespace}/pods`)))
-        .items;
-    });
-    return this.#listing;
-  }
-
   /** Repeats a request until it is answered. The status `done` means that an earlier try got through. */
-  async #persist(request, done) {
+  async persist(request, done) {
     const attempt = async () => {
       if (this.#signal.aborted) return undefined;
       return request().catch((error) => {

@@ -6,6 +6,7 @@ import { DEBIAN_IMAGE } from '../images/glibc.ts';
 
 export const IO_KEYS = ['read-bps', 'write-bps', 'read-iops', 'write-iops'];
 export const CORE_LIMIT = 'kube-ration.io/gpu-core-limit';
+export const WRITE_BPS = 'kube-ration.io/write-bps';
 export const CPUS = 'kube-ration.io/cpus';
 /** The variable by which a container is told from its sandbox in /proc. */
 export const MARK = 'SOAK_CONTAINER';
@@ -27,16 +28,17 @@ const USES = {
     `for more in 12000 8000 4000 2000; do ${hold(`$((${mib} + more))`)}; status=$?; [ $status = 1 ] || return $status; done`,
 };
 
+/** A container's script that runs `command`, and ends at SIGTERM. */
+export const inBackground = (command) => `trap "exit 0" TERM\n${command} &\nwait`;
+
 /**
  * Keeps a process on the GPU, and notes in `killed/` if one is killed. The wait leaves out those that go with
  * their container.
  */
 function scriptOf(name, { use, memory }) {
   const note = `sleep 0.5 && touch /mnt/soak/killed/${use}.${name}`;
-  return `trap "exit 0" TERM
-use() { ${USES[use](memory * 256)}; }
-while :; do use; [ $? = 137 ] && ${note}; sleep 2; done &
-wait`;
+  return `use() { ${USES[use](memory * 256)}; }
+${inBackground(`while :; do use; [ $? = 137 ] && ${note}; sleep 2; done`)}`;
 }
 
 /** An annotation's new `text` and the `value` that it means. All are above the sidecar's floors. */
@@ -85,12 +87,21 @@ export function wishOf(random, allVolumes, { stays = false, use } = {}) {
   };
 }
 
+/**
+ * A wish with no chance in it. It may name its `gpu`, have an `image` and a `script` of the pod's name, and `alter`
+ * the manifest.
+ */
+export function plainWish(fields) {
+  return { core: 0, memory: 0, cpus: 0, placement: 'pack', restartPolicy: 'Always', volumes: [], ...fields };
+}
+
 /** The options of `Lab.pod` for a wish. `folder` has the probe, and `killed/`. */
 export function podOptions({ name, wish }, annotations, folder) {
   const { core, memory, cpus, init, use, placement, restartPolicy, volumes } = wish;
   const limits = { ...gpu(core, memory), ...(cpus && { cpu: `${cpus}` }) };
   const all = {
     ...(core && { 'kube-ration.io/gpu-placement': placement }),
+    ...(wish.gpu && { 'kube-ration.io/gpu-uuid': wish.gpu }),
     ...(cpus && { [CPUS]: `${cpus}` }),
     ...annotations,
   };
@@ -98,12 +109,12 @@ export function podOptions({ name, wish }, annotations, folder) {
     limits,
     restartPolicy,
     env: [{ name: MARK, value: 'main' }],
-    script: use && scriptOf(name, wish),
-    image: use === 'full' ? DEBIAN_IMAGE.tag : undefined,
+    script: use ? scriptOf(name, wish) : wish.script?.(name),
+    image: use === 'full' ? DEBIAN_IMAGE.tag : wish.image,
     initContainers: init ? [{ limits }] : [],
     volumes: {
       ...Object.fromEntries(volumes.map((volume) => [volume.name, volume])),
-      ...(use && { soak: { hostPath: { path: folder } } }),
+      ...((use || wish.script) && { soak: { hostPath: { path: folder } } }),
     },
     // Setting up a network takes a third of a pod's start, and no agent has a part in it.
     hostNetwork: true,
