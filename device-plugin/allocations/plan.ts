@@ -14,6 +14,7 @@ import {
   ownerOf,
   type PodAllocations,
   podGrantsOf,
+  podUidsOf,
 } from '../model/allocation.js';
 import type { AllocationSource, RequestedAllocation, RequestedPods } from '../model/allocation-source.js';
 import type { Occupancy } from '../usage/memory-tracker.js';
@@ -45,6 +46,8 @@ export interface Observation {
   readonly pods: ReadonlyMap<string, LivePod | 'ended'>;
   /** The UIDs of pods with a container that is created or running. */
   readonly active: ReadonlySet<string> | undefined;
+  /** The UIDs of pods with a ready sandbox. */
+  readonly sandboxes: ReadonlySet<string> | undefined;
 }
 
 export interface Plan {
@@ -71,6 +74,26 @@ export function isFinished(
   );
 }
 
+/** Whether a source that can tell does not list one of its own allocations. */
+export function isUnlisted(
+  allocation: Allocation,
+  { source, requested }: Pick<Observation, 'source' | 'requested'>,
+): boolean {
+  if (!requested || allocation.source !== source.name) return false;
+  const { podUid, container } = ownerOf(allocation);
+  return !requested.get(podUid)?.some((request) => request.container === container);
+}
+
+/** Whether its source has forgotten it although its pod lives. kubelet stops the sandbox of a pod that it drops. */
+export function isLost(allocation: Allocation, seen: Observation): boolean {
+  const { podUid } = ownerOf(allocation);
+  return (
+    isUnlisted(allocation, seen) &&
+    typeof seen.pods.get(podUid) === 'object' &&
+    (seen.sandboxes?.has(podUid) ?? true)
+  );
+}
+
 /** Decides which allocations stay, and places the pods that have none. */
 export function plan(seen: Observation): Plan {
   const { source, requested, pods, active, specs } = seen;
@@ -78,16 +101,16 @@ export function plan(seen: Observation): Plan {
   const isInUse = ({ consumers }: Allocation): boolean =>
     consumers.some(({ podUid }) => active?.has(podUid) ?? true);
   const allocations = [...seen.saved, ...seen.recovered.filter((each) => isFinished(each, seen))]
-    .filter((each) => !isFinished(each, seen) || isInUse(each))
+    .filter((each) => !isFinished(each, seen) || isInUse(each) || isLost(each, seen))
     .map((each) => withCurrentId(each, seen));
 
   const live = [...(requested ?? [])].filter(([uid]) => pods.get(uid) !== 'ended');
-  const placed = new Set(allocations.flatMap(({ consumers }) => consumers.map(({ podUid }) => podUid)));
+  const placed = podUidsOf(allocations);
   const waiting = live.filter(([uid]) => !placed.has(uid));
   const unplaced = new Map<string, Condition>();
   // A pod with a spec may be running, although the state file has lost it, so it goes first. Then the oldest.
   const rank = ([, requests]: (typeof waiting)[number]): number => (hasSpec(requests, seen) ? 0 : 1);
-  const neighbours = groupByPod(allocations).map(asNeighbour);
+  const neighbours = waiting.length > 0 ? groupByPod(allocations).map(asNeighbour) : [];
   const budgetOf = budgetsByNamespace(PLACEMENT_STEPS);
   for (const [uid, requests] of waiting.sort((a, b) => rank(a) - rank(b))) {
     const outcome = place(uid, requests, neighbours, seen, budgetOf);
@@ -99,18 +122,20 @@ export function plan(seen: Observation): Plan {
     neighbours.push(...groupByPod(outcome).map(asNeighbour));
   }
 
-  const needed = new Set([...allocations, ...live.flatMap(([, requests]) => requests)].map(({ id }) => id));
+  const needed = new Set<AllocationId | undefined>(allocations.map(({ id }) => id));
+  for (const [, requests] of live) for (const { id } of requests) needed.add(id);
   // While the source cannot tell, a spec that we know nothing of may be that of a running container.
   const known = requested ? [...specs.keys()] : seen.saved.map(({ id }) => id);
   return {
     allocations: allocations.map((each) => withCoreLimit(each, seen)),
     unplaced,
-    obsoleteSpecs: known.filter((id) => source.owns(id) && !needed.has(id)),
+    obsoleteSpecs: known.filter((id) => !needed.has(id) && source.owns(id)),
   };
 }
 
 function asNeighbour(pod: PodAllocations): Neighbour {
-  return { ...pod, grants: podGrantsOf(pod) };
+  const { uid, namespace, name, allocations } = pod;
+  return { uid, namespace, name, allocations, grants: podGrantsOf(pod) };
 }
 
 /** A source may give a container a new id, as when a static pod returns. Its GPUs stay. */
