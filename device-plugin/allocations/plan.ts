@@ -2,7 +2,11 @@ import { type Annotations, readCoreLimit } from '../../shared/gpu/annotations.js
 import { type Condition, condition, NO_DRIVER } from '../../shared/gpu/condition.js';
 import type { PodGrants } from '../../shared/gpu/load.js';
 import { type PlaceableGpu, PLACEMENT_STEPS } from '../../shared/gpu/placement.js';
-import { indexKeysOf, type NamedGpu, parsePlacementAnnotations } from '../../shared/gpu/placement-annotations.js';
+import {
+  indexKeysOf,
+  type NamedGpu,
+  parsePlacementAnnotations,
+} from '../../shared/gpu/placement-annotations.js';
 import { placePod, resolvePod, tooManyContainers } from '../../shared/gpu/pod-placement.js';
 import type { ContainerRequest } from '../../shared/gpu/pod-requests.js';
 import type { Profile } from '../../shared/gpu/profile.js';
@@ -182,7 +186,10 @@ function place(
 
   // A pod with a spec keeps its GPUs, whatever has become of them, of its annotations or of the rules.
   const profile = mayRun ? { ...seen.profile, minShareMemory: 1, sharing: true } : seen.profile;
-  const annotations = parsePlacementAnnotations(mayRun ? {} : pod.annotations, indexKeysOf(profile, requests));
+  const annotations = parsePlacementAnnotations(
+    mayRun ? {} : pod.annotations,
+    indexKeysOf(profile, requests),
+  );
   const toPlace = { requests, annotations };
   const gpus = mayRun
     ? seen.gpus?.map((gpu) => ({ ...gpu, fault: undefined, restriction: undefined }))

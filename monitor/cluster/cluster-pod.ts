@@ -1,5 +1,10 @@
 import * as z from 'zod';
-import { indexKeysOf, NO_PLACEMENT_ANNOTATIONS, parsePlacementAnnotations, type PlacementAnnotations } from '../../shared/gpu/placement-annotations.js';
+import {
+  indexKeysOf,
+  NO_PLACEMENT_ANNOTATIONS,
+  parsePlacementAnnotations,
+  type PlacementAnnotations,
+} from '../../shared/gpu/placement-annotations.js';
 import { type ContainerRequest, gpuRequestsOf, MAX_GPU_CONTAINERS } from '../../shared/gpu/pod-requests.js';
 import { type Profile, PROFILES } from '../../shared/gpu/profile.js';
 import { kubeletUid, metadataSchema, podHasEnded } from '../../shared/kube/index.js';
@@ -45,13 +50,17 @@ const pod = z.object({
     uid: z.string().max(253),
     annotations: recordOf(z.string()).default({}),
     creationTimestamp: z.string().nullish(),
-    ownerReferences: arrayOf(z.object({ kind: z.string(), uid: z.string(), controller: z.boolean().optional() })).default([]),
+    ownerReferences: arrayOf(
+      z.object({ kind: z.string(), uid: z.string(), controller: z.boolean().optional() }),
+    ).default([]),
   }),
   spec: z.object({ nodeName: z.string().optional(), containers, initContainers: containers }),
   status: z
     .object({
       phase: z.string().default('Pending'),
-      conditions: arrayOf(z.object({ type: z.string(), lastTransitionTime: z.string().nullish() })).default([]),
+      conditions: arrayOf(z.object({ type: z.string(), lastTransitionTime: z.string().nullish() })).default(
+        [],
+      ),
     })
     .prefault({}),
 });
@@ -76,8 +85,12 @@ export const clusterPodSchema = pod.transform(({ metadata, spec, status }): Clus
     stage: podHasEnded({ status }) ? 'ended' : status.phase === 'Pending' ? 'pending' : 'running',
     terminating: Boolean(metadata.deletionTimestamp),
     controller: metadata.ownerReferences.find(({ controller }) => controller)?.kind,
-    annotations: isGpuPod ? parsePlacementAnnotations(metadata.annotations, indexKeys) : NO_PLACEMENT_ANNOTATIONS,
-    requests: isGpuPod ? Object.fromEntries(requested.map(({ profile, kept }) => [profile.name, kept])) : NO_ENTRIES,
+    annotations: isGpuPod
+      ? parsePlacementAnnotations(metadata.annotations, indexKeys)
+      : NO_PLACEMENT_ANNOTATIONS,
+    requests: isGpuPod
+      ? Object.fromEntries(requested.map(({ profile, kept }) => [profile.name, kept]))
+      : NO_ENTRIES,
     requestCount: requested.reduce((sum, { count }) => sum + count, 0),
   };
 });

@@ -68,7 +68,8 @@ export class Cluster extends EventEmitter<ClusterEvents> {
   /** Why a watch is failing, has not begun, or has long been listing again. */
   get problem(): string | undefined {
     const { nodes, reports, pods } = this.#watches;
-    const failure = (reports.problem && (this.#reportsProblem ?? reports.problem)) ?? nodes.problem ?? pods.problem;
+    const failure =
+      (reports.problem && (this.#reportsProblem ?? reports.problem)) ?? nodes.problem ?? pods.problem;
     return failure ?? reports.stale ?? nodes.stale ?? pods.stale;
   }
 

@@ -41,7 +41,10 @@ export class AssumedPods {
   assume(caller: string, uid: string, nodes: readonly string[]): void {
     this.#forget(caller, uid);
     if (nodes.length === 0) return;
-    const scheduler = this.#schedulers.get(caller) ?? { pods: new Map<string, AssumedPod>(), filters: new Set() };
+    const scheduler = this.#schedulers.get(caller) ?? {
+      pods: new Map<string, AssumedPod>(),
+      filters: new Set(),
+    };
     this.#schedulers.set(caller, scheduler);
     const timer = setTimeout(() => this.#forget(caller, uid), this.#timeoutMs).unref();
     scheduler.pods.set(uid, { nodes: new Set(nodes), timer });
@@ -55,10 +58,17 @@ export class AssumedPods {
   }
 
   /** Resolves when the caller's other pods that are now assumed on any of `nodes` are forgotten, or `signal` aborts. */
-  async waitForOthers(caller: string, uid: string, nodes: readonly string[], signal: AbortSignal): Promise<void> {
+  async waitForOthers(
+    caller: string,
+    uid: string,
+    nodes: readonly string[],
+    signal: AbortSignal,
+  ): Promise<void> {
     const scheduler = this.#schedulers.get(caller);
     if (!scheduler || scheduler.filters.size >= MAX_WAITING_FILTERS) return;
-    const others = [...scheduler.pods].filter(([other, pod]) => other !== uid && nodes.some((node) => pod.nodes.has(node)));
+    const others = [...scheduler.pods].filter(
+      ([other, pod]) => other !== uid && nodes.some((node) => pod.nodes.has(node)),
+    );
     if (others.length === 0) return;
     await new Promise<void>((resolve) => {
       const resume = (): void => {

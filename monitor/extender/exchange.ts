@@ -28,7 +28,10 @@ export function failure(status: number, message: string): JsonReply {
   return { status, text: [JSON.stringify({ Error: message })] };
 }
 
-const TOO_LARGE = failure(413, `the request is over ${MAX_BODY_BYTES / 2 ** 20} MiB; set nodeCacheCapable: true`);
+const TOO_LARGE = failure(
+  413,
+  `the request is over ${MAX_BODY_BYTES / 2 ** 20} MiB; set nodeCacheCapable: true`,
+);
 const DROPPED = failure(429, 'too many large or slow requests are under way, and this one has held the most');
 
 /** One request and its reply, which count against `memory` until the reply has left. */
@@ -86,7 +89,8 @@ export class Exchange implements Call {
     if (this.signal.aborted) return;
     const { status = 200, location, text } = reply;
     const response = this.#response;
-    const sizeOf = (parts: JsonReply['text']): number => parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
+    const sizeOf = (parts: JsonReply['text']): number =>
+      parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
     const ownBytes = sizeOf(text.filter((part) => typeof part === 'string'));
     this.#body = EMPTY;
     this.#over.abort();

@@ -62,7 +62,10 @@ export class Extender {
     const budget = podBudget();
     return names.map((name) => ({
       name,
-      result: performance.now() > deadline ? timedOut : evaluate(pod, this.#cache.forecastOf(name, pod.uid), budget),
+      result:
+        performance.now() > deadline
+          ? timedOut
+          : evaluate(pod, this.#cache.forecastOf(name, pod.uid), budget),
     }));
   }
 }

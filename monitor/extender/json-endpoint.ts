@@ -4,7 +4,13 @@ import https from 'node:https';
 import { join } from 'node:path';
 import { limitConnections } from '../../shared/service/connection-limit.js';
 import { HttpEndpoint } from '../../shared/service/http-endpoint.js';
-import { codeOf, type ListenAddress, type Logger, messageOf, RationError } from '../../shared/service/index.js';
+import {
+  codeOf,
+  type ListenAddress,
+  type Logger,
+  messageOf,
+  RationError,
+} from '../../shared/service/index.js';
 import { type Call, Exchange, failure, type JsonReply, MAX_BODY_BYTES } from './exchange.js';
 import { RequestMemory } from './request-memory.js';
 import { Turns } from './turns.js';
@@ -31,7 +37,13 @@ interface JsonEndpointOptions {
 }
 
 /** Serves POST routes that take and give JSON, to callers that may be hostile. */
-export async function listenForJson({ listen, tlsDir, routes, log, arrivalMs = ARRIVAL_MS }: JsonEndpointOptions): Promise<HttpEndpoint> {
+export async function listenForJson({
+  listen,
+  tlsDir,
+  routes,
+  log,
+  arrivalMs = ARRIVAL_MS,
+}: JsonEndpointOptions): Promise<HttpEndpoint> {
   const memory = new RequestMemory(MAX_HELD_BYTES);
   const turns = new Turns();
   const loggedAt = new Map<number, number>();
@@ -59,15 +71,27 @@ export async function listenForJson({ listen, tlsDir, routes, log, arrivalMs = A
       exchange.reply(failure(codeOf(error) === 'invalid' ? 400 : 500, messageOf(error))),
     );
   };
-  const timeouts = { headersTimeout: arrivalMs, requestTimeout: arrivalMs, connectionsCheckingInterval: arrivalMs };
-  const server = tlsDir === undefined ? http.createServer(timeouts, listener) : await secureServer(tlsDir, timeouts, listener, log);
+  const timeouts = {
+    headersTimeout: arrivalMs,
+    requestTimeout: arrivalMs,
+    connectionsCheckingInterval: arrivalMs,
+  };
+  const server =
+    tlsDir === undefined
+      ? http.createServer(timeouts, listener)
+      : await secureServer(tlsDir, timeouts, listener, log);
   limitConnections(server, MAX_CONNECTIONS);
   // Go keeps an idle connection for 90 s, and does not repeat a POST that meets one being closed.
   server.keepAliveTimeout = 120_000;
   return HttpEndpoint.start(server, listen);
 }
 
-async function secureServer(dir: string, timeouts: ServerOptions, listener: RequestListener, log: Logger): Promise<https.Server> {
+async function secureServer(
+  dir: string,
+  timeouts: ServerOptions,
+  listener: RequestListener,
+  log: Logger,
+): Promise<https.Server> {
   const file = (name: string): Promise<Buffer> => readFile(join(dir, name));
   const read = async (): Promise<https.ServerOptions> => ({
     cert: await file('tls.crt'),

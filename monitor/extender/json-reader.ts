@@ -65,7 +65,8 @@ export class JsonReader {
     for (let more = this.#open(CLOSE_OBJECT); more; more = this.#next(CLOSE_OBJECT)) {
       const key = this.#key(keys);
       if (key === undefined) this.#skip();
-      else if (key in members) throw new RationError('invalid', `the request has "${key}" twice in one object`);
+      else if (key in members)
+        throw new RationError('invalid', `the request has "${key}" twice in one object`);
       else members[key] = readers[key]?.();
     }
     return members;
@@ -76,7 +77,8 @@ export class JsonReader {
     if (this.#peek() !== OPEN_ARRAY) return this.value();
     const elements: unknown[] = [];
     for (let more = this.#open(CLOSE_ARRAY); more; more = this.#next(CLOSE_ARRAY)) {
-      if (elements.length === maxLength) throw new RationError('invalid', `the request has over ${maxLength} ${what}`);
+      if (elements.length === maxLength)
+        throw new RationError('invalid', `the request has over ${maxLength} ${what}`);
       elements.push(readElement());
     }
     return elements;
@@ -137,7 +139,8 @@ export class JsonReader {
 
   /** Enters an object or an array, and says whether it has a first entry. */
   #open(close: number): boolean {
-    if (++this.#depth > MAX_DEPTH) throw new RationError('invalid', `the request is nested over ${MAX_DEPTH} deep`);
+    if (++this.#depth > MAX_DEPTH)
+      throw new RationError('invalid', `the request is nested over ${MAX_DEPTH} deep`);
     this.#at++;
     return this.#peek() !== close || this.#next(close);
   }

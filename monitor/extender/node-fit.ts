@@ -29,7 +29,11 @@ export function podBudget(): SearchBudget {
  * without a usable report passes, since the scheduler has checked its totals. A message names nothing of the node:
  * the scheduler's Event counts the nodes that gave the same one.
  */
-export function filterNode(pod: ClusterPod, node: NodeForecast | undefined, budget = podBudget()): Condition | undefined {
+export function filterNode(
+  pod: ClusterPod,
+  node: NodeForecast | undefined,
+  budget = podBudget(),
+): Condition | undefined {
   if (isOversized(pod)) {
     const message = `the pod has ${pod.requestCount} GPU containers, and the extender places at most ${MAX_FILTERED_CONTAINERS}`;
     return condition('TooLarge', message);
@@ -80,7 +84,11 @@ export function scoreNode(pod: ClusterPod, node: NodeForecast | undefined, budge
  * Placement's search is too slow to run on each of hundreds of nodes. It is not needed where a container fits
  * nowhere even alone, nor where each can have GPUs to itself.
  */
-function fitsIn(containers: readonly PlacementRequest[], rooms: readonly Room[], budget: SearchBudget): boolean {
+function fitsIn(
+  containers: readonly PlacementRequest[],
+  rooms: readonly Room[],
+  budget: SearchBudget,
+): boolean {
   const taken: Room[] = [];
   let disjoint = true;
   for (const container of containers) {
@@ -97,7 +105,9 @@ function fitsIn(containers: readonly PlacementRequest[], rooms: readonly Room[],
     if (open < count) return false;
     disjoint &&= own === count;
   }
-  return disjoint || fitContainersQuickly(containers, usable(containers, rooms), 'pack', budget) !== undefined;
+  return (
+    disjoint || fitContainersQuickly(containers, usable(containers, rooms), 'pack', budget) !== undefined
+  );
 }
 
 function usable(containers: readonly PlacementRequest[], rooms: readonly Room[]): Room[] {

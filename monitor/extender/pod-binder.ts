@@ -39,7 +39,8 @@ export class PodBinder {
   /** Throws `invalid` if the monitor's own checks reject the binding. */
   async bind(binding: Binding): Promise<void> {
     if (this.#binding.has(binding.uid)) throw cannotBind(binding, 'it is being bound already');
-    if (this.#binding.size >= MAX_BINDINGS) throw cannotBind(binding, `${MAX_BINDINGS} other pods are being bound`);
+    if (this.#binding.size >= MAX_BINDINGS)
+      throw cannotBind(binding, `${MAX_BINDINGS} other pods are being bound`);
     this.#binding.add(binding.uid);
     try {
       await this.#bind(binding);

@@ -16,7 +16,10 @@ const stored = z
   .object({ metadata: z.object({ resourceVersion: z.string().optional() }) })
   .transform(({ metadata }) => ({ stored: Boolean(metadata.resourceVersion) }));
 const nodeName = z.string().max(253);
-const node = z.object({ value: z.object({ metadata: z.object({ name: nodeName }) }), text: z.instanceof(Buffer) });
+const node = z.object({
+  value: z.object({ metadata: z.object({ name: nodeName }) }),
+  text: z.instanceof(Buffer),
+});
 
 const extenderArgsSchema = z
   .object({
@@ -39,7 +42,8 @@ export type ExtenderArgs = z.infer<typeof extenderArgsSchema>;
 export function parseExtenderArgs(body: Buffer): ExtenderArgs {
   return parse(extenderArgsSchema, body, (json) => {
     const value = (): unknown => json.value();
-    const readNode = (): unknown => json.withText(() => json.object({ metadata: () => json.object({ name: value }) }));
+    const readNode = (): unknown =>
+      json.withText(() => json.object({ metadata: () => json.object({ name: value }) }));
     return json.object({
       pod: value,
       nodenames() {
@@ -55,7 +59,12 @@ export function parseExtenderArgs(body: Buffer): ExtenderArgs {
 
 const bindingSchema = z
   .object({ podname: name, podnamespace: name, poduid: z.string().min(1).max(253), node: name })
-  .transform(({ podname, podnamespace, poduid, node }) => ({ name: podname, namespace: podnamespace, uid: poduid, node }));
+  .transform(({ podname, podnamespace, poduid, node }) => ({
+    name: podname,
+    namespace: podnamespace,
+    uid: poduid,
+    node,
+  }));
 export type Binding = z.infer<typeof bindingSchema>;
 
 /** `ExtenderBindingArgs`. */

@@ -9,7 +9,13 @@ import { type Call, failure, type JsonReply } from './exchange.js';
 import { type JsonRoute, listenForJson } from './json-endpoint.js';
 import { SchedulerCache } from './scheduler-cache.js';
 import { PodBinder } from './pod-binder.js';
-import { type Binding, type BindingResult, formatFilterResult, parseBinding, parseExtenderArgs } from './protocol.js';
+import {
+  type Binding,
+  type BindingResult,
+  formatFilterResult,
+  parseBinding,
+  parseExtenderArgs,
+} from './protocol.js';
 
 export interface ExtenderOptions {
   listen: ListenAddress;
@@ -69,7 +75,10 @@ export async function serveExtender(
     }
   }
 
-  function route(verb: string, serve: (call: Call) => JsonReply['text'] | Promise<JsonReply['text']>): [string, JsonRoute] {
+  function route(
+    verb: string,
+    serve: (call: Call) => JsonReply['text'] | Promise<JsonReply['text']>,
+  ): [string, JsonRoute] {
     const handle: JsonRoute = async (call) => {
       // The assumed pods are in one replica's memory, so all calls go to the leader. Go repeats a POST at the address that a 307 gives.
       const { leaderUrl } = leadership;
@@ -85,7 +94,9 @@ export async function serveExtender(
   }
 
   const routes = new Map([
-    route('filter', async (call) => formatFilterResult(await extender.filter(parseExtenderArgs(call.body), call))),
+    route('filter', async (call) =>
+      formatFilterResult(await extender.filter(parseExtenderArgs(call.body), call)),
+    ),
     route('prioritize', ({ body }) => [JSON.stringify(extender.prioritize(parseExtenderArgs(body)))]),
     route('bind', ({ body }) => bind(parseBinding(body)).then((result) => [JSON.stringify(result)])),
   ]);

@@ -90,7 +90,10 @@ export function parsePlacementAnnotations(
     const value = annotations[key]?.trim();
     if (!value) return;
     const choice = syntax.parse(value);
-    selectors.set(key, choice ? { ...choice, quoted: quote(annotations, key) } : invalid(annotations, key, syntax.fix));
+    selectors.set(
+      key,
+      choice ? { ...choice, quoted: quote(annotations, key) } : invalid(annotations, key, syntax.fix),
+    );
   }
   read(GPU_KEYS.uuid, UUIDS);
   read(GPU_KEYS.model, MODEL);

@@ -241,7 +241,11 @@ function rankShares(options: readonly Option[], strategy: Strategy): Option[][] 
 }
 
 /** Room that the pod has already comes first. Then the best connected, those that take no shares, and the smallest. */
-function rankWholeGpus(options: readonly Option[], count: number, spend: (steps: number) => void): Option[][] {
+function rankWholeGpus(
+  options: readonly Option[],
+  count: number,
+  spend: (steps: number) => void,
+): Option[][] {
   const free = options.map(({ gpu }) => gpu);
   return cheapestSets(options, count, (set) => {
     spend(set.length * free.length);
@@ -257,7 +261,9 @@ function rankWholeGpus(options: readonly Option[], count: number, spend: (steps:
 
 /** Room that the pod has already comes first. */
 function firstWholeGpus(options: readonly Option[], count: number): Option[][] {
-  return options.length >= count ? [options.toSorted((a, b) => a.addedCore - b.addedCore).slice(0, count)] : [];
+  return options.length >= count
+    ? [options.toSorted((a, b) => a.addedCore - b.addedCore).slice(0, count)]
+    : [];
 }
 
 function coreOf(request: Request): number {

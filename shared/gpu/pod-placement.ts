@@ -2,7 +2,12 @@ import { type Condition, condition } from './condition.js';
 import type { Grant } from './grant.js';
 import type { PodGrants } from './load.js';
 import { fitContainers, type PlaceableGpu, type PlacementRequest, type Strategy } from './placement.js';
-import { allowedGpus, indexKeyOf, type NamedGpu, type PlacementAnnotations } from './placement-annotations.js';
+import {
+  allowedGpus,
+  indexKeyOf,
+  type NamedGpu,
+  type PlacementAnnotations,
+} from './placement-annotations.js';
 import { type ContainerRequest, MAX_GPU_CONTAINERS } from './pod-requests.js';
 import type { Profile } from './profile.js';
 import { parseRequest } from './request.js';
@@ -50,7 +55,10 @@ export function placePod(
 /** Why a pod with this many GPU containers is placed on no node. */
 export function tooManyContainers(count: number): Condition | undefined {
   return count > MAX_GPU_CONTAINERS
-    ? condition('TooLarge', `the pod has ${count} GPU containers, and a node places at most ${MAX_GPU_CONTAINERS}`)
+    ? condition(
+        'TooLarge',
+        `the pod has ${count} GPU containers, and a node places at most ${MAX_GPU_CONTAINERS}`,
+      )
     : undefined;
 }
 

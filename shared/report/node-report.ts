@@ -34,9 +34,8 @@ const gpu = z.object({
   restriction: z.enum(RESTRICTIONS).optional(),
   zoneUnknown: z.boolean().optional(),
   allocations: arrayOf(
-      z.object({ consumer, core: z.int().min(1).max(CORE_PER_GPU), memory: quantity.transform(countOf) }),
-    )
-    .default([]),
+    z.object({ consumer, core: z.int().min(1).max(CORE_PER_GPU), memory: quantity.transform(countOf) }),
+  ).default([]),
 });
 /** Its amounts of memory are in bytes. */
 export type ReportedGpu = z.infer<typeof gpu>;
@@ -46,14 +45,13 @@ const zone = z.object({
   capacity: amounts,
   allocatable: amounts,
   allocations: arrayOf(
-      z.object({
-        consumer,
-        cpus: z.string().optional(),
-        numaExclusive: z.boolean().default(false),
-        requests: amounts,
-      }),
-    )
-    .default([]),
+    z.object({
+      consumer,
+      cpus: z.string().optional(),
+      numaExclusive: z.boolean().default(false),
+      requests: amounts,
+    }),
+  ).default([]),
   gpus: arrayOf(gpu).default([]),
 });
 export type Zone = z.infer<typeof zone>;

@@ -13,7 +13,8 @@ describe('a monitor whose cache has stopped updating', () => {
   const extender = { listen: { host: '127.0.0.1', port: 0 }, bind: true, waitMs: 0 };
   const readyz = async () => (await cluster.service.get('/readyz')).body;
   const request = JSON.stringify({ Pod: wanting(gpu(10, 4)), NodeNames: ['a'] });
-  const statuses = () => Promise.all(['filter', 'prioritize', 'bind'].map(async (verb) => (await send(verb, request)).status));
+  const statuses = () =>
+    Promise.all(['filter', 'prioritize', 'bind'].map(async (verb) => (await send(verb, request)).status));
   afterEach(() => sinon.restore());
 
   it('is not ready, answers no scheduler and evicts nobody while it has no right to nodes', async () => {
@@ -28,10 +29,12 @@ describe('a monitor whose cache has stopped updating', () => {
     assert.deepEqual(await statuses(), [503, 503, 503]);
 
     const metadata = { ownerReferences: [{ kind: 'ReplicaSet', uid: 'o', controller: true }] };
-    api.put(reportObject('b', [[]], (status) => {
-      const stuck = api.put(podObject('stuck', gpu(200), { nodeName: 'b', metadata }));
-      status.waiting = [{ consumer: consumer(stuck), reason: 'TooLarge' }];
-    }));
+    api.put(
+      reportObject('b', [[]], (status) => {
+        const stuck = api.put(podObject('stuck', gpu(200), { nodeName: 'b', metadata }));
+        status.waiting = [{ consumer: consumer(stuck), reason: 'TooLarge' }];
+      }),
+    );
     for (const kind of ['pods', 'reports']) await cluster.shows('cached_objects', { kind }, 2);
     const tries = count('/nodes');
     await eventually(() => assert.ok(count('/nodes') > tries));

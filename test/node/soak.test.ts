@@ -19,7 +19,15 @@ describe('a short soak', () => {
   it('finds nothing wrong, with each program killed once, hostile pods, a full state folder and a slow API server', async function () {
     this.timeout(600_000);
     await soak.run();
-    assert.deepEqual(soak.inflicted, { gpu: 1, blkio: 1, kubelet: 1, containerd: 1, apiServer: 1, slowApi: 1, stateFolder: 1 });
+    assert.deepEqual(soak.inflicted, {
+      gpu: 1,
+      blkio: 1,
+      kubelet: 1,
+      containerd: 1,
+      apiServer: 1,
+      slowApi: 1,
+      stateFolder: 1,
+    });
     assert.ok(soak.tenants.tally.ran >= 12 && soak.rounds[0].containers > 0);
   });
 

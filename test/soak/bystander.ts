@@ -44,7 +44,14 @@ export class Bystander {
     const { tenants, gpu, volume } = this;
     if (this.pod && !(await tenants.hasEnded(this.pod))) return;
     if (this.pod) await tenants.remove(this.pod);
-    const wish = plainWish({ core: CORE, memory: 3, gpu, volumes: [volume], image: DEBIAN_IMAGE.tag, script: initLoop });
+    const wish = plainWish({
+      core: CORE,
+      memory: 3,
+      gpu,
+      volumes: [volume],
+      image: DEBIAN_IMAGE.tag,
+      script: initLoop,
+    });
     this.pod = await tenants.launch(randomOf('bystander'), { wish, edits: [writeBps(2)] });
   }
 
@@ -57,13 +64,26 @@ export class Bystander {
     const { pod, volume, lab, tenants } = this;
     const coreLimit = CORE + 1 + (++this.#edits % 90);
     const bps = writeBps(3 + (this.#edits % 90));
-    const edited = await tenants.edit(pod, [{ key: CORE_LIMIT, text: `${coreLimit}`, value: coreLimit }, bps]);
+    const edited = await tenants.edit(pod, [
+      { key: CORE_LIMIT, text: `${coreLimit}`, value: coreLimit },
+      bps,
+    ]);
     if (!edited) return () => undefined;
     return async () => {
-      const isSince = ({ metadata }) => Number(metadata.resourceVersion) > Number(edited.metadata.resourceVersion);
-      const warnings = (await lab.events(edited)).filter((event) => event.type === 'Warning' && isSince(event));
+      const isSince = ({ metadata }) =>
+        Number(metadata.resourceVersion) > Number(edited.metadata.resourceVersion);
+      const warnings = (await lab.events(edited)).filter(
+        (event) => event.type === 'Warning' && isSince(event),
+      );
       const { name, uid } = edited.metadata;
-      return { name, uid, coreLimit, device: volume.device, writeBps: bps.value, warnings: warnings.map(({ reason }) => reason) };
+      return {
+        name,
+        uid,
+        coreLimit,
+        device: volume.device,
+        writeBps: bps.value,
+        warnings: warnings.map(({ reason }) => reason),
+      };
     };
   }
 
@@ -78,11 +98,20 @@ export class Bystander {
         if (cgroupVersion() === 1) return;
         spec.volumes.push({ name: 'cgroups', hostPath: { path: '/sys/fs/cgroup' } });
         spec.containers[0].volumeMounts.push({ name: 'cgroups', mountPath: '/mnt/cgroups', readOnly: true });
-        spec.containers[0].env.push({ name: 'POD_UID', valueFrom: { fieldRef: { fieldPath: 'metadata.uid' } } });
+        spec.containers[0].env.push({
+          name: 'POD_UID',
+          valueFrom: { fieldRef: { fieldPath: 'metadata.uid' } },
+        });
       },
     });
     const pod = await tenants.launch(randomOf('newcomer'), { wish, edits: [limit] });
-    const log = pod.outcome === 'ran' ? await tenants.persist(async () => /^first: (.*)\.$/m.exec(await lab.logs(pod.manifest))[1]) : '';
-    return { pod, newcomer: { name: pod.name, device: volume.device, writeBps: limit.value, firstThrottles: log } };
+    const log =
+      pod.outcome === 'ran'
+        ? await tenants.persist(async () => /^first: (.*)\.$/m.exec(await lab.logs(pod.manifest))[1])
+        : '';
+    return {
+      pod,
+      newcomer: { name: pod.name, device: volume.device, writeBps: limit.value, firstThrottles: log },
+    };
   }
 }

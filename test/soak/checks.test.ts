@@ -196,7 +196,13 @@ describe("the soak's checks", () => {
   const scratch = useScratch();
 
   it('find nothing on a sound node, nor in a pod that waits for room', () => {
-    for (const wish of [undefined, { core: 41, memory: 1 }, { core: 1, memory: 2 }, { core: 1, cpus: 2 }, { core: 1, memory: 1, gpu: 'GPU-b' }]) {
+    for (const wish of [
+      undefined,
+      { core: 41, memory: 1 },
+      { core: 1, memory: 2 },
+      { core: 1, cpus: 2 },
+      { core: 1, memory: 1, gpu: 'GPU-b' },
+    ]) {
       const { seen, addPod } = soundNode();
       if (wish) addPod(wish);
       assert.deepEqual(findings(CHECKS, seen), []);
@@ -278,8 +284,12 @@ describe("the soak's faults", () => {
     const overlapping = planFaults(randomOf(1), DAEMONS, 10).map((fault) => ({ ...fault, overlaps: true }));
     const more = [...freezes(2), ...fullFolders(1)];
     const all = withLoneFaults(randomOf(1), overlapping, more);
-    assert.deepEqual(more.map(({ target }) => target), ['gpu', 'blkio', 'stateFolder']);
+    assert.deepEqual(
+      more.map(({ target }) => target),
+      ['gpu', 'blkio', 'stateFolder'],
+    );
     assert.equal(all.length, 13);
-    for (const fault of more) assert.ok(!fault.overlaps && !all[all.indexOf(fault) + 1]?.overlaps && all.includes(fault));
+    for (const fault of more)
+      assert.ok(!fault.overlaps && !all[all.indexOf(fault) + 1]?.overlaps && all.includes(fault));
   });
 });

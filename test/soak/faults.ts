@@ -32,7 +32,11 @@ export function withLoneFaults(random, faults, more) {
 
 /** The agents are frozen in turns. */
 export const freezes = (count) =>
-  Array.from({ length: count }, (_, index) => ({ target: AGENTS[index % AGENTS.length], signal: 'SIGSTOP', downMs: 0 }));
+  Array.from({ length: count }, (_, index) => ({
+    target: AGENTS[index % AGENTS.length],
+    signal: 'SIGSTOP',
+    downMs: 0,
+  }));
 
 export const fullFolders = (count) => Array(count).fill({ target: STATE_FOLDER });
 

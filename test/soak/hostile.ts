@@ -7,7 +7,9 @@ import { inBackground, plainWish, WRITE_BPS } from './workload.ts';
 
 const MISSING_CLAIMS = 5000;
 /** One variable can have 128 KiB, and a ConfigMap 1 MiB. Five containers then have over 4 MiB between them. */
-const ENVIRONMENT = Object.fromEntries(Array.from({ length: 9 }, (_, index) => [`V${index}`, 'x'.repeat(100_000)]));
+const ENVIRONMENT = Object.fromEntries(
+  Array.from({ length: 9 }, (_, index) => [`V${index}`, 'x'.repeat(100_000)]),
+);
 const IO_LIMIT = { key: WRITE_BPS, text: '5Mi', value: 5 * 2 ** 20 };
 
 /** What each kind of hostile pod asks for. Those with a share are on `gpu`. */
@@ -26,20 +28,30 @@ const KINDS = {
     wish: plainWish({
       alter({ spec }) {
         const main = { ...spec.containers[0], envFrom: [{ configMapRef: { name: 'environment' } }] };
-        spec.containers = [main, ...[1, 2, 3, 4].map((index) => ({ ...main, name: `main-${index}`, env: [] }))];
+        spec.containers = [
+          main,
+          ...[1, 2, 3, 4].map((index) => ({ ...main, name: `main-${index}`, env: [] })),
+        ];
       },
     }),
   }),
   locks: (gpu) => ({
     edits: [],
-    wish: plainWish({ core: 1, memory: 3, gpu, script: () => inBackground('/mnt/soak/locker /etc/kube-ration') }),
+    wish: plainWish({
+      core: 1,
+      memory: 3,
+      gpu,
+      script: () => inBackground('/mnt/soak/locker /etc/kube-ration'),
+    }),
   }),
   usage: (gpu) => ({
     edits: [],
     wish: plainWish({
       ...{ core: 1, memory: 3, gpu },
       script: () =>
-        inBackground('while :; do dd if=/dev/zero of=/etc/kube-ration/ledger bs=1M count=300 conv=notrunc 2>/dev/null; sleep 1; done'),
+        inBackground(
+          'while :; do dd if=/dev/zero of=/etc/kube-ration/ledger bs=1M count=300 conv=notrunc 2>/dev/null; sleep 1; done',
+        ),
     }),
   }),
 };

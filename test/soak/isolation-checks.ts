@@ -20,7 +20,8 @@ export const ISOLATED = {
   },
 
   *'no neighbour blocked'({ blocked }) {
-    for (const { name, status } of blocked) yield `cuInit in ${name} failed or timed out, with status ${status}`;
+    for (const { name, status } of blocked)
+      yield `cuInit in ${name} failed or timed out, with status ${status}`;
   },
 
   *'no tenant fills the state folder'({ stateFreeMib }) {
@@ -37,11 +38,22 @@ export const ISOLATED = {
 function* missingEdits({ edited, containers }) {
   const container = containers.find(({ uid }) => uid === edited?.uid);
   if (!container) return;
-  const [coreLimit, writeBps] = [container.gpuLimits?.['core-limit'], container.throttles[edited.device]?.['write-bps']];
+  const [coreLimit, writeBps] = [
+    container.gpuLimits?.['core-limit'],
+    container.throttles[edited.device]?.['write-bps'],
+  ];
   if (Number(coreLimit) !== edited.coreLimit)
-    yield { text: `core-limit ${coreLimit}, not ${edited.coreLimit}`, metric: 'ration_gpu_share_state', event: /^Gpu/ };
+    yield {
+      text: `core-limit ${coreLimit}, not ${edited.coreLimit}`,
+      metric: 'ration_gpu_share_state',
+      event: /^Gpu/,
+    };
   if (writeBps !== edited.writeBps)
-    yield { text: `write-bps ${writeBps}, not ${edited.writeBps}`, metric: 'ration_blkio_limit_state', event: /^Io/ };
+    yield {
+      text: `write-bps ${writeBps}, not ${edited.writeBps}`,
+      metric: 'ration_blkio_limit_state',
+      event: /^Io/,
+    };
 }
 
 /** After an edit while the state folder is full. */

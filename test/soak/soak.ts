@@ -8,7 +8,16 @@ import { addFakeCuda } from '../fake-driver/cuda.ts';
 import { DEBIAN_IMAGE } from '../images/glibc.ts';
 import { Bystander } from './bystander.ts';
 import { expectNone, findings, SETTLED, WITNESSED } from './checks.ts';
-import { AGENTS, DAEMONS, freezes, fullFolders, inflict, planFaults, STATE_FOLDER, withLoneFaults } from './faults.ts';
+import {
+  AGENTS,
+  DAEMONS,
+  freezes,
+  fullFolders,
+  inflict,
+  planFaults,
+  STATE_FOLDER,
+  withLoneFaults,
+} from './faults.ts';
 import { growth, growthOver, handlesOf, memoryOf, PROBED } from './footprint.ts';
 import { guard } from './guard.ts';
 import { HostileTenant } from './hostile.ts';
@@ -85,7 +94,11 @@ export class Soak {
     this.proxy = await SlowProxy.listen();
     const flags = { gpu: ['--driver-root', driver.root, '--cpu-policy', 'exclusive'], blkio: [] };
     for (const part of AGENTS) {
-      const args = [...flags[part], '--kubeconfig', this.proxy.kubeconfig(await lab.accounts.kubeconfig(part))];
+      const args = [
+        ...flags[part],
+        '--kubeconfig',
+        this.proxy.kubeconfig(await lab.accounts.kubeconfig(part)),
+      ];
       this.agents[part] = await lab.startAgent(part, args, { stateDir: this.stateDir, env: PROBED });
     }
 
@@ -145,7 +158,10 @@ export class Soak {
       killed: killedIn(this.folder),
       blocked: blockedIn(this.folder),
       stateFreeMib: this.stateFolder.freeMib,
-      frozen: [...this.#frozen].map(([part, since]) => ({ part, seconds: (performance.now() - since) / 1000 })),
+      frozen: [...this.#frozen].map(([part, since]) => ({
+        part,
+        seconds: (performance.now() - since) / 1000,
+      })),
       startErrors: this.#allTenants.flatMap(({ startErrors }) => [...startErrors.values()]),
       runtimeOutages: this.#runtimeOutages,
       hostileNeverRan: [...this.hostile.neverRan],
@@ -179,7 +195,9 @@ export class Soak {
 
   /** What the checks for a settled node need to see. */
   async #observe() {
-    const pods = new Map((await Promise.all(this.#allTenants.map((each) => each.live()))).flatMap((live) => [...live]));
+    const pods = new Map(
+      (await Promise.all(this.#allTenants.map((each) => each.live()))).flatMap((live) => [...live]),
+    );
     const pages = await Promise.all(Object.values(this.agents).map((agent) => agent.metrics()));
     return { ...this.look(), pods, metrics: pages.join('\n') };
   }
@@ -196,7 +214,11 @@ export class Soak {
         planFaults(random, early > 5 ? [...AGENTS, ...AGENTS, ...DAEMONS] : [...AGENTS, ...DAEMONS], early),
         [...freezes(this.freezes), ...fullFolders(Math.floor(fills / 2))],
       ),
-      withLoneFaults(random, planFaults(random, DAEMONS, this.faults - early), fullFolders(Math.ceil(fills / 2))),
+      withLoneFaults(
+        random,
+        planFaults(random, DAEMONS, this.faults - early),
+        fullFolders(Math.ceil(fills / 2)),
+      ),
     ];
     // On the empty node they are sure to get their GPU.
     await Promise.all([this.hostile.renew(), this.bystander.renew()]);
@@ -318,7 +340,8 @@ export class Soak {
   }
 
   #expectOfEdit(checks, edited) {
-    const check = async () => expectNone(findings(checks, { ...(await this.#observe()), edited: await edited() }));
+    const check = async () =>
+      expectNone(findings(checks, { ...(await this.#observe()), edited: await edited() }));
     return eventually(check, AGENTS_PATIENCE);
   }
 

@@ -48,10 +48,10 @@ export class Tenants {
 
   /** The pods that have not ended, by UID. */
   async live() {
-    const { items } = await this.persist(() => this.#lab.api('GET', `/api/v1/namespaces/${this.#namespace}/pods`));
-    const listed = items.filter(
-      (each) => !hasEnded(each) && this.#pods.has(each.metadata.name),
+    const { items } = await this.persist(() =>
+      this.#lab.api('GET', `/api/v1/namespaces/${this.#namespace}/pods`),
     );
+    const listed = items.filter((each) => !hasEnded(each) && this.#pods.has(each.metadata.name));
     return new Map(listed.map(({ metadata }) => [metadata.uid, this.#pods.get(metadata.name)]));
   }
 
@@ -128,7 +128,12 @@ export class Tenants {
       if (terminated?.reason !== 'StartError' || this.startErrors.has(terminated.containerID)) continue;
       const { containerID, message, finishedAt } = terminated;
       const isDeleted = Boolean(metadata.deletionTimestamp);
-      this.startErrors.set(containerID, { name: metadata.name, message, at: Date.parse(finishedAt), isDeleted });
+      this.startErrors.set(containerID, {
+        name: metadata.name,
+        message,
+        at: Date.parse(finishedAt),
+        isDeleted,
+      });
     }
   }
 
@@ -160,7 +165,8 @@ export class Tenants {
       const now = this.#feed.get(name);
       const result = await check(now);
       if (result) return result;
-      if (performance.now() > deadline) throw new Error(`${name} did not ${goal}: ${JSON.stringify(now?.status)}`);
+      if (performance.now() > deadline)
+        throw new Error(`${name} did not ${goal}: ${JSON.stringify(now?.status)}`);
       // `once` rejects at the timeout.
       await once(this.#feed, 'change', { signal: AbortSignal.timeout(1000) }).catch(() => {});
     }

@@ -12,7 +12,8 @@ import { hardPod } from '../../monitor/extender/hostile-requests.ts';
 import { podObject, reportObject, uuidOf } from '../../monitor/objects.ts';
 import { gpu, UNIT } from '../gpu-pod.ts';
 
-const containersOf = (...limits) => limits.map((each, index) => ({ name: `c${index}`, resources: { limits: each } }));
+const containersOf = (...limits) =>
+  limits.map((each, index) => ({ name: `c${index}`, resources: { limits: each } }));
 const inNamespace = (namespace, name) => ({ metadata: { namespace, uid: name } });
 
 /** The plan for `pods`, which kubelet has admitted in this order, on a node with 8 GPUs. */
@@ -21,11 +22,19 @@ function planOf(pods) {
     ...{ annotations: {}, ...metadata },
     requests: gpuRequestsOf({ initContainers: [], ...spec }, DEFAULT_PROFILE.resourceNames),
   }));
-  const withIds = ({ uid, requests }) => [uid, requests.map((each) => ({ ...each, id: `${uid}-${each.container}` }))];
+  const withIds = ({ uid, requests }) => [
+    uid,
+    requests.map((each) => ({ ...each, id: `${uid}-${each.container}` })),
+  ];
   return plan({
     ...{ profile: DEFAULT_PROFILE, saved: [], recovered: [], specs: new Map() },
     source: { name: 'test', owns: () => true },
-    gpus: Array.from({ length: 8 }, (_, minor) => ({ uuid: uuidOf(minor), minor, model: 'H100', memoryBytes: 320 * UNIT })),
+    gpus: Array.from({ length: 8 }, (_, minor) => ({
+      uuid: uuidOf(minor),
+      minor,
+      model: 'H100',
+      memoryBytes: 320 * UNIT,
+    })),
     requested: new Map(live.map(withIds)),
     pods: new Map(live.map((pod) => [pod.uid, pod])),
   });
@@ -44,12 +53,18 @@ describe('pods that are hard to place', () => {
     return counter;
   }
   const hardPods = (containers) =>
-    Array.from({ length: 110 }, (_, index) => hardPod(`hard-${index}`, containers, inNamespace('tenant', `hard-${index}`)));
+    Array.from({ length: 110 }, (_, index) =>
+      hardPod(`hard-${index}`, containers, inNamespace('tenant', `hard-${index}`)),
+    );
 
   it("share their namespace's budget on the node, and leave another namespace its whole search", () => {
     // The first choices, 40 + 40 on one GPU and 30 + 30 + 30 on the other, leave no room for the last.
     const tight = podObject('tight', undefined, {
-      metadata: { namespace: 'shop', uid: 'tight', annotations: { 'kube-ration.io/gpu-uuid': [0, 1].map(uuidOf).join() } },
+      metadata: {
+        namespace: 'shop',
+        uid: 'tight',
+        annotations: { 'kube-ration.io/gpu-uuid': [0, 1].map(uuidOf).join() },
+      },
       containers: containersOf(...[40, 40, 30, 30, 30, 30].map((core) => gpu(core, 3))),
     });
     const small = podObject('small', gpu(10, 3), inNamespace('tenant', 'small'));
@@ -79,6 +94,9 @@ describe('pods that are hard to place', () => {
     );
     const { allocations, unplaced } = planOf(pods);
     assert.equal(allocations.length, MAX_GPU_CONTAINERS);
-    assert.deepEqual([...unplaced.values()].map(({ message }) => message), [640, 12_800].map((count) => `the pod has ${count} GPU containers, and a node places at most 64`));
+    assert.deepEqual(
+      [...unplaced.values()].map(({ message }) => message),
+      [640, 12_800].map((count) => `the pod has ${count} GPU containers, and a node places at most 64`),
+    );
   });
 });

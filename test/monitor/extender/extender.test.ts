@@ -85,7 +85,15 @@ describe('the extender', () => {
     for (const name of ['a', 'b']) cluster.addNode(name, Array(8).fill(0));
     cluster.addNode('small', [0]);
     await start();
-    const { FailedAndUnresolvableNodes: reasons } = await filter(hardPod('hard', 16), 'small', 'a', 'a', 'a', 'a', 'b');
+    const { FailedAndUnresolvableNodes: reasons } = await filter(
+      hardPod('hard', 16),
+      'small',
+      'a',
+      'a',
+      'a',
+      'a',
+      'b',
+    );
     assert.match(reasons.small, /too few or too small for container "init-0" .* and 12 more together$/);
     assert.match(reasons.b, /ran out of time/);
   });

@@ -26,11 +26,15 @@ export function hardContainers(count) {
   };
 }
 
-export const hardPod = (name, count, options) => podObject(name, undefined, { ...hardContainers(count), ...options });
+export const hardPod = (name, count, options) =>
+  podObject(name, undefined, { ...hardContainers(count), ...options });
 
 /** A list of UUIDs of `length` characters that ends with `last`. */
 export function uuidList(length, last) {
-  const others = Array.from({ length: length / 13 }, (_, index) => `GPU-f${index.toString(16).padStart(7, '0')},`);
+  const others = Array.from(
+    { length: length / 13 },
+    (_, index) => `GPU-f${index.toString(16).padStart(7, '0')},`,
+  );
   return `${others.slice(0, Math.floor((length - last.length) / 13)).join('')}${last}`.padEnd(length);
 }
 

@@ -8,11 +8,16 @@ const wantedOf = (json) => json.object({ wanted: () => json.value() });
 
 describe('fuzzing the JSON reader', () => {
   it('decodes a member as JSON.parse does, whatever lies around it', () =>
-    forAll(fc.json({ maxDepth: 4, stringUnit: 'binary' }), fc.json({ maxDepth: 4 }), fc.nat(2), (wanted, other, indent) => {
-      const spaced = JSON.stringify(JSON.parse(other), null, indent);
-      const text = ` {"a\\"\\\\":${spaced} , "WanTed" : ${wanted},"wantex":${other}}\n`;
-      assert.deepEqual(read(text, wantedOf), { wanted: JSON.parse(wanted) });
-    }));
+    forAll(
+      fc.json({ maxDepth: 4, stringUnit: 'binary' }),
+      fc.json({ maxDepth: 4 }),
+      fc.nat(2),
+      (wanted, other, indent) => {
+        const spaced = JSON.stringify(JSON.parse(other), null, indent);
+        const text = ` {"a\\"\\\\":${spaced} , "WanTed" : ${wanted},"wantex":${other}}\n`;
+        assert.deepEqual(read(text, wantedOf), { wanted: JSON.parse(wanted) });
+      },
+    ));
 
   it('refuses damaged text only if JSON.parse does, and in words of its own', () =>
     forAll(damaged(Buffer.from('{"a":[1,{"b":"c\\"]"},[],null],"wanted":{"d":[true,-1e3]}}')), (text) => {

@@ -41,10 +41,13 @@ describe('the pod binder', () => {
     const answered = new Promise((resolve) => (answer = resolve));
     const client = { request: () => answered };
     const binder = new PodBinder({ client, cluster: { nodeInfo: () => ({ node: {} }) } });
-    const bind = (_, uid) => binder.bind({ namespace: 'shop', name: 'p', uid, node: 'a' }).catch(({ message }) => message);
+    const bind = (_, uid) =>
+      binder.bind({ namespace: 'shop', name: 'p', uid, node: 'a' }).catch(({ message }) => message);
     const bindings = Array.from({ length: 10 * MAX_BINDINGS }, bind);
     answer('no list');
-    const refused = (await Promise.all(bindings)).filter((message) => /256 other pods are being bound/.test(message));
+    const refused = (await Promise.all(bindings)).filter((message) =>
+      /256 other pods are being bound/.test(message),
+    );
     assert.equal(refused.length, 9 * MAX_BINDINGS);
   });
 

@@ -23,7 +23,11 @@ describe("the extender's server", () => {
       [['filter', '{"NodeNames":[]}'], 400, /at pod/],
       [['prioritize', JSON.stringify({ Pod: wanting({}) })], 400, /neither NodeNames nor Nodes/],
       [['filter', withNodes(`{"metadata":{"name":"a"},"x":${nested(20_000)}}`)], 400, /nested over 64 deep/],
-      [['filter', withNames(podText(`"containers":[${repeated(0, 1000)}]`))], 400, /^✖ [^✖]*containers\[0\]$/],
+      [
+        ['filter', withNames(podText(`"containers":[${repeated(0, 1000)}]`))],
+        400,
+        /^✖ [^✖]*containers\[0\]$/,
+      ],
       [['filter', withNames(podText(), repeated('"a"', 20_001))], 400, /over 20000 nodes/],
       [['filter', withNames(podText(`"containers":[{"name":"${'a'.repeat(64)}"}]`))], 400, /63 characters/],
       [['filter', undefined, 'GET'], 405, /only POST/],
@@ -42,7 +46,12 @@ describe("the extender's server", () => {
   it('ends a request that does not arrive in time, and logs one of many refusals', async () => {
     const log = recordingLog();
     const routes = new Map([['/filter', () => assert.fail()]]);
-    const endpoint = await listenForJson({ listen: { host: '127.0.0.1', port: 0 }, routes, log, arrivalMs: 20 });
+    const endpoint = await listenForJson({
+      listen: { host: '127.0.0.1', port: 0 },
+      routes,
+      log,
+      arrivalMs: 20,
+    });
     cluster.scratch.defer(() => endpoint.close());
     for (const text of ['POST /fil', `${head('Content-Length: 2')}{`]) {
       const socket = await sendAndStall(endpoint.port, [text]);

@@ -7,7 +7,13 @@ describe("requests' turns", () => {
     const [order, dropped] = [[], new AbortController()];
     const wait = (caller, size, { signal } = new AbortController()) =>
       turns.wait(caller, size, signal).then(() => order.push(`${caller} ${size}`));
-    const all = [wait('tenant', 3), wait('tenant', 9, dropped), wait('tenant', 1), wait('tenant', 2), wait('scheduler', 8)];
+    const all = [
+      wait('tenant', 3),
+      wait('tenant', 9, dropped),
+      wait('tenant', 1),
+      wait('tenant', 2),
+      wait('scheduler', 8),
+    ];
     dropped.abort();
     await Promise.all(all);
     assert.deepEqual(order, ['tenant 9', 'tenant 1', 'scheduler 8', 'tenant 2', 'tenant 3']);

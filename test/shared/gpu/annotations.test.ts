@@ -15,7 +15,8 @@ const gpus = ['NVIDIA A100-SXM4-80GB', 'NVIDIA A10', 'NVIDIA A100 80GB PCIe'].ma
   minor: 2 - index,
 }));
 
-const allowed = (annotations, indexKey) => allowedGpus(parsePlacementAnnotations(annotations, [PREDICATE]), gpus, indexKey);
+const allowed = (annotations, indexKey) =>
+  allowedGpus(parsePlacementAnnotations(annotations, [PREDICATE]), gpus, indexKey);
 
 describe("a pod's GPU annotations", () => {
   for (const [annotations, expected] of [

@@ -5,7 +5,8 @@ import { arrayOf, recordOf } from '../../../shared/service/collection-schemas.ts
 
 describe('arrayOf and recordOf', () => {
   const schema = recordOf(arrayOf(z.string().transform(Number)));
-  const issuesOf = (result) => result.error.issues.map(({ path, message }) => `${path.join('.')}: ${message}`);
+  const issuesOf = (result) =>
+    result.error.issues.map(({ path, message }) => `${path.join('.')}: ${message}`);
 
   it('parse each element, and take no other kind of value', () => {
     assert.deepEqual(schema.parse({ a: ['1', '2'], b: [] }), { a: [1, 2], b: [] });
