@@ -34,7 +34,7 @@ describe('a short soak', () => {
   it("sees what is changed on the node behind the agents' backs", async () => {
     const [volume] = soak.volumes;
     const sound = await soak.witness();
-    assert.equal(sound.tokenFiles.length, 2);
+    assert.equal(sound.tokenFiles.length, 4);
     for (const agent of Object.values(soak.agents)) await agent.stop();
     const [[container], [spec]] = [sound.containers, sound.specs];
     const failing = (rest) => [

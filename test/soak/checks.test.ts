@@ -89,7 +89,10 @@ const HARM = {
   'no neighbour blocked': {
     'cuInit in db .* 124': ({ seen }) => seen.blocked.push({ name: 'db', status: '124' }),
   },
-  'no tenant fills the state folder': { '^3 MiB are left': ({ seen }) => (seen.stateFreeMib = 3) },
+  'no tenant fills the node': {
+    '^3 MiB of the state folder': ({ seen }) => (seen.stateFreeMib = 3),
+    'pod u has a usage file': ({ container }) => (container.usageFileBytes = 2 ** 21),
+  },
   'no agent stays frozen': { 'blkio was not ended': ({ seen }) => (seen.frozen[0].seconds = 31) },
   'a failed write shows': {
     'core-limit 60, not 70, and ration_gpu_share_state does not': ({ seen }) => {

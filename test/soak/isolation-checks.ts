@@ -24,8 +24,10 @@ export const ISOLATED = {
       yield `cuInit in ${name} failed or timed out, with status ${status}`;
   },
 
-  *'no tenant fills the state folder'({ stateFreeMib }) {
-    if (!(stateFreeMib >= LEAST_FREE_MIB)) yield `${Math.floor(stateFreeMib)} MiB are left`;
+  *'no tenant fills the node'({ stateFreeMib, containers }) {
+    for (const { uid, usageFileBytes } of containers)
+      if (usageFileBytes > 2 ** 20) yield `pod ${uid} has a usage file of over 1 MiB`;
+    if (!(stateFreeMib >= LEAST_FREE_MIB)) yield `${Math.floor(stateFreeMib)} MiB of the state folder are left`;
   },
 
   *'no agent stays frozen'({ frozen }) {

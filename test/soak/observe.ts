@@ -1,10 +1,11 @@
 // Reads the node without the product's code, so that the two cannot agree by mistake.
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { cgroupVersion, readThrottles } from '../node/throttles.ts';
 import { MARK } from './workload.ts';
 
 export const CDI_DIR = '/var/run/cdi';
+const RUN_DIR = '/run/kube-ration';
 const CGROUPS = cgroupVersion() === 2 ? '/sys/fs/cgroup' : '/sys/fs/cgroup/blkio';
 
 /** Processes, cgroups and files go while they are read. */
@@ -54,6 +55,7 @@ function containerIn(dir) {
     pids,
     gpus: grantsIn(env),
     gpuLimits: limits && pairs(limits.trim().split('\n'), ' '),
+    usageFileBytes: unlessGone(() => statSync(`/proc/${pid}/root/etc/kube-ration/ledger`).blocks * 512),
     cpus: cpusOfProcess(pid),
     throttled,
     throttles: readThrottles(throttled),
@@ -94,7 +96,15 @@ function specIn(file) {
   return { file, token, uid, container, gpus: grantsIn(env) };
 }
 
-/** All that the kernel, the CDI folder and the state folder hold. */
+/** The files and folders that are named for an allocation. */
+function tokenFilesIn(stateDir) {
+  const ofGpus = [join(stateDir, 'gpu/pages'), join(RUN_DIR, 'pages')].flatMap(folders);
+  return [join(stateDir, 'gpu/limits'), join(RUN_DIR, 'usage'), ...ofGpus, ...ofGpus.flatMap(folders)]
+    .flatMap((dir) => list(dir).map((name) => join(dir, name)))
+    .filter((path) => basename(path) !== 'neighbours');
+}
+
+/** All that the kernel, the CDI folder, the run folder and the state folder hold. */
 export function observeNode(stateDir) {
   const saved = (file) => unlessGone(() => JSON.parse(read(join(stateDir, file)).split('\n')[1]).data);
   const cpuState = saved('gpu/cpus.json');
@@ -105,8 +115,6 @@ export function observeNode(stateDir) {
     pins: (cpuState?.pins ?? []).map(({ podUid, cpus }) => ({ uid: podUid, cpus: cpusOf(cpus) })),
     defaultCpus: cpusOf(cpuState?.defaultCpus ?? ''),
     ioLedger: saved('blkio.state')?.pods ?? [],
-    tokenFiles: [join(stateDir, 'gpu/limits'), ...folders(join(stateDir, 'gpu/pages'))].flatMap((dir) =>
-      list(dir).map((name) => join(dir, name)),
-    ),
+    tokenFiles: tokenFilesIn(stateDir),
   };
 }
