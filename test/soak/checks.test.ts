@@ -287,12 +287,9 @@ describe("the soak's faults", () => {
     const overlapping = planFaults(randomOf(1), DAEMONS, 10).map((fault) => ({ ...fault, overlaps: true }));
     const more = [...freezes(2), ...fullFolders(1)];
     const all = withLoneFaults(randomOf(1), overlapping, more);
-    assert.deepEqual(
-      more.map(({ target }) => target),
-      ['gpu', 'blkio', 'stateFolder'],
-    );
+    const lone = all.filter(({ target }) => !DAEMONS.includes(target));
+    assert.deepEqual(lone.map(({ target }) => target).sort(), ['blkio', 'gpu', 'stateFolder']);
     assert.equal(all.length, 13);
-    for (const fault of more)
-      assert.ok(!fault.overlaps && !all[all.indexOf(fault) + 1]?.overlaps && all.includes(fault));
+    for (const fault of lone) assert.ok(!fault.overlaps && !all[all.indexOf(fault) + 1]?.overlaps);
   });
 });

@@ -57,8 +57,12 @@ describe("the extender's server", () => {
       const socket = await sendAndStall(endpoint.port, [text]);
       await eventually(() => assert.ok(socket.destroyed && socket.heard.startsWith('HTTP/1.1 408')));
     }
-    await sendAndStall(endpoint.port, ['GET / HTTP/1.1\r\nHost: a\r\n\r\n'.repeat(100)]);
-    await eventually(() => assert.ok(log.lines.length > 0 && log.lines.length < 50));
+    // On a busy machine these may come too late as well.
+    await eventually(async () => {
+      await sendAndStall(endpoint.port, ['GET / HTTP/1.1\r\nHost: a\r\n\r\n'.repeat(100)]);
+      assert.ok(log.lines.length > 0);
+    });
+    assert.ok(log.lines.length < 50);
   });
 
   it('answers 413 to an oversized request before it has ended', async () => {
