@@ -55,7 +55,7 @@ export class Exchange implements Call {
     this.#request = request;
     this.#response = response;
     this.#onReply = onReply;
-    this.#hold = memory.hold(() => this.#drop());
+    this.#hold = memory.hold(this.caller, () => this.#drop());
     response.once('close', () => this.#end());
     let pieces = 0;
     // After a refusal the rest is still read, so that a caller that writes all of it first gets the reply.

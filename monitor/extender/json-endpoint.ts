@@ -66,6 +66,8 @@ export async function listenForJson({
   }
 
   const listener: RequestListener = (request, response) => {
+    // Node goes on through the requests that it has read from a connection that is closed.
+    if (request.socket.destroyed) return;
     const exchange = new Exchange(request, response, memory, logRefusal);
     answer(request, exchange).catch((error: unknown) =>
       exchange.reply(failure(codeOf(error) === 'invalid' ? 400 : 500, messageOf(error))),

@@ -1,4 +1,5 @@
 interface Holder {
+  readonly caller: string;
   bytes: number;
   readonly since: number;
   readonly drop: () => void;
@@ -12,7 +13,7 @@ export interface MemoryHold {
 
 /**
  * Bounds what all requests and their replies hold together. No request waits for room, since a slow sender could
- * make it wait for ever. The one that has held the most for the longest is dropped instead.
+ * make it wait for ever. Instead, the caller that has held the most for the longest loses its heaviest request.
  */
 export class RequestMemory {
   readonly #holders = new Set<Holder>();
@@ -22,8 +23,8 @@ export class RequestMemory {
     this.#free = bytes;
   }
 
-  hold(drop: () => void): MemoryHold {
-    const holder = { bytes: 0, since: performance.now(), drop };
+  hold(caller: string, drop: () => void): MemoryHold {
+    const holder = { caller, bytes: 0, since: performance.now(), drop };
     this.#holders.add(holder);
     return {
       add: (bytes) => {
@@ -39,7 +40,12 @@ export class RequestMemory {
   #dropOne(): void {
     const now = performance.now();
     const weight = ({ bytes, since }: Holder): number => bytes * (now - since + 1);
-    const heaviest = [...this.#holders].reduce((a, b) => (weight(b) > weight(a) ? b : a));
+    const totals = new Map<string, number>();
+    for (const each of this.#holders) totals.set(each.caller, (totals.get(each.caller) ?? 0) + weight(each));
+    const [caller] = [...totals].reduce((a, b) => (b[1] > a[1] ? b : a));
+    const heaviest = [...this.#holders]
+      .filter((each) => each.caller === caller)
+      .reduce((a, b) => (weight(b) > weight(a) ? b : a));
     this.#release(heaviest);
     heaviest.drop();
   }

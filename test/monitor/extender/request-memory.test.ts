@@ -10,7 +10,7 @@ describe("the requests' memory", () => {
     const memory = new RequestMemory(100);
     const dropped = [];
     const hold = (name, bytes) => {
-      const held = memory.hold(() => dropped.push(name));
+      const held = memory.hold('tenant', () => dropped.push(name));
       held.add(bytes);
       return held;
     };
@@ -24,5 +24,16 @@ describe("the requests' memory", () => {
     clock.tick(100);
     hold('next', 30);
     assert.deepEqual(dropped, ['slow', 'large']);
+  });
+
+  it("drops one of a caller's many small requests before another caller's older one", () => {
+    const clock = sinon.useFakeTimers({ toFake: ['performance'] });
+    const memory = new RequestMemory(100);
+    const dropped = new Set();
+    const hold = (caller) => memory.hold(caller, () => dropped.add(caller)).add(1);
+    hold('scheduler');
+    clock.tick(10);
+    for (let count = 0; count < 1000; count++) hold('tenant');
+    assert.deepEqual([...dropped], ['tenant']);
   });
 });
