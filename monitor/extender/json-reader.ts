@@ -4,7 +4,7 @@ import { RationError } from '../../shared/service/index.js';
 export const MAX_DEPTH = 64;
 /** For all that is decoded of one text. The API server itself takes no object of over 3 MiB. */
 export const MAX_DECODED_BYTES = 4 * 2 ** 20;
-export const MAX_DECODED_VALUES = 100_000;
+export const MAX_DECODED_VALUES = 50_000;
 
 const codeOf = (character: string): number => character.charCodeAt(0);
 const [QUOTE, BACKSLASH, COMMA, COLON] = [codeOf('"'), codeOf('\\'), codeOf(','), codeOf(':')];

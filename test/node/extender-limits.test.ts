@@ -74,12 +74,12 @@ describe('the extender, beside a hostile tenant', () => {
         /over 16 MiB/,
       ],
       depth: [MAX_DEPTH, (depth) => withNodes(aNode(nested(depth - 4))), /nested over 64 deep/],
-      names: [MAX_NODES, (count) => withNames(podText(), repeated('"a"', count)), /over 100000 JSON values/],
+      names: [MAX_NODES, (count) => withNames(podText(), repeated('"a"', count)), /over 50000 JSON values/],
       nodes: [MAX_NODES, (count) => withNodes(repeated(aNode(1), count)), /over 20000 nodes/],
       values: [
         MAX_DECODED_VALUES,
         (count) => withNames(podText(`"containers":[${repeated('{"name":""}', count / 2 - 4)}]`)),
-        /over 100000 JSON values/,
+        /over 50000 JSON values/,
       ],
       'bytes of the pod': [
         MAX_DECODED_BYTES,
@@ -101,16 +101,31 @@ describe('the extender, beside a hostile tenant', () => {
       ],
       ['filter', withNames(podText('', `"annotations":{${keys}}`)), /^✖ [^✖]*at pod.metadata.annotations/],
       ['filter', withNames(podText(), repeated(0, MAX_NODES)), /^✖ [^✖]*at nodenames\[0\]$/],
-      ['filter', withNames(podText(`"containers":[${fill('{}')}]`)), /over 100000 JSON values/],
+      ['filter', withNames(podText(`"containers":[${fill('{}')}]`)), /over 50000 JSON values/],
       ['prioritize', withNodes(fill('{}')), /over 20000 nodes/],
       ['prioritize', '['.repeat(MAX_BODY_BYTES), /nested over 64 deep/],
-      ['bind', `{"PodName":[${fill('[]')}]}`, /over 100000 JSON values/],
+      ['bind', `{"PodName":[${fill('[]')}]}`, /over 50000 JSON values/],
       ['bind', `{${fill('"a":0')}}`, /at podname/],
       ['bind', `{"x":${nested(20_000)}}`, /nested over 64 deep/],
     ]) {
       const answer = await besideGoodPod(send(verb, body));
       assert.equal(answer.status, 400);
       assert.match(JSON.parse(answer.body).Error, refusal);
+    }
+  });
+
+  it('stays small when the costliest requests that it takes come one after another', async () => {
+    const keys = Array.from({ length: MAX_DECODED_VALUES - 10 }, (_, index) => `"key-${index}":"${index}"`);
+    for (const body of [
+      withNames(podText(`"containers":[${repeated('{"name":""}', MAX_DECODED_VALUES / 2 - 4)}]`)),
+      withNames(podText('', `"annotations":{${keys.join()}}`)),
+      withNames(podText(`"x":"€${'x'.repeat(MAX_DECODED_BYTES - 100)}"`)),
+      withNodes(repeated(`{"metadata":{"name":"a"},"x":"${'x'.repeat(800)}"}`, MAX_NODES)),
+    ]) {
+      const tenTimes = async () => {
+        for (let count = 0; count < 10; count++) assert.equal((await send('filter', body)).status, 200);
+      };
+      await besideGoodPod(tenTimes());
     }
   });
 
