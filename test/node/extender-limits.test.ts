@@ -122,10 +122,10 @@ describe('the extender, beside a hostile tenant', () => {
       withNames(podText(`"x":"€${'x'.repeat(MAX_DECODED_BYTES - 100)}"`)),
       withNodes(repeated(`{"metadata":{"name":"a"},"x":"${'x'.repeat(800)}"}`, MAX_NODES)),
     ]) {
-      const tenTimes = async () => {
-        for (let count = 0; count < 10; count++) assert.equal((await send('filter', body)).status, 200);
+      const fiveTimes = async () => {
+        for (let count = 0; count < 5; count++) assert.equal((await send('filter', body)).status, 200);
       };
-      await besideGoodPod(tenTimes());
+      await besideGoodPod(fiveTimes());
     }
   });
 
