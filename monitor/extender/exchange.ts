@@ -7,6 +7,8 @@ export const MAX_BODY_PIECES = 50_000;
 /** About what a request takes besides its body: its objects, and up to 16 KiB of headers. */
 const OVERHEAD_BYTES = 32 * 2 ** 10;
 const EMPTY: Buffer = Buffer.alloc(0);
+/** Without a reason, each abort would build an error and its stack. */
+const OVER = new Error('the request is over');
 
 export interface Call {
   /** Empty once `signal` has aborted. A route that waits must not keep it, since it then counts against no limit. */
@@ -93,7 +95,7 @@ export class Exchange implements Call {
       parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
     const ownBytes = sizeOf(text.filter((part) => typeof part === 'string'));
     this.#body = EMPTY;
-    this.#over.abort();
+    this.#over.abort(OVER);
     this.#onReply(reply);
     response.writeHead(status, {
       'content-type': 'application/json',
@@ -135,6 +137,6 @@ export class Exchange implements Call {
   #end(): void {
     this.#hold.release();
     this.#body = EMPTY;
-    this.#over.abort();
+    this.#over.abort(OVER);
   }
 }

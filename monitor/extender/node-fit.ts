@@ -18,7 +18,7 @@ const MAX_SCORE = 10;
 const NO_MATCHING_GPU = condition('NoMatchingGpu', "no GPU matches the pod's annotations");
 export const OUT_OF_TIME = condition('TooLarge', 'the extender ran out of time to place this pod');
 /** For one pod on all nodes. The scheduler places no other pod meanwhile. */
-const POD_STEPS = 1_000_000;
+const POD_STEPS = 500_000;
 
 export function podBudget(): SearchBudget {
   return new SearchBudget(POD_STEPS);
