@@ -47,6 +47,7 @@ function printFigures() {
     console.log(`${part} began with ${descriptors} descriptors and ${watches} watches`);
   for (const [what, count] of Object.entries(soak.tenants?.tally ?? {})) console.log(count, HAPPENINGS[what]);
   if (soak.folder) console.log(killedIn(soak.folder).length, 'pods had a GPU process killed');
+  console.log(soak.kubeletWakes, 'more restarts of kubelet ended its back-off');
   if (soak.hostile) console.log(soak.hostile.tenants.tally.ran, 'hostile pods ran');
   if (soak.tenants) console.log(soak.tenants.startErrors.size, 'starts failed');
   console.log(

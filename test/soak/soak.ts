@@ -41,6 +41,12 @@ const SLOW_API_MS = 10_000;
 const LEAST_FULL_MS = 3000;
 /** A pod that takes longer than this to go and be replaced is waiting out a back-off. */
 const STRAGGLING_MS = 8000;
+/**
+ * After an outage of the API server, kubelet's watch backs off twice, for up to a minute each, and no pod comes or goes.
+ * So kubelet is restarted this long after the API server. After one outage in four it must find its own way back.
+ */
+const DEAF_KUBELET_MS = 2000;
+const UNAIDED_EVERY = 4;
 
 /** The part of `total` that is done after `done` of `count` equal steps. */
 const portion = (total, done, count) => Math.round((total * done) / count);
@@ -51,6 +57,8 @@ export class Soak {
   rounds = [];
   /** How often each program was stopped, and each other fault came. */
   inflicted = {};
+  /** How often kubelet was restarted besides, to end its back-off. */
+  kubeletWakes = 0;
   agents = {};
   #lastNewcomer;
   #abort = new AbortController();
@@ -325,6 +333,14 @@ export class Soak {
     await inflict(this.agents[target] ?? this.lab[target], fault, () => this.#frozen.delete(target));
     this.#down.delete(target);
     outage.to = Date.now();
+    if (target === 'apiServer' && this.inflicted.apiServer % UNAIDED_EVERY !== 0) await this.#wakeKubelet();
+  }
+
+  async #wakeKubelet() {
+    await sleep(DEAF_KUBELET_MS);
+    if (this.#down.has('kubelet')) return;
+    this.kubeletWakes++;
+    await this.#restart({ target: 'kubelet', signal: 'SIGTERM', downMs: 0 });
   }
 
   async #fillStateFolder() {
