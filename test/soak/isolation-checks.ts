@@ -27,7 +27,8 @@ export const ISOLATED = {
   *'no tenant fills the node'({ stateFreeMib, containers }) {
     for (const { uid, usageFileBytes } of containers)
       if (usageFileBytes > 2 ** 20) yield `pod ${uid} has a usage file of over 1 MiB`;
-    if (!(stateFreeMib >= LEAST_FREE_MIB)) yield `${Math.floor(stateFreeMib)} MiB of the state folder are left`;
+    if (!(stateFreeMib >= LEAST_FREE_MIB))
+      yield `${Math.floor(stateFreeMib)} MiB of the state folder are left`;
   },
 
   *'no agent stays frozen'({ frozen }) {
