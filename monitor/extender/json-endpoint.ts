@@ -55,23 +55,26 @@ export async function listenForJson({
     log.warn({ status, reply: text.join('') }, 'refused a request');
   }
 
-  async function answer(request: IncomingMessage, exchange: Exchange): Promise<void> {
+  async function answer(request: IncomingMessage, exchange: Exchange): Promise<JsonReply> {
     const route = routes.get((request.url ?? '').replace(/\?.*/s, ''));
-    if (!route) return exchange.reply(failure(404, `not found; try ${[...routes.keys()].join(', ')}`));
-    if (request.method !== 'POST') return exchange.reply(failure(405, 'only POST is served'));
+    if (!route) return failure(404, `not found; try ${[...routes.keys()].join(', ')}`);
+    if (request.method !== 'POST') return failure(405, 'only POST is served');
     const { caller, signal } = exchange;
     const size = await exchange.arrived();
     if (size !== undefined && !signal.aborted) await turns.wait(caller, size, signal);
-    if (!signal.aborted) exchange.reply(await route(exchange));
+    signal.throwIfAborted();
+    return route(exchange);
   }
 
   const listener: RequestListener = (request, response) => {
     // Node goes on through the requests that it has read from a connection that is closed.
     if (request.socket.destroyed) return;
     const exchange = new Exchange(request, response, memory, logRefusal);
-    answer(request, exchange).catch((error: unknown) =>
-      exchange.reply(failure(codeOf(error) === 'invalid' ? 400 : 500, messageOf(error))),
-    );
+    answer(request, exchange)
+      .then((reply) => exchange.reply(reply))
+      .catch((error: unknown) =>
+        exchange.reply(failure(codeOf(error) === 'invalid' ? 400 : 500, messageOf(error))),
+      );
   };
   const timeouts = {
     headersTimeout: arrivalMs,
