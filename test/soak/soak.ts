@@ -257,14 +257,16 @@ export class Soak {
     const from = tenants.tally.ran;
     const deadline = performance.now() + PATIENCE.timeoutMs * (2 + faults.length);
     let faulting = true;
+    let doneAt;
     /** Since when each place has been replacing its pod. */
     const replacing = new Map();
     const goesOn = () => {
       this.#abort.signal.throwIfAborted();
       if (performance.now() > deadline) throw new Error(`only ${tenants.tally.ran} of ${goal} pods have run`);
-      // The other places have nothing to gain by idling until it is through.
-      const hasStraggler = [...replacing.values()].some((since) => performance.now() - since > STRAGGLING_MS);
-      return tenants.tally.ran < goal || faulting || hasStraggler;
+      if (tenants.tally.ran < goal || faulting) return true;
+      // Until a pod that was late by now is through, the other places have nothing to gain by idling.
+      doneAt ??= performance.now();
+      return [...replacing.values()].some((since) => doneAt - since > STRAGGLING_MS);
     };
 
     const inflictAll = async () => {
