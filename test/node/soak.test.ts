@@ -11,22 +11,30 @@ import { writeThrottle } from './throttles.ts';
 describe('a short soak', () => {
   let soak;
   before(async () => {
-    soak = new Soak(Lab.current(), { seed: 8, lifetimes: 12, faults: 5 });
+    soak = new Soak(Lab.current(), { seed: 8, lifetimes: 12, faults: 5, freezes: 0 });
     await soak.setUp();
   });
   after(() => soak.tearDown());
 
-  it('finds nothing wrong, with each program killed once', async function () {
+  it('finds nothing wrong, with each program killed once, hostile pods, a full state folder and a slow API server', async function () {
     this.timeout(600_000);
     await soak.run();
-    assert.deepEqual(soak.inflicted, { gpu: 1, blkio: 1, kubelet: 1, containerd: 1, apiServer: 1 });
+    assert.deepEqual(soak.inflicted, {
+      gpu: 1,
+      blkio: 1,
+      kubelet: 1,
+      containerd: 1,
+      apiServer: 1,
+      slowApi: 1,
+      stateFolder: 1,
+    });
     assert.ok(soak.tenants.tally.ran >= 12 && soak.rounds[0].containers > 0);
   });
 
   it("sees what is changed on the node behind the agents' backs", async () => {
     const [volume] = soak.volumes;
     const sound = await soak.witness();
-    assert.equal(sound.tokenFiles.length, 2);
+    assert.equal(sound.tokenFiles.length, 4);
     for (const agent of Object.values(soak.agents)) await agent.stop();
     const [[container], [spec]] = [sound.containers, sound.specs];
     const failing = (rest) => [
