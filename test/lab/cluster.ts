@@ -1,5 +1,5 @@
 import { eventually } from '../eventually.ts';
-import { callApi, collectionPath, objectPath } from './api.ts';
+import { callApi, collectionPath, laterVersions, objectPath } from './api.ts';
 import { run } from './command.ts';
 import { pod } from './pod.ts';
 
@@ -67,8 +67,8 @@ export class Cluster {
       delete: async () => {
         await this.api('DELETE', `${path}/pods`, { gracePeriodSeconds: 1 });
         await eventually(async () => {
-          const { items } = await this.api('GET', `${path}/pods`);
-          if (items.length > 0) throw new Error(`${items.length} pods of ${metadata.name} have not stopped`);
+          const [left] = (await this.api('GET', `${path}/pods?limit=1`)).items;
+          if (left) throw new Error(`pod ${left.metadata.name} of ${metadata.name} has not stopped`);
         }, this.patience);
         await this.api('DELETE', path);
       },
@@ -97,14 +97,21 @@ export class Cluster {
   }
 
   async #waitFor(pod, goal, reached, patience) {
+    const { timeoutMs, intervalMs } = { ...this.patience, ...patience };
+    const deadline = performance.now() + timeoutMs;
+    const isSettled = ({ status }) => reached(status) || ['Failed', 'Succeeded'].includes(status.phase);
     let latest = pod;
     try {
+      // A watch, because polling for many pods takes the CPU time that they need in order to start.
       const settled = async () => {
         latest = await this.get(pod);
-        const { phase } = latest.status;
-        if (!reached(latest.status) && !['Failed', 'Succeeded'].includes(phase)) throw new Error(phase);
+        if (isSettled(latest)) return;
+        const seconds = Math.floor((deadline - performance.now()) / 1000);
+        if (seconds > 0)
+          for await (latest of laterVersions(this.paths, latest, seconds)) if (isSettled(latest)) return;
+        throw new Error(latest.status.phase);
       };
-      await eventually(settled, { ...this.patience, ...patience });
+      await eventually(settled, { timeoutMs, intervalMs });
       if (reached(latest.status)) return latest;
       throw new Error(latest.status.phase);
     } catch (cause) {
