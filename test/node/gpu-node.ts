@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
+import { askAgents } from '../../shared/service/index.ts';
 import { CORE, MEMORY } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { buildFakeDriver } from '../fake-driver/build.ts';
@@ -13,11 +14,8 @@ import { Lab } from '../lab/lab.ts';
  */
 export function useGpuNode({ args = [], resources = [CORE, MEMORY], prepare, memory } = {}) {
   const node = {
-    /** The agent's part of `ration status -o json`. */
-    async status() {
-      const { stdout } = await node.lab.ration(['status', '--state-dir', node.agent.stateDir, '-o', 'json']);
-      return JSON.parse(stdout).agents[0].status;
-    },
+    /** The agent's part of `ration status -o json`. Tests poll it, so it starts no program. */
+    status: async () => (await askAgents(node.agent.stateDir)).agents[0].status,
     create: (options) => node.lab.create(node.lab.pod({ namespace: node.namespace, ...options })),
     start: (options) => node.lab.startPod({ namespace: node.namespace, ...options }),
     gpuOf: async (pod) => (await node.lab.exec(pod, 'main', ['sh', '-c', 'echo $RATION_GPU_UUIDS'])).trim(),

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { askAgents } from '../../shared/service/index.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { buildFakeDriver, holdCommand } from '../fake-driver/build.ts';
@@ -35,8 +36,7 @@ describe('ration gpu on a real node loses nothing', () => {
 
   /** Each pod with a share: the GPU that is booked for it, and its processes on that very GPU. */
   async function running() {
-    const { stdout } = await lab.ration(['status', '--state-dir', agent.stateDir, '-o', 'json']);
-    const { gpus } = JSON.parse(stdout).agents[0].status;
+    const { gpus } = (await askAgents(agent.stateDir)).agents[0].status;
     const apps = gpus.flatMap(({ uuid, tenants }) =>
       tenants.filter(({ role }) => role === 'app').map(({ pod, pids }) => [pod, { uuid, pids }]),
     );
