@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { renderBlkioStatus } from '../../cli/blkio-table.ts';
 import { renderGpuStatus } from '../../cli/gpu-table.ts';
-import { startGpuAgent } from '../../device-plugin/agent.ts';
+import { startGpuAgent } from '../../dist/device-plugin/agent.js';
 import { storageNode } from '../blkio-sidecar/storage-node.ts';
 import { CORE, gpu, MEMORY } from '../device-plugin/gpu-pod.ts';
 import { buildFakeDriver, holdCommand } from '../fake-driver/build.ts';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { NvmlClient } from '../../device-plugin/devices/nvml-client.ts';
+import { NvmlClient } from '../../dist/device-plugin/devices/nvml-client.js';
 import { gpu, MIB } from '../device-plugin/gpu-pod.ts';
 import { useSimulatedNode } from '../device-plugin/simulated-node.ts';
 import { eventually } from '../eventually.ts';

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { locateDrivers, readInstallation, usualRoots } from '../../device-plugin/devices/installation.ts';
-import { NvmlClient } from '../../device-plugin/devices/nvml-client.ts';
+import { NvmlClient } from '../../dist/device-plugin/devices/nvml-client.js';
 
 export const NVML_TIMEOUT_MS = 60_000;
 

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { mkdirSync, readdirSync, readlinkSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { LOAD_PROGRAM } from '../../../device-plugin/verify/build.ts';
-import { verify } from '../../../device-plugin/verify/verify.ts';
+import { verify } from '../../../dist/device-plugin/verify/verify.js';
 import { addFakeCuda } from '../../fake-driver/cuda.ts';
 import { simulatedClock } from '../../fake-driver/simulated-clock.ts';
 import { attempt, exitOf } from '../../lab/command.ts';
