@@ -33,19 +33,20 @@ function environment(paths) {
   };
 }
 
-async function enter({ cgroups, paths, command, onOutput }, signal) {
+async function enter({ cgroups, paths, command, env, onOutput }, signal) {
   signal.throwIfAborted();
   const unshare = ['unshare', ...NAMESPACES, '--kill-child', 'sh', '-c', INIT, 'sh', ...command];
   const [program, ...args] = dyingWithUs(inCgroupNamespace(cgroups, unshare));
   const stdio = onOutput ? ['ignore', 'pipe', 'pipe'] : 'inherit';
-  const child = spawn(program, args, { stdio, env: environment(paths) });
+  const child = spawn(program, args, { stdio, env: { ...environment(paths), ...env } });
   if (onOutput)
     for (const stream of [child.stdout, child.stderr]) stream.setEncoding('utf8').on('data', onOutput);
   signal.addEventListener('abort', () => child.kill('SIGKILL'));
   return exitOf(child);
 }
 
-async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prepare, onOutput }, signal) {
+async function launch(argv, options, signal) {
+  const { fio = false, node = 'test/lab/local-node.ts', prepare, env, onOutput } = options;
   await sweepDeadLabs();
   const programs = await nodePrograms(signal);
   const images = { 'busybox.tar': await busyboxImage(programs.busybox, signal) };
@@ -60,7 +61,7 @@ async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prep
     await bundleCsiDriver(paths);
     await prepare?.(paths, signal);
     const command = [...tsxCommand('test/lab/inside.ts'), node, ...argv];
-    const status = await enter({ cgroups, paths, command, onOutput }, signal);
+    const status = await enter({ cgroups, paths, command, env, onOutput }, signal);
     const crashes = new Crashes(paths.logs);
     crashes.report();
     return status || Number(crashes.failures().length > 0);
@@ -74,9 +75,9 @@ async function launch(argv, { fio = false, node = 'test/lab/local-node.ts', prep
  * 1 if the node did not come up or something crashed, 128 plus the signal's number if we were interrupted.
  * Throws `ProgramsUnavailableError` before anything has started, if it must.
  *
- * With `fio: true`, pods can use `FIO_IMAGE`. `onOutput(text)` takes what is printed in the lab. For a node of
- * another kind, `node` names the module that starts it, and `prepare(paths, signal)` runs first, while
- * there is still a network.
+ * With `fio: true`, pods can use `FIO_IMAGE`. `env` is for all programs in the lab, and `onOutput(text)` takes what
+ * they print. For a node of another kind, `node` names the module that starts it, and `prepare(paths, signal)`
+ * runs first, while there is still a network.
  */
 export async function runInLab(argv, options = {}) {
   const obstacle = whyNoLab();

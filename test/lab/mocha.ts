@@ -2,6 +2,14 @@ import { existsSync, readdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { PROJECT_ROOT } from './layout.ts';
 
+/** For the labs of the test suites. Benchmarks and the long soak keep the defaults. */
+export const SUITE_ENV = {
+  // Node parses these certificates, and all of its own, at each start. The lab reaches no server that they vouch for.
+  NODE_EXTRA_CA_CERTS: undefined,
+  // Kubernetes and containerd then collect their garbage a third as often.
+  GOGC: '300',
+};
+
 /** The test files of a folder, as paths from it. */
 export const testFiles = (folder) =>
   readdirSync(join(PROJECT_ROOT, folder), { recursive: true }).filter((file) => file.endsWith('.test.ts'));

@@ -3,18 +3,17 @@ import { join } from 'node:path';
 import { FILE_SECONDS } from '../node/file-seconds.ts';
 import { runInLab } from './launcher.ts';
 import { PROJECT_ROOT } from './layout.ts';
-import { mochaCommand, testFiles } from './mocha.ts';
+import { mochaCommand, SUITE_ENV, testFiles } from './mocha.ts';
 import { failure, progress } from './progress.ts';
 import { shards } from './shards.ts';
 
 /** How many labs share the whole suite. A lab keeps about half a core busy. */
 const LABS = 3;
 const FOLDER = 'test/node';
+const OPTIONS = { fio: true, node: 'test/lab/suite-node.ts', env: SUITE_ENV };
 
 const runMocha = (args, options) =>
-  runInLab(mochaCommand(FOLDER, args), { fio: true, node: 'test/lab/suite-node.ts', ...options }).catch(
-    failure,
-  );
+  runInLab(mochaCommand(FOLDER, args), { ...OPTIONS, ...options }).catch(failure);
 
 /** Prints a lab's output in whole paragraphs, which for mocha are whole suites, so that labs do not mix. */
 async function runShard(files, index) {

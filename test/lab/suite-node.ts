@@ -5,6 +5,8 @@ const SETTINGS = {
   kubelet: { nodeStatusUpdateFrequency: '1s', nodeStatusReportFrequency: '5m' },
   // By default containerd drops a plugin that takes 2 s, as one may while other labs have the CPUs.
   nriTimeout: '20s',
+  // In memory. On a disk, each unmount of a container's root waits until the whole filesystem is synced.
+  containerdRoot: '/var/lib/containerd',
 };
 
 /** The node of `npm run test:node`. Benchmarks and the long soak keep the defaults. */

@@ -24,8 +24,8 @@ async function prepare(paths, signal) {
 }
 
 /** As `runInLab`, but the node is the VM. The command runs outside it, and reaches it through `Vm.current()`. */
-export async function runInVm(argv, { fio } = {}) {
+export async function runInVm(argv, { fio, env } = {}) {
   const obstacle = whyNoVm();
   if (obstacle) throw new Error(obstacle);
-  return runInLab(argv, { fio, node: 'test/vm/vm-node.ts', prepare });
+  return runInLab(argv, { fio, env, node: 'test/vm/vm-node.ts', prepare });
 }

@@ -1,8 +1,7 @@
 // `npm run test:vm -- [MOCHA-ARGUMENT...]`
-import { mochaCommand } from '../lab/mocha.ts';
+import { mochaCommand, SUITE_ENV } from '../lab/mocha.ts';
 import { failure } from '../lab/progress.ts';
 import { runInVm } from './launcher.ts';
 
-process.exitCode = await runInVm(mochaCommand('test/vm', process.argv.slice(2)), { fio: true }).catch(
-  failure,
-);
+const command = mochaCommand('test/vm', process.argv.slice(2));
+process.exitCode = await runInVm(command, { fio: true, env: SUITE_ENV }).catch(failure);

@@ -25,6 +25,7 @@ function service(argv, settings = '') {
 After=dbus.service lab-network.service
 [Service]
 ExecStart=${quoted(argv)}
+Environment=GOGC=${process.env.GOGC ?? ''}
 ${settings}
 `;
 }
