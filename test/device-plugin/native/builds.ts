@@ -9,10 +9,12 @@ import { which } from '../../lab/command.ts';
 import { buildProbe, MIB, Probe } from './probe.ts';
 import { sharedGpu } from './shared-gpu.ts';
 
+/** Unoptimised, a sanitizer's build takes a third of the time, and checks each access in the source. */
+const SANITIZED = ['-g1', '-O0'];
 const BUILDS = {
   plain: [],
-  address: ['-g', '-fsanitize=address,undefined', '-fno-sanitize-recover=all'],
-  thread: ['-g', '-fsanitize=thread'],
+  address: [...SANITIZED, '-fsanitize=address,undefined', '-fno-sanitize-recover=all'],
+  thread: [...SANITIZED, '-fsanitize=thread'],
 };
 
 /** The thread sanitizer would otherwise sleep for a second at each exit. */
