@@ -8,7 +8,9 @@ import { writeTree } from '../scratch.ts';
 /** Each makes, in a folder, something that `npm install` takes, and gives its name. */
 export const SOURCES = {
   async "npm pack's file"(dir) {
-    const output = await run(['npm', 'pack', '--silent', '--pack-destination', dir], { cwd: PROJECT_ROOT });
+    // The checkout has just been built. The git URL tests the build that npm starts by itself.
+    const argv = ['npm', 'pack', '--ignore-scripts', '--silent', '--pack-destination', dir];
+    const output = await run(argv, { cwd: PROJECT_ROOT });
     return join(dir, output.trim().split('\n').at(-1));
   },
 
