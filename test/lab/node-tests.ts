@@ -8,7 +8,7 @@ import { failure, progress } from './progress.ts';
 import { shards } from './shards.ts';
 
 /** How many labs share the whole suite. A lab keeps about half a core busy. */
-const LABS = 3;
+const LABS = 4;
 const FOLDER = 'test/node';
 const OPTIONS = { fio: true, node: 'test/lab/suite-node.ts', env: SUITE_ENV };
 

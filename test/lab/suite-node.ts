@@ -5,7 +5,7 @@ const SETTINGS = {
   kubelet: { nodeStatusUpdateFrequency: '1s', nodeStatusReportFrequency: '5m' },
   // By default containerd drops a plugin that takes 2 s, as one may while other labs have the CPUs.
   nriTimeout: '20s',
-  // In memory. On a disk, each unmount of a container's root waits until the whole filesystem is synced.
+  // In memory. On a disk, each unmount of a container's root syncs the whole filesystem.
   containerdRoot: '/var/lib/containerd',
 };
 
