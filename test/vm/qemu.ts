@@ -7,8 +7,19 @@ const NUMA_NODES = [0, 1];
 const NODE_MEMORY_MIB = 1536;
 const ACCELERATORS = {
   kvm: ['-accel', 'kvm', '-cpu', 'max'],
-  // Told of fast string instructions, the guest copies memory with them, and QEMU emulates that by the byte.
-  tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'max,erms=off,fsrm=off,la57=off'],
+  // No more than x86-64-v2. The guest uses each extension that it is told of, and QEMU is slow at most of them.
+  tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand'],
+};
+const KERNEL_ARGUMENTS = {
+  kvm: [],
+  tcg: [
+    // With two sockets the kernel distrusts the TSC, and each look at the clock goes to an emulated device.
+    'tsc=reliable',
+    // QEMU translates code again when it has moved.
+    ...['numa_balancing=disable', 'nokaslr', 'norandmaps'],
+    // Work that no test needs.
+    ...['transparent_hugepage=never', 'init_on_alloc=0', 'randomize_kstack_offset=off', 'cryptomgr.notests'],
+  ],
 };
 
 /** The command that starts QEMU, with the paths that it needs if it was unpacked into the cache. */
@@ -26,6 +37,8 @@ export async function obtainQemu(signal) {
 }
 
 function machine({ qemu, image, accelerator }, kernelArguments) {
+  // An oops ends QEMU, which the lab takes for a crash.
+  const always = 'console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check';
   return [
     ...qemu,
     ...['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-serial', 'stdio'],
@@ -37,11 +50,7 @@ function machine({ qemu, image, accelerator }, kernelArguments) {
       ...['-numa', `node,nodeid=${node},cpus=${node},memdev=memory${node}`],
     ]),
     ...['-kernel', join(image, 'kernel'), '-initrd', join(image, 'initramfs')],
-    // An oops ends QEMU, which the lab takes for a crash.
-    ...[
-      '-append',
-      `console=ttyS0 quiet oops=panic panic=-1 mitigations=off no_timer_check ${kernelArguments}`,
-    ],
+    ...['-append', [always, ...KERNEL_ARGUMENTS[accelerator], kernelArguments].join(' ')],
   ];
 }
 

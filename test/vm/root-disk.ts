@@ -82,6 +82,8 @@ export async function makeRootDisk(file, image, paths, apiServerReady) {
     containerdRoot: '/var/lib/containerd',
     cniPrograms: '/usr/lib/cni',
     kubelet: { healthzBindAddress: GUEST_ADDRESS },
+    // By default containerd drops a plugin that takes 2 s, as one may under emulation.
+    nriTimeout: '20s',
   });
   // It makes its certificate as it starts.
   await apiServerReady;
