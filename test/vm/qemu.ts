@@ -7,7 +7,8 @@ const NUMA_NODES = [0, 1];
 const NODE_MEMORY_MIB = 1536;
 const ACCELERATORS = {
   kvm: ['-accel', 'kvm', '-cpu', 'max'],
-  // No more than x86-64-v2. The guest uses each extension that it is told of, and QEMU is slow at most of them.
+  // No more than x86-64-v2. The guest uses each extension that it is told of, though QEMU may be slow at it:
+  // fast string instructions are emulated by the byte.
   tcg: ['-accel', 'tcg,thread=multi', '-cpu', 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand'],
 };
 const KERNEL_ARGUMENTS = {

@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, symlinkSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { run } from '../lab/command.ts';
 import { writeNodeConfiguration } from '../lab/configuration.ts';
@@ -7,7 +7,7 @@ import { NODE_NAME, PROJECT_ROOT } from '../lab/layout.ts';
 import { writeTree } from '../scratch.ts';
 import { GUEST_ADDRESS, GUEST_SERVER_PORT, HOST_ADDRESS } from './network.ts';
 
-const PROJECT_PARTS = ['package.json', 'dist', 'node_modules', 'proto', 'test'];
+const PROJECT_PARTS = ['package.json', 'dist', 'proto', 'test'];
 const MASKED_UNITS = [
   // It would hide what is copied under /tmp.
   'tmp.mount',
@@ -70,6 +70,11 @@ export async function makeRootDisk(file, image, paths, apiServerReady) {
     mkdirSync(join(root, PROJECT_ROOT), { recursive: true });
     await run(['cp', '-aH', join(PROJECT_ROOT, part), join(root, PROJECT_ROOT)]);
   }
+  // The linters and other suites may be changing their caches.
+  const modules = join(PROJECT_ROOT, 'node_modules');
+  const packages = readdirSync(modules).filter((name) => name !== '.cache');
+  mkdirSync(join(root, modules));
+  await run(['cp', '-a', '-t', join(root, modules), ...packages], { cwd: modules });
   cpSync(join(paths.bin, 'kubelet'), join(root, 'usr/bin/kubelet'), { dereference: true });
 
   const unitFolder = join(root, 'etc/systemd/system');
