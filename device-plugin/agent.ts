@@ -161,6 +161,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const reconciler = new Reconciler({
     ...{ profile, source: plugin.source, store, specs, enforcer, lostMounts, statuses },
     ...{ devices, driverTried, memory, cdi, pods, cri, log, signal, resyncMs: options.resyncMs },
+    onStateWrite: writeFailures.listenerFor('placements.json'),
   });
   service.onStop(() => reconciler.stop());
   readiness.follow('shares', () => reconciler.problem);

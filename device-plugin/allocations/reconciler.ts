@@ -26,6 +26,8 @@ export interface ReconcilerOptions extends Observed {
   enforcer: Enforcer | undefined;
   lostMounts: LostMounts;
   statuses: StatusCache;
+  /** Called after each pass, with the reason if the state file could not be written. */
+  onStateWrite: (problem: string | undefined) => void;
   log: Logger;
   /** How often the files are checked for drift. */
   resyncMs?: number | undefined;
@@ -44,7 +46,7 @@ export class Reconciler {
 
   /** Runs a pass, and another soon if something is left to wait for. It never rejects. */
   readonly reconcile = coalesce(async () => {
-    const { driverTried, lostMounts, signal, log } = this.#options;
+    const { driverTried, store, lostMounts, onStateWrite, signal, log } = this.#options;
     // A pass before this would report to waiting pods that there is no driver.
     await driverTried;
     clearTimeout(this.#retry);
@@ -58,6 +60,7 @@ export class Reconciler {
     const problem = [...problems].join('; ') || undefined;
     if (problem && problem !== this.#problem) log.warn({ reason: problem }, 'cannot apply GPU allocations');
     this.#problem = problem;
+    onStateWrite(store.problem);
     this.#isResyncDue ||= problem !== undefined;
     if (!settled || problem) this.#retry = setTimeout(() => void this.reconcile(), RETRY_MS);
     // It asks the runtime, for which no starting container should wait.
