@@ -22,7 +22,8 @@ const WRITES = [
 function failOnDescriptor(scratch, call, pattern, code) {
   const real = fs[call];
   const stub = sinon.stub(fs, call).callsFake((fd, ...rest) => {
-    if (typeof fd !== 'number' || !pattern.test(fs.readlinkSync(`/proc/self/fd/${fd}`))) return real(fd, ...rest);
+    if (typeof fd !== 'number' || !pattern.test(fs.readlinkSync(`/proc/self/fd/${fd}`)))
+      return real(fd, ...rest);
     rest.at(-1)(Object.assign(new Error(`${code}: ${call}`), { code }));
   });
   syncBuiltinESMExports();
