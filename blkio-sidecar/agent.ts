@@ -1,5 +1,6 @@
 import { type CgroupFs, Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
+import { AGENT_MAX_SPEC_BYTES } from '../shared/cri/cri-client.js';
 import { CriClient } from '../shared/cri/index.js';
 import { Hooks } from '../shared/hooks/index.js';
 import { registerNriMetric } from '../shared/hooks/nri-metric.js';
@@ -35,7 +36,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
   // The runtime only helps to find containers outside their pod's cgroup, so a slow one must not delay a pass for long.
-  const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: 1000 });
+  const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: 1000, maxSpecBytes: AGENT_MAX_SPEC_BYTES });
   service.onStop(() => cri.close());
   const cgroups = await Cgroups.discover({ procRoot, fs: options.cgroupFs });
   try {

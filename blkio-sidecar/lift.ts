@@ -93,6 +93,7 @@ async function liftPods(records: Records, options: IoLiftOptions, result: LiftRe
     const deps: PodLiftDependencies = {
       ...{ client, fs: cgroups.fs, podCgroups, devices: { kubelet, sysRoot } },
       classes: records.allStopped ? await listClasses(client) : undefined,
+      wasManaged: (driver) => wasManaged(records, driver),
       isInherited: (cgroup, key) => isInherited(records, cgroup, key),
     };
     for (const pod of pods) {
@@ -146,6 +147,11 @@ function isOwnerIn({ kubeletUid, status }: StoragePod, owner: string): boolean {
     status.ephemeralContainerStatuses,
   ];
   return owner === kubeletUid || containers.flat().some(({ containerID }) => containerID?.endsWith(owner));
+}
+
+function wasManaged({ states, isLost }: Records, driver: string): boolean | undefined {
+  if (states.some(({ drivers }) => drivers?.length === 0 || drivers?.includes(driver))) return true;
+  return isLost ? undefined : false;
 }
 
 function isInherited({ states, isLost }: Records, cgroup: string, key: IoKey): boolean {

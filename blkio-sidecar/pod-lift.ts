@@ -1,3 +1,4 @@
+import { carinaKeys } from '../shared/annotation-keys.js';
 import { type CgroupFs, IO_KEYS, type IoKey } from '../shared/cgroup/index.js';
 import { type KubeClient, podHasEnded } from '../shared/kube/index.js';
 import { messageOf } from '../shared/service/index.js';
@@ -19,6 +20,8 @@ export interface PodLiftDependencies {
   devices: DeviceSources;
   /** Absent while a sidecar runs. Only what is recorded is then lifted. */
   classes: StorageClass[] | undefined;
+  /** Whether a sidecar is known to have managed a driver's volumes. Undefined if its state was lost. */
+  wasManaged: (driver: string) => boolean | undefined;
   /** Whether a throttle may come from a sidecar whose state was lost. `cgroup` counts from the top of the tree. */
   isInherited: (cgroup: string, key: IoKey) => boolean;
 }
@@ -43,7 +46,13 @@ export async function liftPod(
   for (const { volume, decisions } of policy.volumes) {
     const { name } = volume;
     const recorded = owned.flatMap((each) => (each.volume === name ? each.keys : []));
-    const asked = decisions.flatMap(({ key, value }) => (deps.classes && value !== 'unlimited' ? key : []));
+    const wasManaged = volume.kind !== 'storage' || deps.wasManaged(volume.driver);
+    // carina sets the limits of its own annotations too.
+    const isOurs = (key: IoKey): boolean =>
+      wasManaged ?? !carinaKeys(key).some((annotation) => annotation in pod.metadata.annotations);
+    const asked = decisions.flatMap(({ key, value }) =>
+      deps.classes && value !== 'unlimited' && isOurs(key) ? key : [],
+    );
     const keys = [...recorded, ...asked];
     const found = await findDevices(pod, volume, deps.devices, { wasLive: false, isLaunched: false });
     const isUsed = pod.volumes.find((each) => each.name === name)?.used ?? true;

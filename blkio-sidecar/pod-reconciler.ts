@@ -46,7 +46,7 @@ export class PodReconciler {
   /** By pod UID, the volumes whose live device has been seen. */
   readonly #seenLive = new Map<string, Set<string>>();
   readonly #launches = new Map<string, Launch>();
-  /** The pods that have had a pass. */
+  /** The pods that have had a pass with all their claims read. */
   readonly #known = new Set<string>();
   readonly #balancer: Balancer;
 
@@ -179,6 +179,7 @@ export class PodReconciler {
     this.#noteRepairs(pod, outcome, this.#passes.get(uid));
     for (const [device, condition] of deferred) outcome.conditions.set(device, condition);
     const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
+    if (podVolumes.every(({ kind }) => kind !== 'unknown')) this.#known.add(uid);
     const pass: Pass = {
       pod,
       policy,
@@ -283,7 +284,6 @@ export class PodReconciler {
   ): Promise<Write[]> {
     const { fs, usesNri } = this.#deps;
     const isFirstPass = !this.#known.has(uid);
-    this.#known.add(uid);
     const wasWanted = ({ dir, device, key }: Write): boolean =>
       isFirstPass ||
       (previous?.actual.get(dir)?.get(device)?.[key] === undefined &&

@@ -1,5 +1,6 @@
 import { join, resolve } from 'node:path';
 import { Cgroups, ContainerPids } from '../shared/cgroup/index.js';
+import { AGENT_MAX_SPEC_BYTES } from '../shared/cri/cri-client.js';
 import { CriClient } from '../shared/cri/index.js';
 import { EventRecorder, KubeClient, type KubeEvent } from '../shared/kube/index.js';
 import { coalesce, type Service } from '../shared/service/index.js';
@@ -53,7 +54,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
-  const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: options.criTimeoutMs });
+  const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: options.criTimeoutMs, maxSpecBytes: AGENT_MAX_SPEC_BYTES });
   service.onStop(() => cri.close());
   const events = new EventRecorder({ client, component: 'ration-gpu', nodeName, log });
   service.onStop(() => events.stop());

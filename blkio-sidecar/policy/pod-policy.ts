@@ -34,7 +34,7 @@ const MAX_PROBLEMS = 32;
 const TOO_MANY_VOLUMES: AnnotationProblem = {
   reason: 'TooManyVolumes',
   message:
-    `the pod mounts more than ${MAX_VOLUMES} PVCs and CSI volumes, so no annotation is read, and ` +
+    `the pod mounts more than ${MAX_VOLUMES} PVCs and CSI volumes, so no annotation is read. If any StorageClass has a limit, ` +
     "each of its disks is held to the node's floor; spread the volumes over several pods",
 };
 
@@ -76,7 +76,7 @@ export function decidePod(
       const source = "the node's floor, as the pod has too many volumes";
       managed.push({
         volume,
-        decisions: IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source })),
+        decisions: volume.mayBeLimited ? IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source })) : [],
       });
       problems.push(TOO_MANY_VOLUMES);
     } else if (drivers.length === 0 || drivers.includes(volume.driver)) {

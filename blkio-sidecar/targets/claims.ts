@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { type KubeClient, Watch, WorkQueue } from '../../shared/kube/index.js';
-import { codeOf, type Logger, messageOf } from '../../shared/service/index.js';
+import { codeOf, type Logger, messageOf, RationError } from '../../shared/service/index.js';
 import {
   type Claim,
   claimSchema,
@@ -37,6 +37,8 @@ interface Feed {
   abort: AbortController;
   claims: Map<string, WantedClaim>;
   hasFailed: boolean;
+  /** Claims that came during a namespace's first list, and wait for the next watch. */
+  next: Set<WantedClaim>;
 }
 
 const LOADING_MS = 3000;
@@ -85,17 +87,10 @@ export class Claims {
     const added = [...claims].filter((wanted) => !before.has(wanted));
     if (added.some(lacksVolume)) this.#fetches.add(podUid);
     const unwatched = added.filter(({ feed }) => !feed);
-    if (unwatched.length === 0) return;
     const named = this.#feeds.size - this.#namespaceFeeds.size + unwatched.length;
     if (claims.size <= MAX_NAMED_WATCHES.pod && named <= MAX_NAMED_WATCHES.node) {
       for (const wanted of unwatched) this.#startFeed([wanted], claimListing(namespace, wanted.name));
-      return;
-    }
-    // A watch keeps only the names that it began with.
-    const earlier = this.#namespaceFeeds.get(namespace);
-    if (earlier) this.#stopFeed(earlier, namespace);
-    const all = [...(earlier?.claims.values() ?? []), ...unwatched];
-    this.#namespaceFeeds.set(namespace, this.#startFeed(all, claimListing(namespace)));
+    } else this.#watchNamespace(unwatched);
   }
 
   get(namespace: string, name: string): ClaimLookup {
@@ -161,7 +156,26 @@ export class Claims {
     if (pods.size > 0) return;
     this.#wanted.delete(`${namespace}/${name}`);
     feed?.claims.delete(name);
-    if (feed?.claims.size === 0) this.#stopFeed(feed, namespace);
+    if (feed?.claims.size !== 0) return;
+    this.#stopFeed(feed, namespace);
+    this.#watchNamespace([...feed.next]);
+  }
+
+  /** Has one watch serve these claims of one namespace too. */
+  #watchNamespace(claims: readonly WantedClaim[]): void {
+    const unwatched = claims.filter(({ feed, pods }) => !feed && pods.size > 0);
+    const namespace = unwatched[0]?.namespace;
+    if (namespace === undefined) return;
+    const earlier = this.#namespaceFeeds.get(namespace);
+    // To cut a list short would let a tenant keep its ceilings unread, by making pod after pod.
+    if (earlier && !earlier.watch.synced) {
+      earlier.next = new Set([...[...earlier.next].filter(({ pods }) => pods.size > 0), ...unwatched]);
+      return;
+    }
+    // A watch keeps only the names that it began with.
+    if (earlier) this.#stopFeed(earlier, namespace);
+    const all = [...(earlier?.claims.values() ?? []), ...unwatched];
+    this.#namespaceFeeds.set(namespace, this.#startFeed(all, claimListing(namespace)));
   }
 
   #startFeed(wanted: readonly WantedClaim[], listing: ClaimListing): Feed {
@@ -177,6 +191,7 @@ export class Claims {
         const listed = new Map(watch.values().map((claim) => [claim.metadata.name, claim]));
         for (const [name, each] of claims)
           if (!each.isListed || each.claim !== listed.get(name)) this.#update(each, listed.get(name));
+        this.#watchNamespace([...feed.next]);
       },
       onStale: () => claims.forEach((each) => this.#notify(each)),
       onProblem: (error) => {
@@ -184,7 +199,7 @@ export class Claims {
         this.#log.warn({ path: listing.path, reason: messageOf(error) }, 'watch failed');
       },
     });
-    const feed: Feed = { watch, abort: new AbortController(), claims, hasFailed: false };
+    const feed: Feed = { watch, abort: new AbortController(), claims, hasFailed: false, next: new Set() };
     for (const each of wanted) each.feed = feed;
     this.#feeds.add(feed);
     void watch.run(feed.abort.signal);
@@ -222,6 +237,8 @@ export class Claims {
   async #fetchVolume(wanted: WantedClaim, name: string): Promise<void> {
     const { signal } = this.#abort;
     try {
+      // A tenant chooses the name, and any other answer than "not found" would make the sidecar unready.
+      if (!isObjectName(name)) throw new RationError('not-found', 'that is no valid name');
       wanted.volume = await readVolume(this.#client, name, signal);
       wanted.failure = undefined;
     } catch (error) {

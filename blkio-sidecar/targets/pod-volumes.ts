@@ -19,6 +19,8 @@ export interface StorageVolume {
   stale?: string;
   /** Set where it stands for all the volumes of a pod that has too many: those of these drivers, or of any if none is named. */
   allOf?: readonly string[];
+  /** With `allOf`: whether a class may limit one of them. */
+  mayBeLimited?: boolean;
 }
 
 /** One entry of `spec.volumes`. */
@@ -32,6 +34,8 @@ export type PodVolume =
 interface StorageLookups {
   claim: (namespace: string, name: string) => ClaimLookup;
   storageClass: (name: string) => StorageClass | undefined;
+  /** Whether any class sets a limit or a ceiling. If absent, one may. */
+  isAnyClassLimited?: () => boolean;
   /** Why the classes are not known, if they are not. */
   classesMissing?: string;
   /** See `Watch.stale`. */
@@ -52,7 +56,8 @@ export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVo
   const { drivers, stale = {} } = lookups;
   if (pod.hasTooManyVolumes) {
     const [driver = '*'] = drivers;
-    return [{ kind: 'storage', name: '*', driver, folder: '*', block: false, used: true, allOf: drivers }];
+    const all = { name: '*', driver, folder: '*', block: false, used: true, allOf: drivers };
+    return [{ kind: 'storage', ...all, mayBeLimited: lookups.isAnyClassLimited?.() ?? true }];
   }
   const podStale = unseen('the pod', stale.pods);
 

@@ -21,6 +21,8 @@ export interface CriOptions {
   candidates?: readonly string[];
   /** The deadline of each call. Default 5,000. */
   timeoutMs?: number;
+  /** Above this size, `inspect` does without a container's spec. By default it is that of any reply. */
+  maxSpecBytes?: number;
 }
 
 export interface RuntimeVersion {
@@ -43,8 +45,8 @@ export interface LinuxResources {
   unified?: Record<string, string>;
 }
 
-/** A verbose status holds the container's environment twice, as JSON. An ordinary one has some 20 KiB. */
-const MAX_VERBOSE_BYTES = 2 ** 20;
+/** For a node agent. A verbose status holds the container's environment twice, as JSON. An ordinary one has some 20 KiB. */
+export const AGENT_MAX_SPEC_BYTES = 2 ** 20;
 const NAMELESS = { uid: '', name: '', namespace: '' };
 
 const versionReply = z.object({ runtimeName: z.string(), runtimeVersion: z.string() });
@@ -66,7 +68,7 @@ export class CriClient {
   readonly #timeoutMs: number;
   #chosen: Promise<UnixClient> | undefined;
 
-  constructor({ endpoint, candidates = DEFAULT_CRI_ENDPOINTS, timeoutMs = 5000 }: CriOptions = {}) {
+  constructor({ endpoint, candidates = DEFAULT_CRI_ENDPOINTS, timeoutMs = 5000, maxSpecBytes }: CriOptions = {}) {
     const endpoints = endpoint === undefined ? candidates : [endpoint];
     const proto = new ProtoFile('cri.proto');
     const service = proto.service('runtime.v1.RuntimeService');
@@ -74,7 +76,7 @@ export class CriClient {
     this.#sandbox = proto.message('runtime.v1.PodSandbox');
     this.#sockets = paths.map((path) => new UnixClient(path, service));
     this.#verboseSockets = new Map(
-      paths.map((path) => [path, new UnixClient(path, service, MAX_VERBOSE_BYTES)]),
+      paths.map((path) => [path, new UnixClient(path, service, maxSpecBytes)]),
     );
     this.#timeoutMs = timeoutMs;
   }

@@ -28,7 +28,7 @@ export class SandboxDecoder {
     const bytes = Buffer.from(encoded);
     const mapOf = (message: string): (() => Record<string, string>) =>
       lazy(() => stringMap.parse(this.#proto().message(message).deserialize(bytes)).entries);
-    const [labels, annotations] = [mapOf('sandbox.Labels'), mapOf('sandbox.Annotations')];
+    let [labels, annotations] = [mapOf('sandbox.Labels'), mapOf('sandbox.Annotations')];
     return {
       uid,
       name,
@@ -36,8 +36,14 @@ export class SandboxDecoder {
       get labels() {
         return labels();
       },
+      set labels(value) {
+        labels = () => value;
+      },
       get annotations() {
         return annotations();
+      },
+      set annotations(value) {
+        annotations = () => value;
       },
     };
   }

@@ -97,6 +97,20 @@ describe('lifting IO limits', () => {
     assert.deepEqual(await lift(), { lifted: [], failures: [] });
   });
 
+  it("leaves a limit that another driver sets from its own annotation", async () => {
+    await sidecar.stop();
+    await lift();
+    loseState();
+    const annotations = { 'carina.storage.io/blkio.throttle.read_iops_device': '300' };
+    node.api.annotate(pod, { [WRITE_BPS]: null, ...annotations });
+    await (await node.start({ drivers: ['other.example'] })).stop();
+    mergeRule(node.ioMaxFile(pod), '7:1 riops=300');
+    assert.deepEqual(await lift(), { lifted: [], failures: [] });
+    loseState();
+    assert.match((await lift()).failures.join(), /read-iops on 7:1 may be .* another program's/);
+    assert.deepEqual(node.rules(pod), ['7:1 riops=300']);
+  });
+
   it('refuses while a sidecar runs', async () => {
     assert.match((await lift()).failures.join(), /a sidecar still holds .*blkio\.state/);
     assert.deepEqual(node.rules(pod), ['7:1 wbps=2097152']);

@@ -140,24 +140,24 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   }
 
   it('asks for no claim whose name cannot exist, and stays ready without a PV that a claim names', async () => {
-    for (const phase of ['Pending', 'Lost']) {
-      const metadata = { name: phase.toLowerCase(), namespace: 'shop' };
+    for (const [name, phase, volumeName] of [['pending', 'Pending', 'pending'], ['lost', 'Lost', 'lost'], ['odd', 'Lost', 'a%b']]) {
+      const metadata = { name, namespace: 'shop' };
       node.api.put({
         kind: 'PersistentVolumeClaim',
         metadata,
-        spec: { volumeName: phase },
+        spec: { volumeName },
         status: { phase },
       });
     }
-    const names = ['x'.repeat(MI), 'a,metadata.name!=b', 'pending', 'lost'];
+    const names = ['x'.repeat(MI), 'a,metadata.name!=b', 'pending', 'lost', 'odd'];
     const pod = addHostile({
       volumes: Object.fromEntries(names.map((name, n) => [`v${n}`, claimSource(name)])),
     });
     await node.holds(pod, CEILING);
     await neighbourNoticesNothing();
     const asked = JSON.stringify(node.api.requests.slice(requestsBefore));
-    assert.match(asked, /persistentvolumes\/Lost/);
-    assert.doesNotMatch(asked, /xxx|!=|persistentvolumes\/Pending/);
+    assert.match(asked, /persistentvolumes\/lost/);
+    assert.doesNotMatch(asked, /xxx|!=|persistentvolumes\/(pending|a)/);
   });
 
   it("takes pods of etcd's 1.5 MiB and of ten times that, from a watch and from a list too large to parse whole", async () => {

@@ -29,7 +29,8 @@ export class Outbox {
   readonly #sending = new Map<string, { dropped: boolean }>();
   readonly #problems = new Map<string, string>();
   readonly #queue: WorkQueue<string>;
-  #replies = 0;
+  /** For each reply under way, the containers that its hooks have changed. */
+  readonly #replies = new Set<Set<string>>();
 
   constructor(options: OutboxOptions) {
     this.#options = options;
@@ -62,6 +63,7 @@ export class Outbox {
 
   add(controller: string, id: string, change: ContainerChange): void {
     this.#pending.add(controller, id, change);
+    for (const changed of this.#replies) changed.add(id);
     this.release(id);
   }
 
@@ -81,19 +83,19 @@ export class Outbox {
   /** Runs `hooks`, and gives the updates for the reply to them. CRI sends nothing in the meantime. */
   async collect(hooks: () => Promise<void>): Promise<Update[]> {
     // The runtime applies a reply's updates before it goes on, so an earlier backlog would delay an unrelated pod.
-    const backlog = new Set(this.#pending.ids());
-    this.#replies++;
+    const changed = new Set<string>();
+    this.#replies.add(changed);
     try {
       await hooks();
       // A reply could overtake a CRI call for the same container, and be undone by it. One that CRI has refused
       // stays with CRI, because a runtime does not report whether an update in a reply failed.
       return this.#pending
         .ids()
-        .filter((id) => !backlog.has(id))
+        .filter((id) => changed.has(id))
         .filter((id) => !this.#options.isStarting(id) && !this.#sending.has(id) && !this.#problems.has(id))
         .map((id) => ({ id, resources: this.#pending.take(id)?.change.resources ?? {} }));
     } finally {
-      this.#replies--;
+      this.#replies.delete(changed);
       for (const id of this.#pending.ids()) this.release(id);
     }
   }
@@ -105,7 +107,7 @@ export class Outbox {
   async #send(id: string): Promise<'done'> {
     const { cri, isStarting, onSent } = this.#options;
     // Between making a container's cgroup and marking it as running, containerd accepts an update and applies none.
-    if (this.#replies > 0 || isStarting(id)) return 'done';
+    if (this.#replies.size > 0 || isStarting(id)) return 'done';
     const taken = this.#pending.take(id);
     if (!taken) return 'done';
     const { resources = {} } = taken.change;

@@ -79,6 +79,19 @@ describe('the sidecar says where IO gets past an applied limit', () => {
       await second.volume({ state: 'applied', reason: 'Applied' });
     });
 
+    it('as its claim was read late', async () => {
+      const node = await storageNode(scratch, 'v1');
+      const pod = node.addPod({ volumes: { data: { device: '7:1', annotations: { [READ_BPS]: '10Mi' } } } });
+      hasRead(node, restart(node, pod, pod.container));
+      node.api.remove(pod.claims.data);
+      // It shows that the pod has had a pass.
+      node.api.annotate(pod, { [WRITE_BPS]: 'much' });
+      const sidecar = await node.start();
+      await node.said(pod, 'IoLimitInvalid');
+      node.api.put(pod.claims.data);
+      await sidecar.volume({ state: 'applied', reason: 'AppliedLate' });
+    });
+
     it('but not where the limit was asked for later', async () => {
       const node = await storageNode(scratch, 'v1');
       const pod = node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } });

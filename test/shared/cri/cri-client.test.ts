@@ -120,8 +120,10 @@ describe('CriClient', () => {
     await assert.rejects(cri.list({ podUid: 'a' }), /larger than max/);
   });
 
-  it('reads the spec of a container up to 1 MiB, and knows a larger one without it', async () => {
-    const { runtime, cri } = await connected({ timeoutMs: 20_000 });
+  it('reads the spec of a container up to its bound, and knows a larger one without it', async () => {
+    const { runtime, cri } = await connected({ timeoutMs: 20_000, maxSpecBytes: 2 ** 20 });
+    const large = runtime.add(pod, 'main', { info: '{"pid":12}'.padEnd(2 * 2 ** 20) });
+    assert.equal((await client({ endpoint: runtime.endpoint }).inspect(large.id)).pid, 12);
     for (const [bytes, pid] of [
       [2 ** 20 - 1000, 12],
       [10 * 2 ** 20, undefined],
