@@ -36,7 +36,11 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
   // The runtime only helps to find containers outside their pod's cgroup, so a slow one must not delay a pass for long.
-  const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: 1000, maxSpecBytes: AGENT_MAX_SPEC_BYTES });
+  const cri = new CriClient({
+    endpoint: options.criEndpoint,
+    timeoutMs: 1000,
+    maxSpecBytes: AGENT_MAX_SPEC_BYTES,
+  });
   service.onStop(() => cri.close());
   const cgroups = await Cgroups.discover({ procRoot, fs: options.cgroupFs });
   try {

@@ -204,7 +204,11 @@ export class Sidecar {
       claim: (namespace, name) => this.#claims.get(namespace, name),
       storageClass: (name) => this.#classesByName.get(name),
       isAnyClassLimited: () =>
-        this.#classes.values().some((each) => readClass(each, this.#deps.checkpoint.lastGood(each.metadata.uid)).settings.size > 0),
+        this.#classes
+          .values()
+          .some(
+            (each) => readClass(each, this.#deps.checkpoint.lastGood(each.metadata.uid)).settings.size > 0,
+          ),
       classesMissing: this.#classes.synced ? undefined : this.#classes.problem,
       stale: { pods: this.#pods.stale, classes: this.#classes.stale },
       drivers: this.#deps.policy.drivers,
@@ -293,7 +297,8 @@ export class Sidecar {
       .filter(([, values]) => Object.keys(values).length > 0);
     checkpoint.setClasses(new Map(lastGood));
     void checkpoint.save();
-    for (const pod of this.#pods.values()) if (pod.hasTooManyVolumes || claimNames(pod).length > 0) this.#queue.add(pod.metadata.uid);
+    for (const pod of this.#pods.values())
+      if (pod.hasTooManyVolumes || claimNames(pod).length > 0) this.#queue.add(pod.metadata.uid);
   }
 
   async #checkNodeName(): Promise<void> {

@@ -3,7 +3,7 @@ import { Cgroups, ContainerPids } from '../shared/cgroup/index.js';
 import { AGENT_MAX_SPEC_BYTES } from '../shared/cri/cri-client.js';
 import { CriClient } from '../shared/cri/index.js';
 import { EventRecorder, KubeClient, type KubeEvent } from '../shared/kube/index.js';
-import { coalesce, type Service } from '../shared/service/index.js';
+import { coalesce, messageOf, RationError, type Service } from '../shared/service/index.js';
 import { PodCache } from './allocations/pod-cache.js';
 import { Reconciler } from './allocations/reconciler.js';
 import { StatusCache } from './allocations/status-cache.js';
@@ -54,7 +54,11 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
-  const cri = new CriClient({ endpoint: options.criEndpoint, timeoutMs: options.criTimeoutMs, maxSpecBytes: AGENT_MAX_SPEC_BYTES });
+  const cri = new CriClient({
+    endpoint: options.criEndpoint,
+    timeoutMs: options.criTimeoutMs,
+    maxSpecBytes: AGENT_MAX_SPEC_BYTES,
+  });
   service.onStop(() => cri.close());
   const events = new EventRecorder({ client, component: 'ration-gpu', nodeName, log });
   service.onStop(() => events.stop());
@@ -159,10 +163,15 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   statuses.on('update', () => watchdog.review());
 
   const plugin = new DevicePlugin(folder, profile);
+  const onPlacementsWrite = writeFailures.listenerFor('placements.json');
   const reconciler = new Reconciler({
     ...{ profile, source: plugin.source, store, specs, enforcer, lostMounts, statuses },
     ...{ devices, driverTried, memory, cdi, pods, cri, log, signal, resyncMs: options.resyncMs },
-    onStateWrite: writeFailures.listenerFor('placements.json'),
+    onStateWrite: (failure) => {
+      onPlacementsWrite(failure === undefined ? undefined : messageOf(failure));
+      // The folder was emptied, and a waiting agent has taken the new lock. It cannot serve until this one goes.
+      if (failure instanceof RationError && failure.code === 'locked') service.fail(failure);
+    },
   });
   service.onStop(() => reconciler.stop());
   readiness.follow('shares', () => reconciler.problem);

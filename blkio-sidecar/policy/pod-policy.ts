@@ -76,7 +76,9 @@ export function decidePod(
       const source = "the node's floor, as the pod has too many volumes";
       managed.push({
         volume,
-        decisions: volume.mayBeLimited ? IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source })) : [],
+        decisions: volume.mayBeLimited
+          ? IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source }))
+          : [],
       });
       problems.push(TOO_MANY_VOLUMES);
     } else if (drivers.length === 0 || drivers.includes(volume.driver)) {

@@ -26,8 +26,8 @@ export interface ReconcilerOptions extends Observed {
   enforcer: Enforcer | undefined;
   lostMounts: LostMounts;
   statuses: StatusCache;
-  /** Called after each pass, with the reason if the state file could not be written. */
-  onStateWrite: (problem: string | undefined) => void;
+  /** Called after each pass, with the error if the state file could not be written. */
+  onStateWrite: (failure: unknown) => void;
   log: Logger;
   /** How often the files are checked for drift. */
   resyncMs?: number | undefined;
@@ -60,7 +60,7 @@ export class Reconciler {
     const problem = [...problems].join('; ') || undefined;
     if (problem && problem !== this.#problem) log.warn({ reason: problem }, 'cannot apply GPU allocations');
     this.#problem = problem;
-    onStateWrite(store.problem);
+    onStateWrite(store.failure);
     this.#isResyncDue ||= problem !== undefined;
     if (!settled || problem) this.#retry = setTimeout(() => void this.reconcile(), RETRY_MS);
     // It asks the runtime, for which no starting container should wait.
@@ -217,7 +217,7 @@ export class Reconciler {
   async #sweep(obsoleteSpecs: readonly AllocationId[], saved: readonly Allocation[]): Promise<void> {
     const { specs, enforcer, lostMounts, source } = this.#options;
     const ids = new Set(saved.map(({ id }) => id));
-    const swept = await specs.sweep(obsoleteSpecs, (id) => ids.has(id) || !source.owns(id));
+    const swept = await specs.sweep(obsoleteSpecs, (id) => ids.has(id) || !source.owns(id), ids);
     if (!swept) return;
     this.#leases.sweep(swept.hostPaths);
     lostMounts.sweep(swept.isKept);

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { CheckpointStore, LockWait } from '../../shared/checkpoint/index.js';
-import { type Logger, messageOf } from '../../shared/service/index.js';
+import type { Logger } from '../../shared/service/index.js';
 import { openOrSetAside } from '../devices/state-file.js';
 import type { Allocation, AllocationId } from '../model/allocation.js';
 import { allocationsIn, type Placements, PLACEMENTS_FORMAT, placementsOf } from './placements-format.js';
@@ -12,7 +12,7 @@ export class AllocationStore {
   readonly #file: CheckpointStore<Placements>;
   #saved: ById;
   #assumed: ById;
-  #problem: string | undefined;
+  #failure: unknown;
 
   private constructor(file: CheckpointStore<Placements>, saved: readonly Allocation[]) {
     this.#file = file;
@@ -44,9 +44,9 @@ export class AllocationStore {
     return [...this.#saved.values()];
   }
 
-  /** Why the last write of the file failed. */
-  get problem(): string | undefined {
-    return this.#problem;
+  /** The error of the last write of the file, if that failed. */
+  get failure(): unknown {
+    return this.#failure;
   }
 
   /** Throws for an id that is not assumed. */
@@ -92,9 +92,9 @@ export class AllocationStore {
   async #follow(write: Promise<unknown>): Promise<void> {
     try {
       await write;
-      this.#problem = undefined;
+      this.#failure = undefined;
     } catch (error) {
-      this.#problem = messageOf(error);
+      this.#failure = error;
       throw error;
     }
   }

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { stampOf } from '../../shared/checkpoint/file-stamp.js';
-import { readBoundedSync } from '../../shared/service/bounded-read.js';
+import { readBounded, readBoundedSync } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 
 /** A file that must have a given text. Once it has been read back, one stat shows whether it still has. */
@@ -28,17 +28,18 @@ export class CheckedFile {
   }
 
   /** Whether it has its text. It is read only if it may have changed. */
-  async matches(): Promise<boolean> {
+  async matches(read = readSmallFile): Promise<boolean> {
     const stamp = stampOf(this.path);
     if (stamp === undefined || stamp === this.#stamp) return stamp !== undefined;
     // EAGAIN: a container holds a lease on the file.
-    const bytes = await readSmallFile(this.path, this.#bytes).catch(ignoring('ENOENT', 'EAGAIN', 'invalid'));
+    const bytes = await read(this.path, this.#bytes).catch(ignoring('ENOENT', 'EAGAIN', 'invalid'));
     this.#stamp = bytes && this.expects(bytes) ? stamp : undefined;
     return this.#stamp !== undefined;
   }
 
   async readBack(): Promise<void> {
-    if (!(await this.matches()))
+    // The first read after a write can wait for the filesystem's journal.
+    if (!(await this.matches(readBounded)))
       throw new Error(`${this.path} does not hold what was written to it; find what changes it`);
   }
 }

@@ -1,7 +1,7 @@
 // Changes to a folder that containers have mounted. Since Linux 6.19, root in a container can take a delegation, a
 // kind of lease, on a folder or a file that it may only read. Every change there then waits for that container, so
 // these functions give up instead.
-import { closeSync, constants, fchmod, fsync, readdirSync, statSync, writeFile } from 'node:fs';
+import { close, closeSync, constants, fchmod, fsync, readdirSync, statSync, writeFile } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -66,7 +66,7 @@ export async function replaceFile(
     await change('rename', next, path);
     await readBack?.();
   } finally {
-    closeSync(fd);
+    await promisify(close)(fd);
   }
 }
 

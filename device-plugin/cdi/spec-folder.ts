@@ -182,11 +182,13 @@ export class SpecFolder {
 
   /**
    * Removes the specs of `obsolete`, and then the folders and hooks that no spec needs, but for ids that `isNeeded`.
-   * That takes a dozen reads, during which a new pod would wait, so it is skipped while nothing has gone.
+   * That takes a dozen reads, during which a new pod would wait, so it is skipped while nothing has gone. One of
+   * `allocated` may have a folder and no spec.
    */
   async sweep(
     obsolete: readonly AllocationId[],
     isNeeded: (id: AllocationId) => boolean,
+    allocated: Iterable<AllocationId> = [],
   ): Promise<SweepResult | undefined> {
     for (const id of obsolete) {
       await rm(this.#specPath(id), { force: true });
@@ -195,7 +197,7 @@ export class SpecFolder {
     const isKept = (id: AllocationId): boolean => this.#entries.has(id) || isNeeded(id);
     const [last, now] = [this.#swept, performance.now()];
     if (last && now - last.at < SWEEP_MS && last.ids.every(isKept)) {
-      this.#swept = { ids: [...new Set([...last.ids, ...this.#entries.keys()])], at: last.at };
+      this.#swept = { ids: [...new Set([...last.ids, ...allocated, ...this.#entries.keys()])], at: last.at };
       return undefined;
     }
     const folders = idsAmong((await readdir(this.#limitsDir).catch(ignoring('ENOENT'))) ?? []);

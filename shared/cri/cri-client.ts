@@ -68,16 +68,19 @@ export class CriClient {
   readonly #timeoutMs: number;
   #chosen: Promise<UnixClient> | undefined;
 
-  constructor({ endpoint, candidates = DEFAULT_CRI_ENDPOINTS, timeoutMs = 5000, maxSpecBytes }: CriOptions = {}) {
+  constructor({
+    endpoint,
+    candidates = DEFAULT_CRI_ENDPOINTS,
+    timeoutMs = 5000,
+    maxSpecBytes,
+  }: CriOptions = {}) {
     const endpoints = endpoint === undefined ? candidates : [endpoint];
     const proto = new ProtoFile('cri.proto');
     const service = proto.service('runtime.v1.RuntimeService');
     const paths = endpoints.map(criSocketPath);
     this.#sandbox = proto.message('runtime.v1.PodSandbox');
     this.#sockets = paths.map((path) => new UnixClient(path, service));
-    this.#verboseSockets = new Map(
-      paths.map((path) => [path, new UnixClient(path, service, maxSpecBytes)]),
-    );
+    this.#verboseSockets = new Map(paths.map((path) => [path, new UnixClient(path, service, maxSpecBytes)]));
     this.#timeoutMs = timeoutMs;
   }
 

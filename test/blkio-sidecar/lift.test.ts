@@ -97,7 +97,7 @@ describe('lifting IO limits', () => {
     assert.deepEqual(await lift(), { lifted: [], failures: [] });
   });
 
-  it("leaves a limit that another driver sets from its own annotation", async () => {
+  it('leaves a limit that another driver sets from its own annotation', async () => {
     await sidecar.stop();
     await lift();
     loseState();

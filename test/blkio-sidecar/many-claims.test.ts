@@ -24,7 +24,10 @@ describe('pods with many claims', () => {
     scratch.defer(() => claims.stop());
 
     for (const pod of ['a', 'b', 'c']) claims.setClaimsOf(pod, 'shop', names(pod, 9));
-    assert.deepEqual(signals.map(({ aborted }) => aborted), [false]);
+    assert.deepEqual(
+      signals.map(({ aborted }) => aborted),
+      [false],
+    );
     await eventually(() => assert.equal(claims.get('shop', 'c8').missing, 'PVC c8 does not exist'));
     assert.equal(signals.length, 2);
   });

@@ -140,7 +140,11 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   }
 
   it('asks for no claim whose name cannot exist, and stays ready without a PV that a claim names', async () => {
-    for (const [name, phase, volumeName] of [['pending', 'Pending', 'pending'], ['lost', 'Lost', 'lost'], ['odd', 'Lost', 'a%b']]) {
+    for (const [name, phase, volumeName] of [
+      ['pending', 'Pending', 'pending'],
+      ['lost', 'Lost', 'lost'],
+      ['odd', 'Lost', 'a%b'],
+    ]) {
       const metadata = { name, namespace: 'shop' };
       node.api.put({
         kind: 'PersistentVolumeClaim',

@@ -94,6 +94,23 @@ describe("an allocation's files", () => {
     assert.equal((await node.confined(await node.admit('two', gpu(20, 4)))).limits().core, '20');
   });
 
+  it('go to a waiting agent that takes the lock of an emptied state folder', async () => {
+    const { pod } = await started();
+    const [old, next] = [node.agent, await node.launch({ sampleMs: 50 })];
+    const logged = (pattern) =>
+      eventually(() => assert.ok(next.log.lines.some(({ msg }) => pattern.test(msg))));
+    await logged(/waiting for another GPU agent/);
+    const lock = join(node.stateDir, 'gpu/placements.json.lock');
+    remove(lock);
+    await eventually(() => assert.ok(existsSync(lock)));
+    await node.admit('two', gpu(20, 4));
+    await eventually(() => assert.equal(old.signal.reason?.code, 'locked'));
+    await old.stop();
+    await next.launched;
+    node.agent = next;
+    await node.granted(pod.metadata.name, 'two');
+  });
+
   it('are repaired by the next agent', async () => {
     const { files } = await started();
     const before = contents(files);
