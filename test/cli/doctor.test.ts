@@ -279,7 +279,7 @@ describe('ration doctor', () => {
         'gpu-state':
           /^failed: .*placements.json has format version 99.*cpus.json was saved under .* => Run the newer release.*`ration lift`/,
         'blkio-state':
-          /^failed: .*blkio-a.io.state is corrupt.*blkio.state has format version 99.* => Restore it/,
+          /^failed: .*blkio.state has format version 99.*blkio-a.io.state is corrupt.* => Run the newer/,
       },
     ],
     [

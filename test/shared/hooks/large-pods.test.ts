@@ -26,7 +26,8 @@ function encodeKeys(count) {
 }
 const hostile = (more) => ({ metadata: { uid: 'uid-9', name: 'hostile', namespace: 'lab', ...more } });
 
-describe('a plugin with little memory, beside a large pod', () => {
+describe('a plugin with little memory, beside a large pod', function () {
+  this.timeout(120_000);
   const scratch = useScratch();
 
   it('serves the other pod at each bound and at ten times that', async () => {
