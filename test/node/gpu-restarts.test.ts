@@ -296,16 +296,19 @@ describe('ration gpu on a real node loses nothing', () => {
     });
   });
 
-  it('when kubelet loses its checkpoint, and tells a pod whose container can no longer restart', async () => {
-    await withPodsHeldBack(() => {
-      rmSync(join(lab.kubeletRoot, 'device-plugins/kubelet_internal_checkpoint'));
-      return lab.kubelet.start();
+  // Mocha runs a suite's own tests first, and this one leaves a pod that is of no use to the others.
+  describe('when kubelet loses its checkpoint', () => {
+    it('and tells a pod whose container can no longer restart', async () => {
+      await withPodsHeldBack(() => {
+        rmSync(join(lab.kubeletRoot, 'device-plugins/kubelet_internal_checkpoint'));
+        return lab.kubelet.start();
+      });
+      const [plain] = (await pods()).filter(({ metadata }) => metadata.name === 'plain');
+      await soon(async () => {
+        const events = await lab.events({ ...plain, kind: 'Pod' });
+        assert.ok(events.some(({ type, reason }) => type === 'Warning' && reason === 'GpuAllocationLost'));
+      });
+      assert.deepEqual((await running()).plain, kept.plain);
     });
-    const [plain] = (await pods()).filter(({ metadata }) => metadata.name === 'plain');
-    await soon(async () => {
-      const events = await lab.events({ ...plain, kind: 'Pod' });
-      assert.ok(events.some(({ type, reason }) => type === 'Warning' && reason === 'GpuAllocationLost'));
-    });
-    assert.deepEqual((await running()).plain, kept.plain);
   });
 });

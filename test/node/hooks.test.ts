@@ -5,6 +5,7 @@ import sinon from 'sinon';
 import { CriClient } from '../../shared/cri/index.ts';
 import { isOlder } from '../../shared/cri/version.ts';
 import { DEFAULT_NRI_SOCKET, Hooks } from '../../shared/hooks/index.ts';
+import { childrenOf } from '../bench/process-usage.ts';
 import { eventually } from '../eventually.ts';
 import { Lab } from '../lab/lab.ts';
 import { witness } from '../shared/hooks/hooked-node.ts';
@@ -197,14 +198,16 @@ describe("the sidecar's hooks on a real containerd", () => {
       ...Array.from({ length: 10 }, (_, i) => ({ name: `V${i}`, value: '$(V)' })),
     ];
     let limited;
-    process.kill(sidecar.pid, 'SIGSTOP');
+    // Its guard is paused too, or a slow node would see it ended before the pods run.
+    const frozen = [...childrenOf(sidecar.pid), sidecar.pid];
+    for (const pid of frozen) process.kill(pid, 'SIGSTOP');
     try {
       [limited] = await Promise.all([
         node.start({ volumes: { data }, annotations: io({ 'write-bps': '2Mi' }), restartPolicy: 'Never' }),
         node.start({ containers: Array(5).fill({ env }), restartPolicy: 'Never' }),
       ]);
     } finally {
-      process.kill(sidecar.pid, 'SIGCONT');
+      for (const pid of frozen.toReversed()) process.kill(pid, 'SIGCONT');
     }
     await node.holds(limited, { [data.device]: { 'write-bps': 2 * MI } });
     await eventually(() => assert.equal(sidecar.log().match(/NRI is in use/g).length, 2), node.patience);

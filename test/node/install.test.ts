@@ -203,6 +203,7 @@ describe('the shipped manifests as real pods', () => {
     await probe.isRefused(`take plain ${CAP_MIB - 600}`);
     for (const file of ['ledger', 'page']) {
       const grow = [
+        'busybox',
         'dd',
         'if=/dev/zero',
         `of=/etc/kube-ration/${file}`,
