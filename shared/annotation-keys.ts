@@ -9,6 +9,22 @@ export const GPU_KEYS = {
   model: `${KEY_PREFIX}/gpu-model`,
   placement: `${KEY_PREFIX}/gpu-placement`,
   coreLimit: `${KEY_PREFIX}/gpu-core-limit`,
+  antiAffinity: `${KEY_PREFIX}/gpu-anti-affinity`,
+  together: `${KEY_PREFIX}/gpu-together`,
+} as const;
+
+/** On a node. */
+export const GPU_NODE_KEYS = {
+  cordon: `${KEY_PREFIX}/gpu-cordon`,
+  drain: `${KEY_PREFIX}/gpu-drain`,
+} as const;
+
+/** A node's labels, which the monitor sets. */
+export const GPU_LABELS = {
+  product: `${KEY_PREFIX}/gpu.product`,
+  memory: `${KEY_PREFIX}/gpu.memory`,
+  count: `${KEY_PREFIX}/gpu.count`,
+  driver: `${KEY_PREFIX}/gpu.driver`,
 } as const;
 
 /** On a pod. */

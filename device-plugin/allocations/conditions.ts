@@ -1,7 +1,8 @@
 import { type Condition, condition } from '../../shared/gpu/condition.js';
 import { type Allocation, ownerOf, sharedGrantOf } from '../model/allocation.js';
 import type { Device } from '../model/device.js';
-import { isLost, type Observation } from './plan.js';
+import type { Observation } from './observation.js';
+import { isLost } from './plan.js';
 
 export function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[]): Condition | undefined {
   const gpu = gpus.find(

@@ -5,7 +5,8 @@ import type { Devices } from '../devices/devices.js';
 import { podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
-import { isFinished, isUnlisted, type Observation } from './plan.js';
+import type { Observation } from './observation.js';
+import { isFinished, isUnlisted } from './plan.js';
 import type { PodCache } from './pod-cache.js';
 import type { AllocationStore } from './store.js';
 

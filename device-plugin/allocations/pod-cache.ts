@@ -12,7 +12,7 @@ import {
   Watch,
 } from '../../shared/kube/index.js';
 import { type Logger, messageOf } from '../../shared/service/index.js';
-import type { LivePod } from './plan.js';
+import type { LivePod } from './live-pod.js';
 
 /** Containers may be waiting on the pass that asks. */
 const LIST_TIMEOUT_MS = 3000;

@@ -11,7 +11,8 @@ import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod
 import { AppliedCache } from './applied-cache.js';
 import { observe, type Observed } from './observe.js';
 import { doubtsAbout, missingGpu, unhealthyGpu } from './conditions.js';
-import { isFinished, isLost, type Observation, type Plan, plan } from './plan.js';
+import type { Observation } from './observation.js';
+import { isFinished, isLost, type Plan, plan } from './plan.js';
 import type { StatusCache } from './status-cache.js';
 
 const RESYNC_MS = 30_000;

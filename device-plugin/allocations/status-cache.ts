@@ -5,7 +5,7 @@ import type { EventRecorder, KubeEvent } from '../../shared/kube/index.js';
 import { type Allocation, groupByPod } from '../model/allocation.js';
 import { granted, podCondition, type PodStatus, type PodStatuses } from '../model/pod-status.js';
 import { eventsBetween } from './condition-events.js';
-import type { Observation } from './plan.js';
+import type { Observation } from './observation.js';
 
 /** Keeps each pod's status, and records an Event when it changes. `update` follows each pass of the reconciler. */
 export class StatusCache extends EventEmitter<{ update: [] }> implements PodStatuses {

@@ -17,7 +17,7 @@ import type { Pin } from '../cpus/cpu-state.js';
 import type { NumaNode } from '../cpus/topology.js';
 import type { Device } from '../model/device.js';
 import { groupByGpu, podGrantsOf } from '../model/allocation.js';
-import type { PodStatus } from '../model/pod-status.js';
+import { isWaiting, type PodStatus } from '../model/pod-status.js';
 
 type WrittenZone = WrittenReport['zones'][number];
 type Gpu = Pick<
@@ -65,7 +65,7 @@ export function buildReport(inputs: ReportInputs): WrittenReport {
   });
 
   const waiting = statuses
-    .filter(({ allocations }) => allocations.length === 0)
+    .filter(isWaiting)
     .map((status) => ({ consumer: consumerOf(status), reason: status.condition.reason }));
   const free = gpus
     .filter(({ fault }) => fault === undefined)

@@ -32,6 +32,7 @@ const gpu = z.object({
   healthy: z.boolean(),
   fault: z.string().optional(),
   restriction: z.enum(RESTRICTIONS).optional(),
+  draining: z.boolean().optional(),
   zoneUnknown: z.boolean().optional(),
   allocations: arrayOf(
     z.object({ consumer, core: z.int().min(1).max(CORE_PER_GPU), memory: quantity.transform(countOf) }),
@@ -68,6 +69,7 @@ const rules = z
 export const reportSchema = z
   .object({
     rules: rules.prefault({}),
+    driverVersion: z.string().optional(),
     zones: arrayOf(zone),
     waiting: arrayOf(z.object({ consumer, reason: z.string() })).default([]),
   })

@@ -1,0 +1,12 @@
+import type { Annotations } from '../../shared/gpu/annotations.js';
+import type { ContainerRequest } from '../../shared/gpu/pod-requests.js';
+
+/** A pod that has not ended, as the API server describes it. */
+export interface LivePod {
+  /** For a static pod this is its mirror's UID, not the one that kubelet uses. */
+  readonly apiUid: string;
+  readonly namespace: string;
+  readonly name: string;
+  readonly annotations: Annotations;
+  readonly requests: readonly ContainerRequest[];
+}

@@ -1,0 +1,85 @@
+import { type Condition, condition, NO_DRIVER } from '../../shared/gpu/condition.js';
+import type { PodGrants } from '../../shared/gpu/load.js';
+import { indexKeysOf, parsePlacementAnnotations } from '../../shared/gpu/placement-annotations.js';
+import { placePod, resolvePod, tooManyContainers } from '../../shared/gpu/pod-placement.js';
+import type { SearchBudget } from '../../shared/gpu/search-budget.js';
+import { type Allocation, type PodAllocations, podGrantsOf } from '../model/allocation.js';
+import type { RequestedAllocation } from '../model/allocation-source.js';
+import type { Observation } from './observation.js';
+
+/** A placed pod. Its grants are listed once, since each later pod of a pass is placed beside it. */
+export type Neighbour = PodAllocations & { readonly grants: PodGrants };
+
+export function asNeighbour(pod: PodAllocations, _seen: Pick<Observation, 'pods'>): Neighbour {
+  const { uid, namespace, name, allocations } = pod;
+  return { uid, namespace, name, allocations, grants: podGrantsOf(pod) };
+}
+
+export function hasSpec(requests: readonly RequestedAllocation[], { specs }: Observation): boolean {
+  return requests.some(({ id }) => id !== undefined && specs.has(id));
+}
+
+/** Places all of a pod's containers or none. It gives none, and no reason, while the source lacks some of them. */
+export function place(
+  podUid: string,
+  requested: readonly RequestedAllocation[],
+  neighbours: readonly Neighbour[],
+  seen: Observation,
+  budgetOf: (namespace: string) => SearchBudget,
+): Allocation[] | Condition {
+  const pod = seen.pods.get(podUid);
+  if (typeof pod !== 'object')
+    return condition(
+      'PodUnknown',
+      'the API server has not shown this pod yet; check that the agent can reach it',
+    );
+  const mayRun = hasSpec(requested, seen);
+  const tooMany = mayRun ? undefined : tooManyContainers(pod.requests.length);
+  if (tooMany) return tooMany;
+  const requests = pod.requests.flatMap((inSpec) => {
+    const request = requested.find(({ container }) => container === inSpec.container);
+    return request ? { ...inSpec, ...request, fixedGpus: request.id && seen.specs.get(request.id) } : [];
+  });
+  if (requests.length < pod.requests.length) return [];
+
+  // A pod with a spec keeps its GPUs, whatever has become of them, of its annotations or of the rules.
+  const profile = mayRun ? { ...seen.profile, minShareMemory: 1, sharing: true } : seen.profile;
+  const annotations = parsePlacementAnnotations(
+    mayRun ? {} : pod.annotations,
+    indexKeysOf(profile, requests),
+  );
+  const toPlace = { requests, annotations };
+  const gpus = mayRun
+    ? seen.gpus?.map((gpu) => ({ ...gpu, fault: undefined, restriction: undefined }))
+    : seen.gpus;
+  const occupancy = mayRun ? undefined : seen.occupancy;
+
+  const resolved = resolvePod(toPlace, { profile, gpus: undefined });
+  if ('reason' in resolved) return resolved;
+  const foreign = requests.find(({ id }) => id === undefined);
+  if (foreign) {
+    const message = `another device plugin allocated container "${foreign.container}"; delete the pod so that it is admitted again`;
+    return condition('AllocationUnknown', message);
+  }
+  if (!gpus) return NO_DRIVER;
+
+  const attempt = (overuse: 'stays' | 'ends'): ReturnType<typeof placePod> => {
+    const inUse = gpus.map((gpu) => ({ ...gpu, occupiedBytes: occupancy?.(gpu, neighbours, overuse) }));
+    return placePod(
+      toPlace,
+      { profile, gpus: inUse },
+      neighbours.map(({ grants }) => grants),
+      mayRun ? undefined : budgetOf(pod.namespace),
+    );
+  };
+  // Free memory comes first. But a pod above its share must not keep another from the room that it has taken.
+  let placed = attempt('stays');
+  if (occupancy && 'reason' in placed && placed.reason === 'NoRoom') placed = attempt('ends');
+  if ('reason' in placed) return placed;
+
+  return placed.flatMap(({ name: container, role, grants }, position): Allocation | [] => {
+    const id = requests[position]?.id;
+    const owner = { podUid, namespace: pod.namespace, pod: pod.name, container, role };
+    return id ? { id, source: seen.source.name, consumers: [owner], grants } : [];
+  });
+}
