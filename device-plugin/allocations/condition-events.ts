@@ -1,5 +1,6 @@
 import { type Condition, describeCondition } from '../../shared/gpu/condition.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
+import { type Allocation, ownerOf } from '../model/allocation.js';
 import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
 
 /** The Warnings for conditions that let containers start. `Stale` has none: each pod would get one at every outage. */
@@ -14,7 +15,25 @@ export function eventsBetween(before: PodStatus | undefined, now: PodStatus): Ku
   const warnings = now.ignored
     .filter((message) => !before?.ignored.includes(message))
     .map((message): KubeEvent => ({ type: 'Warning', reason: 'GpuAnnotationIgnored', message }));
-  return [...conditionEvents(before?.condition, now), ...warnings];
+  const moves = before ? moveEvents(before.allocations, now.allocations) : [];
+  // After a move, it is not the GPU that has recovered.
+  const changes = conditionEvents(before?.condition, now).filter(
+    ({ reason }) => moves.length === 0 || reason !== 'GpuRecovered',
+  );
+  return [...moves, ...changes, ...warnings];
+}
+
+function moveEvents(before: readonly Allocation[], now: readonly Allocation[]): KubeEvent[] {
+  return now.flatMap((allocation): KubeEvent | [] => {
+    const last = before.find(({ id }) => id === allocation.id);
+    if (!last || last.grants === allocation.grants || gpusOf(last) === gpusOf(allocation)) return [];
+    const message = `container "${ownerOf(allocation).container}" has moved from ${gpusOf(last)} to ${gpusOf(allocation)}, as a GPU has failed`;
+    return { type: 'Normal', reason: 'GpuShareMoved', message };
+  });
+}
+
+function gpusOf({ grants }: Allocation): string {
+  return grants.map(({ uuid }) => uuid).join(' and ');
 }
 
 function conditionEvents(before: Condition | undefined, { condition, allocations }: PodStatus): KubeEvent[] {

@@ -4,13 +4,16 @@ import type { Device } from '../model/device.js';
 import type { Observation } from './observation.js';
 import { isLost } from './plan.js';
 
-export function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[]): Condition | undefined {
+/** `unmoved` says why its container, which has stopped, gets no other GPU. */
+export function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[], unmoved: Condition | undefined): Condition | undefined {
   const gpu = gpus.find(
     ({ uuid, fault }) => fault !== undefined && grants.some((grant) => grant.uuid === uuid),
   );
   if (gpu?.fault === undefined) return undefined;
-  const message = `its GPU ${gpu.uuid} is unhealthy: ${gpu.fault}. No container of the pod starts until it recovers; delete the pod to move it`;
-  return condition('GpuUnhealthy', message);
+  const outlook = unmoved
+    ? `It cannot move to another of this node: ${unmoved.message}`
+    : 'Once its container stops, it restarts on a healthy GPU of this node, if one has room';
+  return condition('GpuUnhealthy', `its GPU ${gpu.uuid} is unhealthy: ${gpu.fault}. ${outlook}`);
 }
 
 export function missingGpu(allocation: Allocation): Condition {

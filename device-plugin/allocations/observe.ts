@@ -5,7 +5,8 @@ import type { Devices } from '../devices/devices.js';
 import { podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
-import type { Observation } from './observation.js';
+import { onFailedGpu } from './move.js';
+import { containerKey, type Observation } from './observation.js';
 import { isFinished, isUnlisted } from './plan.js';
 import type { PodCache } from './pod-cache.js';
 import type { AllocationStore } from './store.js';
@@ -31,6 +32,7 @@ export interface Observed {
  */
 export async function observe(
   from: Observed,
+  starting: () => ReadonlySet<string>,
   onProblem: (error: unknown) => undefined,
 ): Promise<Observation> {
   const { profile, source, store, devices, cri, memory, signal } = from;
@@ -43,7 +45,11 @@ export async function observe(
 
   const listed = { source, requested, pods };
   const mayEnd = known.some((allocation) => isFinished(allocation, listed) || isUnlisted(allocation, listed));
-  const runtime = mayEnd ? await readRuntime(cri, pods).catch(onProblem) : undefined;
+  const hasFailed = onFailedGpu(devices.snapshot.gpus);
+  const mayMove = hasFailed !== undefined && saved.some(hasFailed);
+  // A container that stops counting as starting during the list may be missing from it.
+  const wereStarting = mayMove ? starting() : [];
+  const runtime = mayEnd || mayMove ? await readRuntime(cri, pods).catch(onProblem) : undefined;
   // The API server knows a static pod only by its mirror, which anybody may delete and kubelet may fail to create.
   for (const uid of runtime?.staticPods ?? []) if (pods.get(uid) === 'ended') pods.delete(uid);
 
@@ -51,19 +57,20 @@ export async function observe(
   const isWaiting = [...(requested?.keys() ?? [])].some(
     (uid) => typeof pods.get(uid) === 'object' && !placed.has(uid),
   );
-  const occupancy = isWaiting ? await memory.occupancy() : undefined;
-  const { gpus } = devices.snapshot;
+  const occupancy = isWaiting || mayMove ? await memory.occupancy() : undefined;
   return {
     profile,
     source,
     requested,
-    gpus,
+    gpus: devices.snapshot.gpus,
     occupancy,
     saved,
     recovered,
     specs,
     pods,
     active: runtime?.active,
+    activeContainers: mayMove ? runtime?.containers : undefined,
+    starting: new Set([...wereStarting, ...starting()]),
     sandboxes: runtime?.ready,
   };
 }
@@ -72,6 +79,8 @@ export async function observe(
 interface RuntimePods {
   /** With a container that runs or can still start. */
   readonly active: ReadonlySet<string>;
+  /** Those containers, by `containerKey`. */
+  readonly containers: ReadonlySet<string>;
   readonly ready: ReadonlySet<string>;
   readonly staticPods: readonly string[];
 }
@@ -86,6 +95,7 @@ async function readRuntime(cri: Observed['cri'], pods: Observation['pods']): Pro
   );
   return {
     active: new Set(containers.map(({ podUid }) => podUid)),
+    containers: new Set(containers.map(({ podUid, name }) => containerKey({ podUid, container: name }))),
     ready,
     // Reading a sandbox's annotations decodes all of them.
     staticPods: sandboxes

@@ -3,6 +3,7 @@ import type { Condition } from '../../shared/gpu/condition.js';
 import { PLACEMENT_STEPS } from '../../shared/gpu/placement.js';
 import { budgetsByNamespace } from '../../shared/gpu/search-budget.js';
 import { type Allocation, type AllocationId, groupByPod, ownerOf, podUidsOf } from '../model/allocation.js';
+import { move, onFailedGpu } from './move.js';
 import type { Observation } from './observation.js';
 import { asNeighbour, hasSpec, place } from './place.js';
 
@@ -10,6 +11,12 @@ export interface Plan {
   readonly allocations: readonly Allocation[];
   /** Why a pod has no allocations, by UID. */
   readonly unplaced: ReadonlyMap<string, Condition>;
+  /** Why a pod's stopped containers stay on a failed GPU, by UID. */
+  readonly unmoved: ReadonlyMap<string, Condition>;
+  /** Allocations that have left a failed GPU. */
+  readonly moved: readonly AllocationId[];
+  /** Those that could leave one. Their specs must go first, so that no container starts there meanwhile. */
+  readonly movable: readonly AllocationId[];
   /** Specs that no container will ask for again. */
   readonly obsoleteSpecs: readonly AllocationId[];
 }
@@ -47,13 +54,13 @@ export function isLost(allocation: Allocation, seen: Observation): boolean {
   );
 }
 
-/** Decides which allocations stay, and places the pods that have none. */
+/** Decides which allocations stay, moves those of failed GPUs, and places the pods that have none. */
 export function plan(seen: Observation): Plan {
   const { source, requested, pods, active, specs } = seen;
   // A force-deleted pod leaves the API at once, while its processes still hold their memory.
   const isInUse = ({ consumers }: Allocation): boolean =>
     consumers.some(({ podUid }) => active?.has(podUid) ?? true);
-  const allocations = [...seen.saved, ...seen.recovered.filter((each) => isFinished(each, seen))]
+  let allocations = [...seen.saved, ...seen.recovered.filter((each) => isFinished(each, seen))]
     .filter((each) => !isFinished(each, seen) || isInUse(each) || isLost(each, seen))
     .map((each) => withCurrentId(each, seen));
 
@@ -61,19 +68,49 @@ export function plan(seen: Observation): Plan {
   const placed = podUidsOf(allocations);
   const waiting = live.filter(([uid]) => !placed.has(uid));
   const unplaced = new Map<string, Condition>();
-  // A pod with a spec may be running, although the state file has lost it, so it goes first. Then the oldest.
-  const rank = ([, requests]: (typeof waiting)[number]): number => (hasSpec(requests, seen) ? 0 : 1);
-  const neighbours = waiting.length > 0 ? groupByPod(allocations).map((pod) => asNeighbour(pod, seen)) : [];
+  const hasFailed = onFailedGpu(seen.gpus);
+  const onFailed = hasFailed ? groupByPod(allocations).filter((pod) => pod.allocations.some(hasFailed)) : [];
+  let neighbours =
+    waiting.length + onFailed.length > 0 ? groupByPod(allocations).map((pod) => asNeighbour(pod, seen)) : [];
   const budgetOf = budgetsByNamespace(PLACEMENT_STEPS);
-  for (const [uid, requests] of waiting.sort((a, b) => rank(a) - rank(b))) {
-    const outcome = place(uid, requests, neighbours, seen, budgetOf);
+  function placeEach(some: typeof waiting): void {
+    for (const [uid, requests] of some) {
+      const outcome = place(uid, requests, neighbours, seen, budgetOf);
+      if ('reason' in outcome) {
+        unplaced.set(uid, outcome);
+        continue;
+      }
+      allocations.push(...outcome);
+      neighbours.push(...groupByPod(outcome).map((pod) => asNeighbour(pod, seen)));
+    }
+  }
+
+  // A pod with a spec may be running, although the state file has lost it, so it goes first.
+  placeEach(waiting.filter(([, requests]) => hasSpec(requests, seen)));
+
+  // Then those that have run before.
+  const unmoved = new Map<string, Condition>();
+  const [moved, movable]: [AllocationId[], AllocationId[]] = [[], []];
+  for (const pod of onFailed) {
+    const others = neighbours.filter(({ uid }) => uid !== pod.uid);
+    const outcome = move(pod, others, seen, budgetOf);
     if ('reason' in outcome) {
-      unplaced.set(uid, outcome);
+      unmoved.set(pod.uid, outcome);
       continue;
     }
-    allocations.push(...outcome);
-    neighbours.push(...groupByPod(outcome).map((pod) => asNeighbour(pod, seen)));
+    const withMove = (each: Allocation): Allocation => outcome.find(({ id }) => id === each.id) ?? each;
+    const ids = outcome.map(({ id }) => id);
+    const isDue = !ids.some((id) => specs.has(id));
+    (isDue ? moved : movable).push(...ids);
+    if (isDue) allocations = allocations.map(withMove);
+    // Its room is kept from later pods either way. So is the room that it leaves, until it has left.
+    const after = asNeighbour({ ...pod, allocations: pod.allocations.map(withMove) }, seen);
+    if (isDue) neighbours = [...others, after];
+    else neighbours.push(asNeighbour({ ...pod, allocations: outcome }, seen));
   }
+
+  // Then the oldest.
+  placeEach(waiting.filter(([, requests]) => !hasSpec(requests, seen)));
 
   const needed = new Set<AllocationId | undefined>(allocations.map(({ id }) => id));
   for (const [, requests] of live) for (const { id } of requests) needed.add(id);
@@ -82,6 +119,9 @@ export function plan(seen: Observation): Plan {
   return {
     allocations: allocations.map((each) => withCoreLimit(each, seen)),
     unplaced,
+    unmoved,
+    moved,
+    movable,
     obsoleteSpecs: known.filter((id) => !needed.has(id) && source.owns(id)),
   };
 }

@@ -1,5 +1,6 @@
-import { type Condition, condition, describeCondition, NO_DRIVER } from '../../shared/gpu/condition.js';
+import { type Condition, condition, NO_DRIVER } from '../../shared/gpu/condition.js';
 import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
+import { lazy } from '../../shared/service/lazy.js';
 import type { CdiSupport } from '../cdi/cdi-support.js';
 import { LeaseGuard } from '../cdi/lease-guard.js';
 import { LeasedError } from '../cdi/mounted-folder.js';
@@ -7,16 +8,19 @@ import { hasStandIn } from '../cdi/spec.js';
 import type { Enforcer } from '../enforcement/enforcer.js';
 import type { LostMounts } from '../enforcement/lost-mounts.js';
 import { type Allocation, type AllocationId, groupByPod, ownerOf } from '../model/allocation.js';
-import { allowsStart, granted, podCondition, type PodStatus } from '../model/pod-status.js';
+import { allowsStart, granted, podCondition } from '../model/pod-status.js';
 import { AppliedCache } from './applied-cache.js';
+import { comingRoom } from './coming-room.js';
+import { onFailedGpu } from './move.js';
 import { observe, type Observed } from './observe.js';
 import { doubtsAbout, missingGpu, unhealthyGpu } from './conditions.js';
 import type { Observation } from './observation.js';
 import { isFinished, isLost, type Plan, plan } from './plan.js';
+import { StartGate } from './start-gate.js';
 import type { StatusCache } from './status-cache.js';
 
 const RESYNC_MS = 30_000;
-/** No event says when the runtime has stopped a deleted pod's containers, or when a GPU's memory is free. */
+/** No event says when the runtime has stopped a container, or when a GPU's memory is free. */
 const RETRY_MS = 1000;
 
 export interface ReconcilerOptions extends Observed {
@@ -36,6 +40,7 @@ export interface ReconcilerOptions extends Observed {
 
 /** Makes the node hold the allocations that its source asks for, one pass at a time. */
 export class Reconciler {
+  readonly gate: StartGate;
   readonly #options: ReconcilerOptions;
   #problem: string | undefined = 'starting';
   #retry: NodeJS.Timeout | undefined;
@@ -44,6 +49,8 @@ export class Reconciler {
   #hasRun = false;
   readonly #applied = new AppliedCache();
   readonly #leases: LeaseGuard;
+  /** As of the last pass. It takes a second plan, so it is made only if asked for. */
+  #comingRoom: (() => ReadonlyMap<string, number>) | undefined;
 
   /** Runs a pass, and another soon if something is left to wait for. It never rejects. */
   readonly reconcile = coalesce(async () => {
@@ -71,6 +78,16 @@ export class Reconciler {
   constructor(options: ReconcilerOptions) {
     this.#options = options;
     this.#leases = new LeaseGuard(options.signal);
+    this.gate = new StartGate(options, {
+      areUnchanged: (ids) => this.#changedAmong(ids).length === 0,
+      isApplied: (id) => this.#applied.ids.includes(id),
+      ensure: (ids) => {
+        for (const id of ids) this.#applied.delete(id);
+        return this.reconcile();
+      },
+      roomComesBy: (uid) => this.#comingRoom?.().get(uid),
+      problem: () => this.#problem,
+    });
     this.#resync = setInterval(() => {
       this.#isResyncDue = true;
       void this.reconcile();
@@ -93,45 +110,15 @@ export class Reconciler {
     return this.reconcile();
   }
 
-  /**
-   * For a container that is about to start. `wanted` has the ids that the runtime may ask for, by pod UID. Gives the
-   * pods that are ready, or rejects with the reason.
-   */
-  async prepare(wanted: ReadonlyMap<string, readonly AllocationId[]>): Promise<string[]> {
-    const { cdi, lostMounts, statuses } = this.#options;
-    const noCdi = await cdi.currentProblem();
-    if (noCdi) throw new Error(describeCondition(condition('NoCdi', noCdi)));
-    const uids = [...wanted.keys()];
-    const isReady = (pod: PodStatus | undefined): pod is PodStatus =>
-      pod !== undefined &&
-      allowsStart(pod.condition) &&
-      (wanted.get(pod.uid) ?? []).every((id) => pod.allocations.some((each) => each.id === id));
-    const known = uids.map((uid) => statuses.get(uid));
-    const ids = known.flatMap((pod) => pod?.allocations.map(({ id }) => id) ?? []);
-    // The container that had lost its files has ended, and the next gets the new ones.
-    if (ids.some((id) => lostMounts.has(id))) await lostMounts.review();
-    else if (known.every((pod) => isReady(pod)) && this.#changedAmong(ids).length === 0) return uids;
-
-    for (const id of ids) this.#applied.delete(id);
-    await this.reconcile();
-    // A pod with no status has ended, and only lingers in its source.
-    const live = uids.flatMap((uid) => statuses.get(uid) ?? []);
-    if (live.length > 0 && live.every((pod) => isReady(pod))) return live.map(({ uid }) => uid);
-    const blocked = live.find((pod) => !allowsStart(pod.condition));
-    if (blocked) throw new Error(describeCondition(blocked.condition));
-    throw new Error(this.#problem ?? 'the API server lists no such pod on this node; check --node-name');
-  }
-
   /** Observes, decides, applies and reports. Says whether nothing is left to wait for. */
   async #pass(onProblem: (error: unknown) => undefined): Promise<boolean> {
     const { store, specs, devices, pods, cdi, lostMounts, statuses, log } = this.#options;
-    const seen = await observe(this.#options, onProblem).catch((error: unknown) => {
+    const { seen, decided } = await this.#decide(onProblem).catch((error: unknown) => {
       // Nothing can be read back while the CDI folder cannot be read.
       statuses.setAllPlaced(condition('WriteFailed', messageOf(error)));
       this.#applied.clear();
       throw error;
     });
-    const decided = plan(seen);
 
     const { gpus, installation } = devices.snapshot;
     this.#applied.expire([gpus, installation, cdi.problem], seen.specs);
@@ -143,7 +130,7 @@ export class Reconciler {
       for (const allocation of allocations) {
         const result =
           this.#applied.get(allocation) ??
-          (await this.#ensure(allocation.id).catch((error: unknown) => {
+          (await this.#ensure(allocation.id, decided.unmoved.get(uid)).catch((error: unknown) => {
             // No container may make the agent unready.
             if (!(error instanceof LeasedError)) onProblem(error);
             return condition('WriteFailed', messageOf(error));
@@ -155,15 +142,31 @@ export class Reconciler {
     await store.saveAll().catch(onProblem);
 
     const { saved } = store;
+    if (decided.moved.length > 0) this.gate.noteMove();
+    this.#comingRoom = decided.unplaced.size > 0 ? lazy(() => comingRoom({ ...seen, saved })) : undefined;
     statuses.update(saved, conditions, seen);
     for (const { uid, namespace, name } of groupByPod(seen.saved))
       if (!statuses.get(uid)) log.info({ pod: `${namespace}/${name}` }, 'freed its GPU share');
     await this.#sweep(decided.obsoleteSpecs, saved);
-    return !saved.some((allocation) => mayEndSilently(allocation, seen)) && !waitsForMemory(decided, seen);
+    const mayMove = onFailedGpu(seen.gpus);
+    const mayChange = (each: Allocation): boolean => mayEndSilently(each, seen) || mayMove?.(each) === true;
+    return !saved.some(mayChange) && !waitsForMemory(decided, seen);
+  }
+
+  /** An allocation moves only if the runtime shows no container for it after its spec has gone. */
+  async #decide(onProblem: (error: unknown) => undefined): Promise<{ seen: Observation; decided: Plan }> {
+    const look = async (): Promise<{ seen: Observation; decided: Plan }> => {
+      const seen = await observe(this.#options, () => this.gate.starting(), onProblem);
+      return { seen, decided: plan(seen) };
+    };
+    const first = await look();
+    if (first.decided.movable.length === 0) return first;
+    await this.#options.specs.remove(first.decided.movable).catch(onProblem);
+    return look();
   }
 
   /** Makes one allocation real, or repairs it. It writes only what differs, and rejects if a step fails. */
-  async #ensure(id: AllocationId): Promise<Condition> {
+  async #ensure(id: AllocationId, unmoved: Condition | undefined): Promise<Condition> {
     const { store, specs, enforcer, lostMounts, devices, cdi } = this.#options;
     const allocation = store.get(id);
     const { gpus = [], installation } = devices.snapshot;
@@ -176,7 +179,7 @@ export class Reconciler {
     if (!existing || hasStandIn(existing)) await enforcer?.writeLimits(allocation);
 
     // Write the spec. Runtimes cache specs, so a usable one is kept.
-    const unhealthy = unhealthyGpu(allocation, gpus);
+    const unhealthy = unhealthyGpu(allocation, gpus, unmoved);
     if (unhealthy) return unhealthy;
     if (cdi.problem) return condition('NoCdi', cdi.problem);
     const spec =

@@ -175,6 +175,13 @@ export class SpecFolder {
     });
   }
 
+  async remove(ids: readonly AllocationId[]): Promise<void> {
+    for (const id of ids) {
+      await rm(this.#specPath(id), { force: true });
+      this.#entries.delete(id);
+    }
+  }
+
   /** Restores the copy of the hooks that new specs name. */
   async repair(): Promise<void> {
     await this.#options.hooks?.repair();
@@ -190,10 +197,7 @@ export class SpecFolder {
     isNeeded: (id: AllocationId) => boolean,
     allocated: Iterable<AllocationId> = [],
   ): Promise<SweepResult | undefined> {
-    for (const id of obsolete) {
-      await rm(this.#specPath(id), { force: true });
-      this.#entries.delete(id);
-    }
+    await this.remove(obsolete);
     const isKept = (id: AllocationId): boolean => this.#entries.has(id) || isNeeded(id);
     const [last, now] = [this.#swept, performance.now()];
     if (last && now - last.at < SWEEP_MS && last.ids.every(isKept)) {

@@ -16,6 +16,7 @@ import {
   type ListedGpu,
 } from './device-list.js';
 import type { Admissions, KubeletCheckpoint } from './kubelet-checkpoint.js';
+import { SpareIds } from './spare-ids.js';
 
 type Gpus = readonly ListedGpu[];
 
@@ -33,6 +34,10 @@ export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind]
   /** For a resource whose list is only its counters, all healthy: those, and the GPUs that they were counted from. */
   readonly #allHealthy = new Map<ResourceKind, { gpus: Gpus; ids: ReadonlySet<string> }>();
   #admitted: Admissions | undefined;
+  readonly #spare = {
+    core: new SpareIds(() => void this.refresh()),
+    memory: new SpareIds(() => void this.refresh()),
+  };
 
   /** Waits for neither NVML nor the API server, and never rejects. */
   readonly refresh = coalesce(async () => {
@@ -60,18 +65,29 @@ export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind]
   }
 
   #update(kind: ResourceKind, gpus: Gpus, closed: boolean): void {
+    const spare = this.#spare[kind].count(this.#unusableIds(kind));
     // This runs at each admission, and on a healthy node nothing changes.
     const last = this.#allHealthy.get(kind);
-    if (!closed && last?.gpus === gpus && this.#admitsOnly(kind, last.ids)) return;
+    if (!closed && spare === 0 && last?.gpus === gpus && this.#admitsOnly(kind, last.ids)) return;
 
     const previous = this.#lists[kind];
-    const list = deviceListOf(kind, gpus, this.#assignments(kind), { closed, previous });
+    const list = deviceListOf(kind, gpus, this.#assignments(kind), { closed, previous, spare });
     if (!closed && gpus.every(isUsable) && list.ids.length === deviceIds(kind, gpus).length)
       this.#allHealthy.set(kind, { gpus, ids: new Set(list.ids) });
     else this.#allHealthy.delete(kind);
     // Until the checkpoint has been read, any ID may be a healthy pod's.
     this.#lists[kind] = this.#admitted ? list : { ids: list.ids, unhealthy: new Set() };
     if (!isDeepStrictEqual(previous, this.#lists[kind])) this.emit('change', kind);
+  }
+
+  /** How many IDs are held by pods that no waiting can help. */
+  #unusableIds(kind: ResourceKind): number {
+    const { statuses } = this.#dependencies;
+    const refused = [...(this.#admitted?.values() ?? [])].filter(({ uid }) => {
+      const status = statuses.get(uid);
+      return status?.allocations.length === 0 && ['invalid', 'unsupported'].includes(status.condition.state);
+    });
+    return new Set(refused.flatMap(({ containers }) => containers.flatMap(({ ids }) => ids[kind]))).size;
   }
 
   #admitsOnly(kind: ResourceKind, listed: ReadonlySet<string>): boolean {

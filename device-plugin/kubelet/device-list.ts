@@ -36,11 +36,11 @@ export function isUsable(gpu: ListedGpu): boolean {
  * The IDs are counters that name no GPU, and must be the same in every run and release: after a reboot kubelet
  * fails each pod whose saved IDs are not listed again.
  */
-export function deviceIds(kind: ResourceKind, gpus: readonly GpuCapacity[]): string[] {
+export function deviceIds(kind: ResourceKind, gpus: readonly GpuCapacity[], spare = 0): string[] {
   // Rounding down for each GPU keeps the node from listing a unit that is split between two.
   const length = gpus.reduce(
     (sum, gpu) => sum + (kind === 'core' ? CORE_PER_GPU : memoryUnits(gpu.memoryBytes)),
-    0,
+    spare,
   );
   return Array.from({ length }, (_, index) => `${kind}-${index}`);
 }
@@ -50,12 +50,14 @@ export function deviceIds(kind: ResourceKind, gpus: readonly GpuCapacity[]): str
  * first those of containers on failed GPUs, then free ones. Another pod's ID stays listed and healthy even when the
  * node has shrunk, because kubelet would fail that pod at its next restart. So do the IDs of containers on a GPU
  * that is only unresponsive: they may be running well. With `closed`, no GPU counts as usable.
+ *
+ * `spare` more are listed, in place of those that kubelet has given to pods that can never use them.
  */
 export function deviceListOf(
   kind: ResourceKind,
   gpus: readonly ListedGpu[],
   assignments: readonly Assignment[],
-  { closed = false, previous = EMPTY_LIST } = {},
+  { closed = false, previous = EMPTY_LIST, spare = 0 } = {},
 ): DeviceList {
   const failed = new Set(
     gpus.filter(({ fault }) => fault !== undefined && !isUnresponsive(fault)).map(({ uuid }) => uuid),
@@ -63,11 +65,13 @@ export function deviceListOf(
   const onFailedGpu = assignments.filter((each) => each.gpus.some((uuid) => failed.has(uuid)));
   const kept = new Set(assignments.filter((each) => !onFailedGpu.includes(each)).flatMap(({ ids }) => ids));
 
-  const counters = deviceIds(kind, gpus);
+  const usable = closed ? [] : gpus.filter(isUsable);
+  const added = usable.length > 0 ? spare : 0;
+  const counters = deviceIds(kind, gpus, added);
   const all = new Set(counters);
   const ids = [...counters, ...[...kept].filter((id) => !all.has(id)).sort()];
-  const usable = closed ? [] : gpus.filter(isUsable);
-  const excess = ids.length - (usable.length === gpus.length ? counters : deviceIds(kind, usable)).length;
+  const excess =
+    ids.length - (usable.length === gpus.length ? counters : deviceIds(kind, usable, added)).length;
   if (excess === 0) return { ids, unhealthy: new Set() };
 
   // An ID that is unhealthy already stays so, since kubelet may be giving out any other free ID just now.

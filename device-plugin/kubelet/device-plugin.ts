@@ -67,7 +67,7 @@ export class DevicePlugin {
         api: this.#api,
         deviceLists,
         source: this.source,
-        beforeStart: async (pods) => cpus.admit(await reconciler.prepare(pods)),
+        beforeStart: async (pods) => cpus.admit(await reconciler.gate.prepare(pods)),
       }),
     );
     await deviceLists.refresh();

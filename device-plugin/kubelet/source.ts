@@ -41,13 +41,14 @@ export class KubeletSource implements AllocationSource {
     return this.#last.requested;
   }
 
-  /** The pods with a container that has exactly these device IDs, by UID, each with its tokens. A deleted pod may be among them. */
+  /** The pods with a container that has exactly these device IDs, by UID, each with the tokens of such containers. A deleted pod may be among them. */
   async podsWith(kind: ResourceKind, deviceIds: readonly string[]): Promise<Map<string, AllocationId[]>> {
     const wanted = new Set(deviceIds);
     const matches = (ids: readonly string[]): boolean =>
       ids.length > 0 && ids.length === wanted.size && ids.every((id) => wanted.has(id));
     const pods = [...((await this.#checkpoint.read())?.values() ?? [])]
-      .filter(({ containers }) => containers.some(({ ids }) => matches(ids[kind])))
+      .map(({ uid, containers }) => ({ uid, containers: containers.filter(({ ids }) => matches(ids[kind])) }))
+      .filter(({ containers }) => containers.length > 0)
       .map((pod) => [pod.uid, tokensOf(pod)] as const);
     if (pods.length > 0) return new Map(pods);
     throw new Error(
