@@ -9,4 +9,6 @@ export interface LivePod {
   readonly name: string;
   readonly annotations: Annotations;
   readonly requests: readonly ContainerRequest[];
+  /** When the grace period of a terminating pod ends, in epoch milliseconds by the API server's clock. */
+  readonly deletionDeadline: number | undefined;
 }

@@ -41,7 +41,7 @@ export interface PodCacheOptions {
 }
 
 interface PodCacheEvents {
-  /** The pods were listed or have gone stale, or a GPU pod that was looked up has come, ended or had its annotations edited. */
+  /** The pods were listed or have gone stale, or a GPU pod that was looked up has come, ended, been edited or is being deleted. */
   gpuPodChange: [];
   /** Any pod has changed in any way. `versions` are the pod as it is and as it was. */
   podChange: [versions: readonly NodePod[]];
@@ -74,7 +74,9 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
         this.emit('podChange', versions);
         const pod = current ?? previous;
         const cameOrWent = !current || !previous || podHasEnded(current) !== podHasEnded(previous);
-        const edited = !isDeepStrictEqual(current?.metadata.annotations, previous?.metadata.annotations);
+        const edited =
+          current?.metadata.deletionTimestamp !== previous?.metadata.deletionTimestamp ||
+          !isDeepStrictEqual(current?.metadata.annotations, previous?.metadata.annotations);
         if (!pod || !(cameOrWent || edited) || gpuRequestsOf(pod.spec, names).length === 0) return;
         // A new pod needs no pass until its source asks for it, and kubelet is waiting on us just now.
         if (!previous && !this.#asked.has(kubeletUid(pod))) return;
@@ -145,9 +147,10 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
   #describe(pod: Pod): LivePod {
     const known = this.#described.get(pod);
     if (known) return known;
-    const { uid: apiUid, namespace, name, annotations } = pod.metadata;
+    const { uid: apiUid, namespace, name, annotations, deletionTimestamp } = pod.metadata;
     const requests = gpuRequestsOf(pod.spec, this.#options.names);
-    const described = { apiUid, namespace, name, annotations, requests };
+    const deletionDeadline = deletionTimestamp ? Date.parse(deletionTimestamp) : undefined;
+    const described = { apiUid, namespace, name, annotations, requests, deletionDeadline };
     this.#described.set(pod, described);
     return described;
   }
