@@ -22,7 +22,10 @@ export function comingRoom(seen: Observation): Map<string, number> {
   for (const uid of leaving.keys()) pods.set(uid, 'ended');
   const { allocations } = plan({ ...seen, pods, active: new Set(), occupancy: undefined });
   const latest = Math.max(...leaving.values());
-  return new Map(groupByPod(allocations).map(({ uid }) => [uid, latest]));
+  const staying = groupByPod(allocations).filter(
+    ({ uid, allocations: own }) => deadlineOf(pods.get(uid), own, seen) === undefined,
+  );
+  return new Map(staying.map(({ uid }) => [uid, latest]));
 }
 
 /**

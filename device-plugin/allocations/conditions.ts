@@ -5,7 +5,11 @@ import type { Observation } from './observation.js';
 import { isLost } from './plan.js';
 
 /** `unmoved` says why its container, which has stopped, gets no other GPU. */
-export function unhealthyGpu({ grants }: Allocation, gpus: readonly Device[], unmoved: Condition | undefined): Condition | undefined {
+export function unhealthyGpu(
+  { grants }: Allocation,
+  gpus: readonly Device[],
+  unmoved: Condition | undefined,
+): Condition | undefined {
   const gpu = gpus.find(
     ({ uuid, fault }) => fault !== undefined && grants.some((grant) => grant.uuid === uuid),
   );

@@ -23,8 +23,7 @@ export function move(
   const { uid } = identity;
   const pod = seen.pods.get(uid);
   if (typeof pod !== 'object' || pod.deletionDeadline !== undefined || seen.starting?.has(uid)) return [];
-  const hasFailed = onFailedGpu(seen.gpus);
-  const moving = allocations.filter((each) => hasFailed?.(each) && hasStopped(each, seen));
+  const moving = movingAmong(allocations, seen);
   const requests = pod.requests.filter(({ container }) =>
     moving.some((each) => ownerOf(each).container === container),
   );
@@ -43,6 +42,15 @@ export function move(
     const grants = placed.find(({ id }) => id === allocation.id)?.grants;
     return grants ? { ...allocation, grants } : [];
   });
+}
+
+/** Init containers reuse the room of the others, so they are placed anew with the last of those to leave. */
+function movingAmong(allocations: readonly Allocation[], seen: Observation): Allocation[] {
+  const isInit = (allocation: Allocation): boolean => ownerOf(allocation).role === 'init';
+  const failed = allocations.filter(onFailedGpu(seen.gpus) ?? (() => false));
+  const stopped = allocations.filter((each) => hasStopped(each, seen));
+  const lasting = stopped.filter((each) => failed.includes(each) && !isInit(each));
+  return failed.every((each) => stopped.includes(each)) ? [...lasting, ...stopped.filter(isInit)] : lasting;
 }
 
 function hasStopped({ source, consumers }: Allocation, seen: Observation): boolean {

@@ -102,7 +102,9 @@ export class StartGate {
     if (!ids.every((id) => allocations.some((each) => each.id === id))) return false;
     if (allowsStart(current)) return true;
     // A container that lives on a failed GPU does not keep its pod's others from a healthy one.
-    return current.reason === 'GpuUnhealthy' && ids.length > 0 && ids.every((id) => this.#passes.isApplied(id));
+    return (
+      current.reason === 'GpuUnhealthy' && ids.length > 0 && ids.every((id) => this.#passes.isApplied(id))
+    );
   }
 
   /** kubelet makes this call from the pod's own worker and holds no lock, so the wait delays no other pod. */
@@ -113,7 +115,9 @@ export class StartGate {
     const first = comesBy();
     if (first === undefined) return;
     const over = new AbortController();
-    void pause(holdMsFor(first - Date.now()), AbortSignal.any([signal, over.signal])).then(() => over.abort());
+    void pause(holdMsFor(first - Date.now()), AbortSignal.any([signal, over.signal])).then(() =>
+      over.abort(),
+    );
     while (!over.signal.aborted && comesBy() !== undefined)
       await once(statuses, 'update', { signal: over.signal }).catch(() => undefined);
     over.abort();

@@ -16,6 +16,7 @@ const BENCHMARKS = {
   'budgets-vm': () => runInVm(program('budgets', 'vm'), { fio: true }),
   edits: () => runInLab(program('edits')),
   gpu: () => runInLab(program('gpu')),
+  failover: () => runInLab(program('failover')),
   startup: () => runInLab(program('startup')),
   footprint: () => runInLab(program('footprint')),
   scale: () => alone(program('scale')),

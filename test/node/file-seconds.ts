@@ -10,6 +10,7 @@ export const FILE_SECONDS = {
   'extender-limits.test.ts': 50,
   'extender.test.ts': 31,
   'gpu-compat.test.ts': 15,
+  'gpu-failover.test.ts': 40,
   'gpu-health.test.ts': 64,
   'gpu-images.test.ts': 105,
   'gpu-limits.test.ts': 95,

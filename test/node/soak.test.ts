@@ -20,6 +20,8 @@ describe('a short soak', () => {
     this.timeout(600_000);
     await soak.run();
     assert.deepEqual(soak.inflicted, {
+      'failed GPU': 1,
+      'cordoned GPU': 1,
       gpu: 1,
       blkio: 1,
       kubelet: 1,

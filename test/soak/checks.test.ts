@@ -119,6 +119,10 @@ const HARM = {
     'running containers hold \\d+ bytes more': ({ seen }) => seen.containers.push(other(1, 5)),
     'saved placements hold 101%': ({ seen }) => seen.placements.push({ containers: [other(41, 1)] }),
   },
+  'no pod on a GPU out of service': {
+    'pod u was placed on GPU-a, which is cordoned': ({ seen }) =>
+      (seen.outage = { kind: 'cordoned', uuid: 'GPU-a', had: ['w'] }),
+  },
   'no CPU pinned twice': {
     'CPU 1 is saved for pod w': ({ seen }) => seen.pins.push({ uid: 'w', cpus: [1] }),
     'CPU 1 is saved for pod u': ({ seen }) => seen.defaultCpus.push(1),
@@ -129,6 +133,11 @@ const HARM = {
   'no agent exits': { 'gpu did': ({ seen }) => seen.exited.push('gpu') },
   'no pod stuck': {
     'web does not run': ({ addPod }) => addPod({ core: 40, memory: 1, cpus: 1 }),
+    'db does not run': ({ seen }) => {
+      seen.outage = { kind: 'failed', uuid: 'GPU-a', had: ['u'] };
+      seen.gpus.push({ uuid: 'GPU-b', memoryBytes: 10 * UNIT });
+      seen.containers.pop();
+    },
     'has ended, but still runs': ({ seen }) => seen.pods.clear(),
   },
   'GPU limits true': {

@@ -4,6 +4,7 @@
 import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { UNIT } from '../device-plugin/gpu-pod.ts';
+import { isOn } from './gpu-outages.ts';
 import { untrueIoLimits } from './io-checks.ts';
 import { ISOLATED, NO_FAILED_WRITE } from './isolation-checks.ts';
 import { CORE_LIMIT, CPUS, OVERHEAD_MIB } from './workload.ts';
@@ -54,6 +55,12 @@ export const ALWAYS = {
     yield* overbooked(seen, bookings(seen), 'saved placements');
   },
 
+  *'no pod on a GPU out of service'({ outage, placements }) {
+    for (const pod of outage ? placements : [])
+      if (isOn(pod, outage.uuid) && !outage.had.includes(pod.uid))
+        yield `pod ${pod.uid} was placed on ${outage.uuid}, which is ${outage.kind}`;
+  },
+
   *'no CPU pinned twice'({ pins, defaultCpus }) {
     const taken = new Set([RESERVED_CPU, ...defaultCpus]);
     for (const { uid, cpus } of pins) {
@@ -80,17 +87,19 @@ export const SETTLED = {
   ...NO_FAILED_WRITE,
 
   *'no pod stuck'(seen) {
-    const { pods, containers, gpus } = seen;
+    const { pods, containers, gpus, outage } = seen;
     for (const { uid } of containers) if (!pods.has(uid)) yield `pod ${uid} has ended, but still runs`;
     for (const [uid, { name, wish }] of pods) {
       if (containers.some((each) => each.uid === uid)) continue;
       const fits = (gpu) => {
-        if (wish.gpu && wish.gpu !== gpu.uuid) return false;
+        if ((wish.gpu && wish.gpu !== gpu.uuid) || gpu.uuid === outage?.uuid) return false;
         const free = freeOf(gpu, bookings(seen));
         const memoryBytes = free.memoryBytes - overheadOn(gpu, seen);
         return wish.core === 0 || (free.core >= wish.core && memoryBytes >= wish.memory * UNIT);
       };
-      const lacksGpu = !seen.placements.some((each) => each.uid === uid) && !gpus.some(fits);
+      const isUsable = (pod) => outage?.kind !== 'failed' || !isOn(pod, outage.uuid);
+      const lacksGpu =
+        !seen.placements.some((each) => each.uid === uid && isUsable(each)) && !gpus.some(fits);
       if (!lacksGpu && !lacksCpus(seen, uid)) yield `${name} does not run, though there is room for it`;
     }
   },

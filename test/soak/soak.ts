@@ -1,6 +1,7 @@
 import { mkdirSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { askAgents } from '../../shared/service/index.ts';
 import { buildProbe } from '../device-plugin/native/probe.ts';
 import { eventually } from '../eventually.ts';
 import { buildFakeDriver, RESERVED_BYTES } from '../fake-driver/build.ts';
@@ -19,6 +20,7 @@ import {
   withLoneFaults,
 } from './faults.ts';
 import { growth, growthOver, handlesOf, memoryOf, PROBED } from './footprint.ts';
+import { GpuOutages, OUTAGES } from './gpu-outages.ts';
 import { guard } from './guard.ts';
 import { HostileTenant } from './hostile.ts';
 import { EDITED, SHOWN, WELCOMED } from './isolation-checks.ts';
@@ -100,7 +102,10 @@ export class Soak {
     this.stateFolder = await StateFolder.mount(lab);
     this.stateDir = this.stateFolder.path;
     this.proxy = await SlowProxy.listen();
-    const flags = { gpu: ['--driver-root', driver.root, '--cpu-policy', 'exclusive'], blkio: [] };
+    const flags = {
+      gpu: ['--driver-root', driver.root, '--cpu-policy', 'exclusive', '--recovery-seconds', '1'],
+      blkio: [],
+    };
     for (const part of AGENTS) {
       const args = [
         ...flags[part],
@@ -126,6 +131,16 @@ export class Soak {
     const { signal } = this.#abort;
     const options = { lab, namespace, folder, signal, patience: PATIENCE };
     const tenants = (this.tenants = new Tenants({ ...options, volumes: this.volumes }));
+    const status = async () =>
+      (await askAgents(this.stateDir)).agents.find(({ agent }) => agent === 'gpu').status;
+    this.outages = new GpuOutages({
+      lab,
+      driver,
+      tenants,
+      status,
+      stateDir: this.stateDir,
+      patience: PATIENCE,
+    });
     const [{ uuid }] = gpus;
     [this.hostile, this.bystander] = await Promise.all([
       HostileTenant.arrive(uuid, options),
@@ -152,6 +167,7 @@ export class Soak {
     this.#abort.abort();
     for (const agent of Object.values(this.agents)) await agent.stop();
     this.proxy?.close();
+    await this.outages?.tearDown();
     await Promise.all([this.namespace?.delete(), this.hostile?.namespace.delete()]);
     await Promise.all([...(this.volumes ?? []), this.bystander?.volume].map((volume) => volume?.release()));
     await this.stateFolder?.unmount();
@@ -163,6 +179,7 @@ export class Soak {
     const exited = AGENTS.filter((part) => !this.agents[part].running && !this.#down.has(part));
     return {
       ...{ ...this.hardware, ...observeNode(this.stateDir), exited },
+      outage: this.outages.current,
       killed: killedIn(this.folder),
       blocked: blockedIn(this.folder),
       stateFreeMib: this.stateFolder.freeMib,
@@ -235,7 +252,18 @@ export class Soak {
       const faults = half.slice(...[step, step + 1].map((steps) => portion(half.length, steps, count / 2)));
       // Slow faults let more pods run than are due. Later rounds make up for it, but none is left idle.
       const least = this.tenants.tally.ran + this.places.length;
+      const outage = OUTAGES[round % OUTAGES.length];
+      if (outage) {
+        this.say(`a GPU is ${outage}`);
+        this.#count(`${outage} GPU`);
+        await this.outages.begin(outage);
+        await this.#settle();
+      }
       await this.#round(Math.max(portion(this.lifetimes, round + 1, count), least), faults);
+      if (outage) {
+        await this.#settle();
+        await this.outages.end();
+      }
       await this.#measure();
       await this.#checkBystander();
     }
@@ -310,15 +338,18 @@ export class Soak {
 
   async #inflict(fault) {
     const { target, signal, apiDelayMs } = fault;
-    const count = (what) => (this.inflicted[what] = (this.inflicted[what] ?? 0) + 1);
-    count(signal === 'SIGSTOP' ? `frozen ${target}` : target);
+    this.#count(signal === 'SIGSTOP' ? `frozen ${target}` : target);
     if (apiDelayMs) {
       this.say(`the API server answers the agents ${apiDelayMs} ms late`);
-      count('slowApi');
+      this.#count('slowApi');
       this.proxy.slowDown(apiDelayMs, SLOW_API_MS);
     }
     const inflicting = target === STATE_FOLDER ? this.#fillStateFolder() : this.#restart(fault);
     await inflicting.catch((error) => this.#abort.abort(error));
+  }
+
+  #count(what) {
+    this.inflicted[what] = (this.inflicted[what] ?? 0) + 1;
   }
 
   async #restart(fault) {

@@ -118,6 +118,11 @@ export class Tenants {
     this.#pods.delete(pod.name);
   }
 
+  /** Has the containers of these pods exit. */
+  exitAll(uids) {
+    for (const pod of this.#pods.values()) if (uids.includes(pod.uid)) this.#exit(pod);
+  }
+
   removeAll() {
     return Promise.all([...this.#pods.values()].map((pod) => this.remove(pod)));
   }
