@@ -15,8 +15,9 @@ const givesWay = (agent, pattern) =>
   eventually(async () => assert.match((await agent.get('/readyz')).body, pattern));
 
 describe('two GPU agents with different state folders', () => {
-  const node = useSimulatedNode();
+  // This comes first, so that the locks stop before the node's folder goes. They would make it again.
   const scratch = useScratch();
+  const node = useSimulatedNode();
 
   /** An agent's lock alone. `held` says whether it has the node. */
   async function lock({ kubeletRoot = node.tree.kubeletRoot, cdiDir = node.cdiDir } = {}) {
