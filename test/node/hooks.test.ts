@@ -202,10 +202,10 @@ describe("the sidecar's hooks on a real containerd", () => {
     const frozen = [...childrenOf(sidecar.pid), sidecar.pid];
     for (const pid of frozen) process.kill(pid, 'SIGSTOP');
     try {
-      [limited] = await Promise.all([
-        node.start({ volumes: { data }, annotations: io({ 'write-bps': '2Mi' }), restartPolicy: 'Never' }),
-        node.start({ containers: Array(5).fill({ env }), restartPolicy: 'Never' }),
-      ]);
+      // containerd drops the plugin at this pod. A call too large for the socket's buffer would wait for the guard.
+      const annotations = io({ 'write-bps': '2Mi' });
+      limited = await node.start({ volumes: { data }, annotations, restartPolicy: 'Never' });
+      await node.start({ containers: Array(5).fill({ env }), restartPolicy: 'Never' });
     } finally {
       for (const pid of frozen.toReversed()) process.kill(pid, 'SIGCONT');
     }
