@@ -160,9 +160,11 @@ describeBuilds("the stand-in's isolation", (gpu, sanitized) => {
         for (let i = 0; i < idle; i++) writeFileSync(`${busy.page}-${i}`, '');
         const hog = await busy.start();
         const probe = await (await gpu.container({ core: CORE })).start();
-        await hog.do('start null 4000');
+        await hog.do(...Array(3).fill('start null 4000'));
+        // A run now and then ends 200 ms early, which in a shorter one would be past the tolerance.
+        const workMs = 3 * WORK_MS;
         // Each kernel of 1 ms also waits for the other's slice of 2 ms and two switches, and half of that time is charged.
-        assertPaced(await probe.time(`work null ${WORK_MS} 1`), CORE / ((1 + 2 + 2 * SWITCH_MS) / 2));
+        assertPaced(await probe.time(`work null ${workMs} 1`), CORE / ((1 + 2 + 2 * SWITCH_MS) / 2), workMs);
         await hog.kill();
       });
   });

@@ -16,9 +16,9 @@ export function assertTook(elapsedMs, expectedMs) {
   assert.ok(Math.abs(elapsedMs - expectedMs) <= expectedMs * TOLERANCE, message);
 }
 
-/** Asserts that `WORK_MS` of work, begun with full credit, got `core` percent of the simulated time. */
-export const assertPaced = (elapsedMs, core = CORE) =>
-  assertTook(elapsedMs, (WORK_MS * 100) / core - CREDIT_WINDOW_MS);
+/** Asserts that `workMs` of work, begun with full credit, got `core` percent of the simulated time. */
+export const assertPaced = (elapsedMs, core = CORE, workMs = WORK_MS) =>
+  assertTook(elapsedMs, (workMs * 100) / core - CREDIT_WINDOW_MS);
 
 /** Asserts that a probe is paced, once it has paid its debts. */
 export async function assertStillPaced(probe, core = CORE) {
