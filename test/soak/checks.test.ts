@@ -61,6 +61,7 @@ function soundNode() {
     runtimeOutages: [{ from: 100_000, to: 105_000 }],
     startErrors: [
       { name: 'cut-off', message: 'context canceled', at: 100_000 },
+      { name: 'hung-up', message: 'NRI container start failed: context canceled', at: 100_000 },
       { name: 'deleted', message: 'NRI container start failed', at: 0, isDeleted: true },
     ],
     hostileNeverRan: [],
@@ -84,7 +85,8 @@ const HARM = {
   'no container in StartError': {
     'cut-off: context canceled': ({ seen }) => (seen.startErrors[0].at = 120_000),
     'cut-off: NRI': ({ seen }) => (seen.startErrors[0].message = 'NRI container start failed'),
-    'deleted: NRI': ({ seen }) => (seen.startErrors[1].isDeleted = false),
+    'hung-up: NRI': ({ seen }) => (seen.startErrors[1].at = 120_000),
+    'deleted: NRI': ({ seen }) => (seen.startErrors[2].isDeleted = false),
   },
   'no neighbour blocked': {
     'cuInit in db .* 124': ({ seen }) => seen.blocked.push({ name: 'db', status: '124' }),

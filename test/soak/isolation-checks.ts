@@ -7,6 +7,8 @@ const LEAST_FREE_MIB = 64;
 /** A start that kubelet or containerd breaks off is noted when they are back, and to the second. */
 const OUTAGE_SLACK_MS = { before: 1000, after: 10_000 };
 const NAMES_US = /\bnri\b|\bcdi\b|kube-ration|hook/i;
+/** kubelet has hung up. containerd then fails whichever step it is in, and its call to us is one. */
+const CALLER_GONE = /: context canceled$/;
 
 /** These hold at every moment. */
 export const ISOLATED = {
@@ -15,7 +17,8 @@ export const ISOLATED = {
       const wasCutOff = runtimeOutages.some(
         ({ from, to = Infinity }) => at >= from - OUTAGE_SLACK_MS.before && at <= to + OUTAGE_SLACK_MS.after,
       );
-      if (!isDeleted && (!wasCutOff || NAMES_US.test(message))) yield `${name}: ${message}`;
+      const isOurs = NAMES_US.test(message) && !CALLER_GONE.test(message);
+      if (!isDeleted && (!wasCutOff || isOurs)) yield `${name}: ${message}`;
     }
   },
 
