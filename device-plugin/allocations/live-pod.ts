@@ -1,4 +1,5 @@
 import type { Annotations } from '../../shared/gpu/annotations.js';
+import type { PodAffinity } from '../../shared/gpu/pod-affinity.js';
 import type { ContainerRequest } from '../../shared/gpu/pod-requests.js';
 
 /** A pod that has not ended, as the API server describes it. */
@@ -8,6 +9,7 @@ export interface LivePod {
   readonly namespace: string;
   readonly name: string;
   readonly annotations: Annotations;
+  readonly affinity: PodAffinity;
   readonly requests: readonly ContainerRequest[];
   /** When the grace period of a terminating pod ends, in epoch milliseconds by the API server's clock. */
   readonly deletionDeadline: number | undefined;

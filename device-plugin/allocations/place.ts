@@ -1,18 +1,37 @@
 import { type Condition, condition, NO_DRIVER } from '../../shared/gpu/condition.js';
 import type { PodGrants } from '../../shared/gpu/load.js';
+import { type AffinityPod, type Resident, residentsOf } from '../../shared/gpu/neighbours.js';
 import { indexKeysOf, parsePlacementAnnotations } from '../../shared/gpu/placement-annotations.js';
+import { UNKNOWN_AFFINITY } from '../../shared/gpu/pod-affinity.js';
 import { placePod, resolvePod, tooManyContainers } from '../../shared/gpu/pod-placement.js';
 import type { SearchBudget } from '../../shared/gpu/search-budget.js';
-import { type Allocation, type PodAllocations, podGrantsOf } from '../model/allocation.js';
+import { type Allocation, type PodAllocations, podGrantsOf, sharesOf } from '../model/allocation.js';
 import type { RequestedAllocation } from '../model/allocation-source.js';
+import type { LivePod } from './live-pod.js';
 import type { Observation } from './observation.js';
 
 /** A placed pod. Its grants are listed once, since each later pod of a pass is placed beside it. */
-export type Neighbour = PodAllocations & { readonly grants: PodGrants };
+export type Neighbour = PodAllocations & {
+  readonly grants: PodGrants;
+  readonly residents: readonly Resident[];
+};
 
-export function asNeighbour(pod: PodAllocations, _seen: Pick<Observation, 'pods'>): Neighbour {
+export function asNeighbour(pod: PodAllocations, { pods }: Pick<Observation, 'pods'>): Neighbour {
   const { uid, namespace, name, allocations } = pod;
-  return { uid, namespace, name, allocations, grants: podGrantsOf(pod) };
+  const grants = podGrantsOf(pod);
+  const live = pods.get(uid);
+  // A pod that has ended only takes room, until the runtime has stopped it.
+  const residents = live === 'ended' ? [] : residentsOf(identityOf(uid, pod, live), grants);
+  return { uid, namespace, name, allocations, grants, residents };
+}
+
+function identityOf(
+  uid: string,
+  { namespace, name }: Pick<LivePod, 'namespace' | 'name'>,
+  live: LivePod | undefined,
+): AffinityPod {
+  const terminating = live?.deletionDeadline !== undefined;
+  return { uid, namespace, name, terminating, affinity: live?.affinity ?? UNKNOWN_AFFINITY };
 }
 
 export function hasSpec(requests: readonly RequestedAllocation[], { specs }: Observation): boolean {
@@ -48,7 +67,9 @@ export function place(
     mayRun ? {} : pod.annotations,
     indexKeysOf(profile, requests),
   );
-  const toPlace = { requests, annotations };
+  const identity = mayRun ? undefined : identityOf(podUid, pod, pod);
+  const sharesOn = sharesOf(neighbours.filter(({ uid }) => uid === podUid)).map(({ uuid }) => uuid);
+  const toPlace = { requests, annotations, identity, sharesOn };
   const gpus = mayRun
     ? seen.gpus?.map((gpu) => ({ ...gpu, fault: undefined, restriction: undefined }))
     : seen.gpus;
@@ -63,11 +84,12 @@ export function place(
   }
   if (!gpus) return NO_DRIVER;
 
+  const residents = neighbours.flatMap((neighbour) => neighbour.residents);
   const attempt = (overuse: 'stays' | 'ends'): ReturnType<typeof placePod> => {
     const inUse = gpus.map((gpu) => ({ ...gpu, occupiedBytes: occupancy?.(gpu, neighbours, overuse) }));
     return placePod(
       toPlace,
-      { profile, gpus: inUse },
+      { profile, gpus: inUse, residents },
       neighbours.map(({ grants }) => grants),
       mayRun ? undefined : budgetOf(pod.namespace),
     );

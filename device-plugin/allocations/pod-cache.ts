@@ -1,12 +1,13 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
+import { affinityMetadata, affinityOf } from '../../shared/gpu/pod-affinity.js';
 import { gpuRequestsOf } from '../../shared/gpu/pod-requests.js';
 import type { ResourceNames } from '../../shared/gpu/resources.js';
 import {
   type KubeClient,
   kubeletUid,
-  type Pod,
+  metadataSchema,
   podHasEnded,
   podSchema,
   Watch,
@@ -30,7 +31,16 @@ const submitter = z
     const value = spec.containers[0]?.env?.find(({ name }) => name === 'SUBMITTER')?.value;
     return { submitter: value !== undefined && value.length <= MAX_SUBMITTER_LENGTH ? value : undefined };
   });
-const nodePod = z.intersection(podSchema, submitter);
+/** The labels are kept only as `affinity`, which has a bound. */
+const withAffinity = podSchema
+  .extend({ metadata: metadataSchema.extend(affinityMetadata.shape) })
+  .transform(({ metadata: { labels, ...metadata }, spec, status }) => ({
+    metadata,
+    spec,
+    status,
+    affinity: affinityOf({ ...metadata, labels }),
+  }));
+export const nodePod = z.intersection(withAffinity, submitter);
 export type NodePod = z.infer<typeof nodePod>;
 
 export interface PodCacheOptions {
@@ -51,7 +61,7 @@ interface PodCacheEvents {
 export class PodCache extends EventEmitter<PodCacheEvents> {
   readonly #options: PodCacheOptions;
   readonly #watch: Watch<NodePod>;
-  readonly #described = new WeakMap<Pod, LivePod>();
+  readonly #described = new WeakMap<NodePod, LivePod>();
   #ended = new Set<string>();
   /** The pods of the last look-up. */
   #asked: ReadonlySet<string> = new Set();
@@ -76,6 +86,7 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
         const cameOrWent = !current || !previous || podHasEnded(current) !== podHasEnded(previous);
         const edited =
           current?.metadata.deletionTimestamp !== previous?.metadata.deletionTimestamp ||
+          !isDeepStrictEqual(current?.affinity, previous?.affinity) ||
           !isDeepStrictEqual(current?.metadata.annotations, previous?.metadata.annotations);
         if (!pod || !(cameOrWent || edited) || gpuRequestsOf(pod.spec, names).length === 0) return;
         // A new pod needs no pass until its source asks for it, and kubelet is waiting on us just now.
@@ -127,7 +138,7 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
     return found;
   }
 
-  async #list(signal: AbortSignal): Promise<Map<string, Pod> | undefined> {
+  async #list(signal: AbortSignal): Promise<Map<string, NodePod> | undefined> {
     // The watch is trying already, and emits an event when it succeeds.
     if (this.#watch.problem !== undefined) return undefined;
     const { client, nodeName, log } = this.#options;
@@ -144,16 +155,18 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
     }
   }
 
-  #describe(pod: Pod): LivePod {
-    const known = this.#described.get(pod);
-    if (known) return known;
-    const { uid: apiUid, namespace, name, annotations, deletionTimestamp } = pod.metadata;
-    const requests = gpuRequestsOf(pod.spec, this.#options.names);
-    const deletionDeadline = deletionTimestamp ? Date.parse(deletionTimestamp) : undefined;
-    const described = { apiUid, namespace, name, annotations, requests, deletionDeadline };
+  #describe(pod: NodePod): LivePod {
+    const described = this.#described.get(pod) ?? livePodOf(pod, this.#options.names);
     this.#described.set(pod, described);
     return described;
   }
+}
+
+export function livePodOf({ metadata, spec, affinity }: NodePod, names: ResourceNames): LivePod {
+  const { uid: apiUid, namespace, name, annotations, deletionTimestamp } = metadata;
+  const requests = gpuRequestsOf(spec, names);
+  const deletionDeadline = deletionTimestamp ? Date.parse(deletionTimestamp) : undefined;
+  return { apiUid, namespace, name, annotations, affinity, requests, deletionDeadline };
 }
 
 function byKubeletUid(pods: readonly NodePod[]): Map<string, NodePod> {

@@ -5,6 +5,12 @@ import {
   parsePlacementAnnotations,
   type PlacementAnnotations,
 } from '../../shared/gpu/placement-annotations.js';
+import {
+  affinityMetadata,
+  affinityOf,
+  type PodAffinity,
+  UNKNOWN_AFFINITY,
+} from '../../shared/gpu/pod-affinity.js';
 import { type ContainerRequest, gpuRequestsOf, MAX_GPU_CONTAINERS } from '../../shared/gpu/pod-requests.js';
 import { type Profile, PROFILES } from '../../shared/gpu/profile.js';
 import { kubeletUid, metadataSchema, podHasEnded } from '../../shared/kube/index.js';
@@ -30,6 +36,8 @@ export interface ClusterPod {
   /** The kind of its controller. */
   readonly controller: string | undefined;
   readonly annotations: PlacementAnnotations;
+  /** It is read only of a GPU pod. */
+  readonly affinity: PodAffinity;
   /** By profile, what its containers request under that profile's resource names; no more than a node places. */
   readonly requests: Readonly<Partial<Record<Profile['name'], readonly ContainerRequest[]>>>;
   /** The number of its requests under all profiles. Zero unless it is a GPU pod. */
@@ -50,9 +58,7 @@ const pod = z.object({
     uid: z.string().max(253),
     annotations: recordOf(z.string()).default({}),
     creationTimestamp: z.string().nullish(),
-    ownerReferences: arrayOf(
-      z.object({ kind: z.string(), uid: z.string(), controller: z.boolean().optional() }),
-    ).default([]),
+    ...affinityMetadata.shape,
   }),
   spec: z.object({ nodeName: z.string().optional(), containers, initContainers: containers }),
   status: z
@@ -88,6 +94,7 @@ export const clusterPodSchema = pod.transform(({ metadata, spec, status }): Clus
     annotations: isGpuPod
       ? parsePlacementAnnotations(metadata.annotations, indexKeys)
       : NO_PLACEMENT_ANNOTATIONS,
+    affinity: isGpuPod ? affinityOf(metadata) : UNKNOWN_AFFINITY,
     requests: isGpuPod
       ? Object.fromEntries(requested.map(({ profile, kept }) => [profile.name, kept]))
       : NO_ENTRIES,

@@ -1,10 +1,13 @@
+import { GPU_KEYS } from '../../shared/annotation-keys.js';
 import { condition, type Condition } from '../../shared/gpu/condition.js';
 import { podLoad } from '../../shared/gpu/load.js';
+import { conflictsOf, replicasOf } from '../../shared/gpu/neighbours.js';
 import {
   describeRequests,
   fitContainersQuickly,
   type PlacementRequest,
   type Room,
+  TIGHTEST,
 } from '../../shared/gpu/placement.js';
 import { resolvePod } from '../../shared/gpu/pod-placement.js';
 import { CORE_PER_GPU } from '../../shared/gpu/resources.js';
@@ -42,7 +45,14 @@ export function filterNode(
   const resolved = resolvePod(podToPlace(pod, node.profile), node);
   if ('reason' in resolved) return resolved.reason === 'NoMatchingGpu' ? NO_MATCHING_GPU : resolved;
   const { containers } = resolved;
-  if (fitsIn(containers, node.rooms, budget)) return undefined;
+  if (containers.length === 0) return undefined;
+  const rooms = permittedRooms(pod, node, budget);
+  if (!rooms) return OUT_OF_TIME;
+  if (fitsIn(containers, rooms, budget)) return undefined;
+  if (rooms.length < node.rooms.length && fitsIn(containers, node.rooms, budget)) {
+    const message = `${GPU_KEYS.antiAffinity}, its own or another pod's, leaves no GPU with room for ${describeRequests(containers)}`;
+    return condition('NoRoom', message);
+  }
   const fitsEmpty = fitsIn(containers, node.empty, budget);
   if (!fitsEmpty && budget.isSpent) return OUT_OF_TIME;
   const requested = describeRequests(containers);
@@ -57,27 +67,48 @@ export function filterNode(
 
 /**
  * A share is scored by how full it leaves its GPU, and whole GPUs by how full they leave their node. It is zero
- * where the pod does not fit, or nothing is known.
+ * where the pod does not fit, or nothing is known. A GPU that has a replica of the pod scores little above an empty
+ * one, and lowest of all for a pod that spreads.
  */
 export function scoreNode(pod: ClusterPod, node: NodeForecast | undefined, budget: SearchBudget): number {
   if (!node || isOversized(pod)) return 0;
   const resolved = resolvePod(podToPlace(pod, node.profile), node);
   if ('reason' in resolved || resolved.containers.length === 0) return 0;
   const { containers, strategy } = resolved;
-  const placed = fitContainersQuickly(containers, usable(containers, node.rooms), strategy, budget);
+  const rooms = usable(containers, permittedRooms(pod, node, budget) ?? []);
+  const replicas = replicasOf(pod, node.residents);
+  const placed = fitContainersQuickly(containers, rooms, { strategy, replicas }, budget);
   if (!placed) return 0;
 
   const whole = containers.some(({ request }) => request.kind === 'whole');
   let counted = 0;
   let used = 0;
+  let own = 0;
+  let isBesideReplica = false;
   for (const { gpu, free } of node.rooms) {
     const { core } = podLoad(placed, gpu.uuid);
     if (core === 0 && !whole) continue;
     counted += CORE_PER_GPU;
     used += CORE_PER_GPU - Math.max(0, free.core - core);
+    own += core;
+    isBesideReplica ||= core > 0 && (replicas.get(gpu.uuid)?.current ?? 0) > 0;
   }
-  const fullness = Math.round((MAX_SCORE * used) / counted);
-  return strategy === 'pack' ? fullness : MAX_SCORE - fullness;
+  const scoreOf = (core: number): number => Math.round((MAX_SCORE * core) / counted);
+  const fullness = scoreOf(used);
+  if (strategy === 'pack') return isBesideReplica ? Math.min(fullness, scoreOf(own) + 1) : fullness;
+  if (isBesideReplica) return 0;
+  return Math.max(pod.affinity.controllerUid === undefined ? 0 : 1, MAX_SCORE - fullness);
+}
+
+/** The rooms that anti-affinity leaves to a pod. Undefined if `budget` is too little to tell. */
+function permittedRooms(
+  pod: ClusterPod,
+  node: NodeForecast,
+  budget: SearchBudget,
+): readonly Room[] | undefined {
+  if (!pod.affinity.antiAffinity && !node.hasAntiAffinity) return node.rooms;
+  const conflicts = conflictsOf(pod, node.residents, budget);
+  return conflicts && node.rooms.filter(({ gpu }) => !conflicts.has(gpu.uuid));
 }
 
 /**
@@ -90,7 +121,8 @@ function fitsIn(
   budget: SearchBudget,
 ): boolean {
   const taken: Room[] = [];
-  let disjoint = true;
+  // Shares that stay together cannot each have a GPU.
+  let disjoint = containers.length === 1 || !containers.some(({ together }) => together);
   for (const container of containers) {
     const count = container.request.kind === 'whole' ? container.request.count : 1;
     let open = 0;
@@ -106,7 +138,7 @@ function fitsIn(
     disjoint &&= own === count;
   }
   return (
-    disjoint || fitContainersQuickly(containers, usable(containers, rooms), 'pack', budget) !== undefined
+    disjoint || fitContainersQuickly(containers, usable(containers, rooms), TIGHTEST, budget) !== undefined
   );
 }
 

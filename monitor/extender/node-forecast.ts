@@ -1,5 +1,7 @@
 import { type PodGrants, sum } from '../../shared/gpu/load.js';
+import { type AffinityPod, type Resident, residentsOf } from '../../shared/gpu/neighbours.js';
 import { type Room, roomsLeft } from '../../shared/gpu/placement.js';
+import { UNKNOWN_AFFINITY } from '../../shared/gpu/pod-affinity.js';
 import { type NodeToPlaceOn, placePod, type PodToPlace } from '../../shared/gpu/pod-placement.js';
 import type { Profile } from '../../shared/gpu/profile.js';
 import { budgetsByNamespace } from '../../shared/gpu/search-budget.js';
@@ -17,6 +19,8 @@ export interface NodeForecast extends NodeToPlaceOn {
   readonly rooms: readonly Room[];
   /** The rooms that it would have with no pod, no other process and no fault. */
   readonly empty: readonly Room[];
+  /** Whether any resident has it. Most nodes have none, and most pods are then filtered without a look at them. */
+  readonly hasAntiAffinity: boolean;
 }
 
 /**
@@ -54,13 +58,37 @@ export function forecastNode(
   const profile = report.rules;
   const allocated = allocatedPodUids(report);
   const budgetOf = budgetsByNamespace(FORECAST_STEPS);
-  for (const pod of pods) {
+  const byUid = new Map([...pods].map((pod) => [pod.uid, pod]));
+  const residents = reported.flatMap(({ uuid, allocations }) =>
+    allocations.flatMap((allocation): Resident | [] => {
+      const uid = uidOf(allocation);
+      return hasLeft(uid) ? [] : { uuid, pod: byUid.get(uid) ?? unknownPod(allocation) };
+    }),
+  );
+  const node = { profile, gpus, residents };
+  for (const pod of byUid.values()) {
     if (allocated.has(pod.uid) || pod.requestCount === 0 || isOversized(pod)) continue;
-    const containers = placePod(podToPlace(pod, profile), { profile, gpus }, placed, budgetOf(pod.namespace));
-    if (!('reason' in containers)) placed.push(containers);
+    const containers = placePod(podToPlace(pod, profile), node, placed, budgetOf(pod.namespace));
+    if ('reason' in containers) continue;
+    placed.push(containers);
+    residents.push(...residentsOf(pod, containers));
   }
   const idle = gpus.map(({ uuid, memoryBytes, restriction }) => ({ uuid, memoryBytes, restriction }));
-  return { profile, gpus, rooms: roomsLeft(gpus, placed), empty: roomsLeft(idle, []) };
+  const hasAntiAffinity = residents.some(({ pod }) => pod.affinity.antiAffinity);
+  return {
+    profile,
+    gpus,
+    residents,
+    hasAntiAffinity,
+    rooms: roomsLeft(gpus, placed),
+    empty: roomsLeft(idle, []),
+  };
+}
+
+/** One that the report names, and the watch does not show. */
+function unknownPod({ consumer }: { consumer: string }): AffinityPod {
+  const [namespace = '', name = '', uid = ''] = consumer.split('/');
+  return { uid, namespace, name, terminating: false, affinity: UNKNOWN_AFFINITY };
 }
 
 export function isOversized({ requestCount }: ClusterPod): boolean {
@@ -68,6 +96,6 @@ export function isOversized({ requestCount }: ClusterPod): boolean {
 }
 
 /** The pod as the plugin of a node with this profile reads it. */
-export function podToPlace({ requests, annotations }: ClusterPod, { name }: Profile): PodToPlace {
-  return { requests: requests[name] ?? [], annotations };
+export function podToPlace(pod: ClusterPod, { name }: Profile): PodToPlace {
+  return { requests: pod.requests[name] ?? [], annotations: pod.annotations, identity: pod };
 }

@@ -24,6 +24,15 @@ export function strategyOf(annotations: Annotations): Strategy | Condition {
   );
 }
 
+export function togetherOf(annotations: Annotations): boolean | Condition {
+  if (isTooLong(annotations, GPU_KEYS.together)) return tooLong(annotations, GPU_KEYS.together);
+  const word = annotations[GPU_KEYS.together]?.trim().toLowerCase() ?? '';
+  if (word === 'true') return true;
+  return word === '' || word === 'false'
+    ? false
+    : invalid(annotations, GPU_KEYS.together, 'write "true" or "false"');
+}
+
 export interface CoreLimit {
   /** The percent that the pod's shares may burst to. */
   readonly coreLimit: number | undefined;

@@ -1,5 +1,13 @@
 import { GPU_KEYS } from '../annotation-keys.js';
-import { type Annotations, invalid, isTooLong, quote, strategyOf, tooLong } from './annotations.js';
+import {
+  type Annotations,
+  invalid,
+  isTooLong,
+  quote,
+  strategyOf,
+  togetherOf,
+  tooLong,
+} from './annotations.js';
 import { condition, type Condition } from './condition.js';
 import { hasUuidPrefix, parseUuidPrefix, shortUuid } from './gpu-uuid.js';
 import type { Strategy } from './placement.js';
@@ -28,12 +36,18 @@ type Selector = Choice & { readonly quoted: string };
 /** The annotations that placement reads. They are parsed once for a pod, and then applied to thousands of nodes. */
 export interface PlacementAnnotations {
   readonly strategy: Strategy | Condition;
+  /** Whether all of its shares must lie on one GPU. */
+  readonly together: boolean | Condition;
   /** By key, those that are set. A condition says why the value cannot be read. */
   readonly selectors: ReadonlyMap<string, Selector | Condition>;
 }
 
 // One value for all such pods, since the monitor keeps tens of thousands.
-export const NO_PLACEMENT_ANNOTATIONS: PlacementAnnotations = { strategy: 'pack', selectors: new Map() };
+export const NO_PLACEMENT_ANNOTATIONS: PlacementAnnotations = {
+  strategy: 'pack',
+  together: false,
+  selectors: new Map(),
+};
 
 interface Syntax {
   readonly fix: string;
@@ -99,7 +113,9 @@ export function parsePlacementAnnotations(
   read(GPU_KEYS.model, MODEL);
   for (const key of indexKeys) read(key, MINORS);
   const strategy = strategyOf(annotations);
-  return strategy === 'pack' && selectors.size === 0 ? NO_PLACEMENT_ANNOTATIONS : { strategy, selectors };
+  const together = togetherOf(annotations);
+  const isDefault = strategy === 'pack' && together === false && selectors.size === 0;
+  return isDefault ? NO_PLACEMENT_ANNOTATIONS : { strategy, together, selectors };
 }
 
 /** The UUIDs of the GPUs that a pod's annotations leave to a container, whose own annotation is `indexKey`. */

@@ -1,9 +1,11 @@
+import { GPU_KEYS } from '../annotation-keys.js';
 import { shortUuid } from './gpu-uuid.js';
 import { CORE_PER_GPU, type GpuCapacity, MEMORY_UNIT_BYTES, memoryUnits } from './resources.js';
 import { cheapestSets, compareCosts, type ConnectedGpu, connectionCost } from './connection.js';
 import { type ContainerGrants, gpuLoad, type Load, type PodGrants, podLoad } from './load.js';
 import type { Grant, Role } from './grant.js';
 import { condition, type Condition } from './condition.js';
+import type { Replicas } from './neighbours.js';
 import type { Request } from './request.js';
 import { admits, describeRestriction, type Restriction } from './restriction.js';
 import { SearchBudget } from './search-budget.js';
@@ -17,7 +19,7 @@ const FEW_CONTAINERS = 4;
 /** A message names no more containers than this. */
 const NAMED_CONTAINERS = 4;
 
-const BUDGET_SPENT = condition(
+export const BUDGET_SPENT = condition(
   'NoRoom',
   'other pods of its namespace wait on this node, and use up the search for GPUs; delete those that cannot fit',
 );
@@ -40,7 +42,28 @@ export interface PlacementRequest {
   readonly request: Request;
   /** If set, the UUIDs of the only GPUs that it may get. */
   readonly allowed?: readonly string[] | undefined;
+  /** Whether it is one of the pod's shares that must all lie on one GPU. */
+  readonly together?: boolean | undefined;
 }
+
+/** What other pods mean to the one that is being placed, by the UUID of their GPU. */
+export interface Neighbourhood {
+  readonly replicas: ReadonlyMap<string, Replicas>;
+  /** Why anti-affinity closes a GPU to it. */
+  readonly closed: ReadonlyMap<string, string>;
+}
+
+const NO_REPLICAS: Neighbourhood['replicas'] = new Map();
+const NO_NEIGHBOURS: Neighbourhood = { replicas: NO_REPLICAS, closed: new Map() };
+
+/** How the GPUs that have room for a share are ranked. */
+export interface Ranking {
+  readonly strategy: Strategy;
+  readonly replicas: Neighbourhood['replicas'];
+}
+
+/** The tightest fit, whoever is there. */
+export const TIGHTEST: Ranking = { strategy: 'pack', replicas: NO_REPLICAS };
 
 /** A GPU, and what other pods leave of it. */
 export interface Room {
@@ -48,12 +71,13 @@ export interface Room {
   readonly free: Load;
 }
 
-/** One GPU that a container could have. */
+/** One GPU that a container, or the shares that stay together, could have. */
 interface Option {
   readonly gpu: PlaceableGpu;
-  readonly grant: Grant;
   /** The core that it would add to what the pod is allocated. */
   readonly addedCore: number;
+  /** Whether no pod has any of it yet, this one included. */
+  readonly isEmpty: boolean;
   readonly left: Load;
 }
 
@@ -67,10 +91,13 @@ export function fitContainers<C extends PlacementRequest>(
   others: readonly PodGrants[],
   strategy: Strategy = 'pack',
   budget = new SearchBudget(PLACEMENT_STEPS),
+  { replicas, closed } = NO_NEIGHBOURS,
 ): (C & { grants: Grant[] })[] | Condition {
   if (isPastBudget(containers, budget)) return BUDGET_SPENT;
   const rooms = roomsLeft(gpus, others);
-  const placed = searchBest(containers, rooms.filter(isHealthy), strategy, budget);
+  const healthy = rooms.filter(isHealthy);
+  const permitted = healthy.filter(({ gpu }) => !closed.has(gpu.uuid));
+  const placed = searchBest(containers, permitted, { strategy, replicas }, budget);
   if (placed) return placed;
 
   const wants = describeRequests(containers);
@@ -78,20 +105,29 @@ export function fitContainers<C extends PlacementRequest>(
   const narrowed = rooms.every(isOpen) ? '' : ' that its annotations allow';
   const vacated = gpus.map((gpu) => ({ ...gpu, occupiedBytes: 0 }));
   const empty = roomsLeft(vacated, []).filter(isOpen);
-  if (!search(containers, empty, 'pack', budget)) {
+  if (!search(containers, empty, TIGHTEST, budget)) {
     const causes = empty.flatMap(({ gpu: { uuid, restriction } }) =>
       restriction ? describeRestriction(shortUuid(uuid), restriction) : [],
     );
-    if (causes.length > 0 && search(containers, empty.map(unrestricted), 'pack', budget))
+    if (causes.length > 0 && search(containers, empty.map(unrestricted), TIGHTEST, budget))
       return condition('GpuRestricted', `no GPU${narrowed} takes ${wants}: ${causes.join('. ')}`);
     const doubt = budget.isSpent && containers.length > 1 ? ', as far as a bounded search can tell' : '';
     const message = `this node's GPUs${narrowed} are too few or too small for ${wants}${doubt}; they hold ${describeRooms(empty)}`;
     return condition('TooLarge', message);
   }
-  const free = rooms
-    .filter(isOpen)
-    .map((room) => describeRoom(room, room.gpu.fault === undefined ? room.gpu.restriction : 'unhealthy'));
-  return condition('NoRoom', `no GPU${narrowed} has room for ${wants}; free now: ${free.join(', ')}`);
+  const free = rooms.filter(isOpen).map((room) => {
+    const { uuid, fault, restriction } = room.gpu;
+    const problem = restriction ?? (closed.has(uuid) ? 'anti-affinity' : undefined);
+    return describeRoom(room, fault === undefined ? problem : 'unhealthy');
+  });
+  const unhindered = closed.size > 0 ? search(containers, healthy, TIGHTEST, budget) : undefined;
+  const [cause] =
+    unhindered?.flatMap(({ grants }) => grants.flatMap(({ uuid }) => closed.get(uuid) ?? [])) ?? [];
+  const lack =
+    cause === undefined
+      ? `no GPU${narrowed} has room for ${wants}`
+      : `anti-affinity leaves no GPU${narrowed} with room for ${wants}: ${cause}`;
+  return condition('NoRoom', `${lack}; free now: ${free.join(', ')}`);
 }
 
 /**
@@ -101,22 +137,27 @@ export function fitContainers<C extends PlacementRequest>(
 export function fitContainersQuickly<C extends PlacementRequest>(
   containers: readonly C[],
   rooms: readonly Room[],
-  strategy: Strategy,
+  ranking: Ranking,
   budget: SearchBudget,
 ): (C & { grants: Grant[] })[] | undefined {
   if (isPastBudget(containers, budget)) return undefined;
   const healthy = rooms.filter(isHealthy);
   // For a lone container, any GPUs that have room will do.
   return (
-    search(containers, healthy, strategy, budget, firstWholeGpus) ??
-    (containers.length > 1 ? searchBest(containers, healthy, strategy, budget) : undefined)
+    searchBest(containers, healthy, ranking, budget, firstWholeGpus) ??
+    (containers.length > 1 && containers.some(({ request }) => request.kind === 'whole')
+      ? searchBest(containers, healthy, ranking, budget)
+      : undefined)
   );
 }
 
 export function describeRequests(containers: readonly PlacementRequest[]): string {
   const named = containers.slice(0, NAMED_CONTAINERS).map(describeRequest);
   if (containers.length > named.length) named.push(`${containers.length - named.length} more`);
-  return `${named.join(' and ')}${containers.length > 1 ? ' together' : ''}`;
+  const rule = containers.some(({ together }) => together)
+    ? `, with all shares on one GPU (${GPU_KEYS.together})`
+    : '';
+  return `${named.join(' and ')}${containers.length > 1 ? ' together' : ''}${rule}`;
 }
 
 function isPastBudget(containers: readonly PlacementRequest[], budget: SearchBudget): boolean {
@@ -141,24 +182,36 @@ function isHealthy({ gpu }: Room): boolean {
   return gpu.fault === undefined;
 }
 
-/** Spreading is a preference. It gives way where only a tight fit has room for all of a pod's containers. */
+/**
+ * Spreading and avoiding replicas are preferences. They give way where only a tight fit has room for all of a pod's
+ * containers. A pod that packs also takes the tight fit if that leaves more GPUs empty.
+ */
 function searchBest<C extends PlacementRequest>(
   containers: readonly C[],
   rooms: readonly Room[],
-  strategy: Strategy,
+  ranking: Ranking,
   budget: SearchBudget,
+  chooseWholeGpus = rankWholeGpus,
 ): (C & { grants: Grant[] })[] | undefined {
-  return (
-    search(containers, rooms, strategy, budget) ??
-    (strategy === 'spread' ? search(containers, rooms, 'pack', budget) : undefined)
-  );
+  const preferred = search(containers, rooms, ranking, budget, chooseWholeGpus);
+  const spreads = ranking.strategy === 'spread';
+  if (containers.length === 1 || (!spreads && ranking.replicas.size === 0)) return preferred;
+  if (preferred && (spreads || emptyGpusTaken(preferred, rooms) === 0)) return preferred;
+  const tight = search(containers, rooms, TIGHTEST, budget, chooseWholeGpus);
+  if (!preferred || !tight) return preferred ?? tight;
+  return emptyGpusTaken(tight, rooms) < emptyGpusTaken(preferred, rooms) ? tight : preferred;
+}
+
+function emptyGpusTaken(pod: PodGrants, rooms: readonly Room[]): number {
+  return rooms.filter(({ gpu, free }) => free.core === CORE_PER_GPU && podLoad(pod, gpu.uuid).core > 0)
+    .length;
 }
 
 /** Out of steps, it goes on to give each container its first choice, and goes back on none. */
 function search<C extends PlacementRequest>(
   containers: readonly C[],
   rooms: readonly Room[],
-  strategy: Strategy,
+  ranking: Ranking,
   budget: SearchBudget,
   chooseWholeGpus = rankWholeGpus,
 ): (C & { grants: Grant[] })[] | undefined {
@@ -170,7 +223,11 @@ function search<C extends PlacementRequest>(
     -coreOf(request),
     -request.memoryBytes,
   ];
-  const queue = pod.toSorted((a, b) => compareCosts(order(a), order(b)));
+  const together = pod.filter((container) => container.together);
+  // The shares that stay together are placed in one step, for which the first stands.
+  const queue = pod
+    .filter((container) => !container.together || container === together[0])
+    .sort((a, b) => compareCosts(order(a), order(b)));
   const own = new SearchBudget(MAX_STEPS);
   const isOutOfSteps = (): boolean => own.isSpent || budget.isSpent;
   function spend(steps: number): void {
@@ -181,19 +238,20 @@ function search<C extends PlacementRequest>(
   function fit(position: number): boolean {
     const container = queue[position];
     if (!container) return true;
-    const options = optionsOf(container, pod, rooms);
+    const group = container.together ? together : [container];
+    const options = optionsOf(group, pod, rooms);
     spend(rooms.length * pod.length);
     const { request } = container;
     const choices =
       request.kind === 'share'
-        ? rankShares(options, strategy)
+        ? rankShares(options, ranking)
         : (isOutOfSteps() ? firstWholeGpus : chooseWholeGpus)(options, request.count, spend);
     for (const choice of choices) {
-      container.grants = choice.map(({ grant }) => grant);
+      for (const each of group) each.grants = choice.map(({ gpu }) => grantOf(each.request, gpu));
       if (fit(position + 1)) return true;
       if (isOutOfSteps()) break;
     }
-    container.grants = [];
+    for (const each of group) each.grants = [];
     return false;
   }
   return fit(0) ? pod : undefined;
@@ -203,40 +261,55 @@ function mayUse({ allowed }: PlacementRequest, { uuid }: GpuCapacity): boolean {
   return allowed?.includes(uuid) ?? true;
 }
 
-/** The GPUs that have room for one container beside the rest of its pod. */
+function suits(container: PlacementRequest, gpu: PlaceableGpu): boolean {
+  const { request } = container;
+  const isLargeEnough = request.kind === 'share' || gpu.memoryBytes * request.count >= request.memoryBytes;
+  return isLargeEnough && mayUse(container, gpu) && admits(gpu, request.kind);
+}
+
+function grantOf(request: Request, { uuid, memoryBytes }: GpuCapacity): Grant {
+  return request.kind === 'share'
+    ? { uuid, core: request.core, memoryBytes: request.memoryBytes }
+    : { uuid, core: CORE_PER_GPU, memoryBytes };
+}
+
+/** The GPUs that have room for all of `group` beside the rest of its pod. */
 function optionsOf(
-  container: PlacementRequest & ContainerGrants,
-  pod: PodGrants,
+  group: readonly PlacementRequest[],
+  pod: readonly (PlacementRequest & ContainerGrants)[],
   rooms: readonly Room[],
 ): Option[] {
-  const { request } = container;
   return rooms
-    .filter(({ gpu }) => mayUse(container, gpu) && admits(gpu, request.kind))
-    .filter(({ gpu }) => request.kind === 'share' || gpu.memoryBytes * request.count >= request.memoryBytes)
+    .filter(({ gpu }) => group.every((container) => suits(container, gpu)))
     .map(({ gpu, free }) => {
-      const grant: Grant =
-        request.kind === 'share'
-          ? { uuid: gpu.uuid, core: request.core, memoryBytes: request.memoryBytes }
-          : { uuid: gpu.uuid, core: CORE_PER_GPU, memoryBytes: gpu.memoryBytes };
       const before = podLoad(pod, gpu.uuid);
       const after = podLoad(
-        pod.map((other) => (other === container ? { ...other, grants: [grant] } : other)),
+        pod.map((each) =>
+          group.includes(each) ? { role: each.role, grants: [grantOf(each.request, gpu)] } : each,
+        ),
         gpu.uuid,
       );
       const left = { core: free.core - after.core, memoryBytes: free.memoryBytes - after.memoryBytes };
-      return { gpu, grant, addedCore: after.core - before.core, left };
+      const isEmpty = free.core === CORE_PER_GPU && before.core === 0;
+      return { gpu, addedCore: after.core - before.core, isEmpty, left };
     })
     .filter(({ left }) => left.core >= 0 && left.memoryBytes >= 0);
 }
 
-/** Room that the pod has already comes first. Then the tightest fit, which keeps whole GPUs free, or the widest. */
-function rankShares(options: readonly Option[], strategy: Strategy): Option[][] {
-  const sign = strategy === 'pack' ? 1 : -1;
-  const cost = ({ addedCore, left }: Option): number[] => [
-    addedCore,
-    sign * left.core,
-    sign * left.memoryBytes,
-  ];
+/**
+ * Room that the pod has already comes first. Then the fewest replicas, and the tightest fit or the widest. A pod that
+ * packs takes an empty GPU last, which keeps whole GPUs free.
+ *
+ * Old replicas only break ties, since those of the pod's own ReplicaSet are all that a rollout leaves. A GPU that has
+ * only old replicas is taken while they are there: once it is empty, no replica that packs would return to it.
+ */
+function rankShares(options: readonly Option[], { strategy, replicas }: Ranking): Option[][] {
+  const cost = ({ gpu, addedCore, isEmpty, left }: Option): number[] => {
+    const { current = 0, old = 0, onlyOld = false } = replicas.get(gpu.uuid) ?? {};
+    return strategy === 'pack'
+      ? [addedCore, Number(isEmpty), current, old, Number(!onlyOld), left.core, left.memoryBytes]
+      : [addedCore, current, old, -left.core, -left.memoryBytes];
+  };
   return options.toSorted((a, b) => compareCosts(cost(a), cost(b))).map((option) => [option]);
 }
 

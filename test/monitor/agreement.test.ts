@@ -2,18 +2,20 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { buildReport } from '../../device-plugin/report/node-report.ts';
 import { plan } from '../../device-plugin/allocations/plan.ts';
+import { livePodOf, nodePod } from '../../device-plugin/allocations/pod-cache.ts';
 import { groupByPod } from '../../device-plugin/model/allocation.ts';
+import { granted } from '../../device-plugin/model/pod-status.ts';
 import { findAnomalies } from '../../monitor/audit/checks.ts';
 import { clusterPodSchema } from '../../monitor/cluster/cluster-pod.ts';
 import { forecastNode } from '../../monitor/extender/node-forecast.ts';
 import { filterNode } from '../../monitor/extender/node-fit.ts';
 import { CpuSet } from '../../shared/cgroup/cpuset.ts';
 import { withRoles } from '../../shared/gpu/pod-containers.ts';
-import { gpuRequestsOf } from '../../shared/gpu/pod-requests.ts';
 import { DEFAULT_PROFILE, PROFILES } from '../../shared/gpu/profile.ts';
 import { podSchema } from '../../shared/kube/index.ts';
 import { parseQuantity } from '../../shared/kube/quantity.ts';
 import { gpu, UNIT, vcuda } from '../device-plugin/gpu-pod.ts';
+import { avoiding, replicaOf, SPREAD, TERMINATING, TOGETHER } from '../shared/gpu/replica.ts';
 import { nodeInfoOf } from './cluster/node-infos.ts';
 import { nodeObject, podObject, uuidOf } from './objects.ts';
 
@@ -57,12 +59,35 @@ const scenario = fc.record({
   podSpecs: fc.array(podSpec, { minLength: 1, maxLength: 7 }),
 });
 
-function podOf({ init, apps, annotations }, index, profile) {
+/** Small shares on few GPUs, so that who is there decides more often than what is free. */
+const smallShare = fc.record({
+  core: fc.integer({ min: 5, max: 35 }),
+  memory: fc.integer({ min: 3, max: 12 }),
+});
+const relatedPodSpec = fc.record({
+  init: fc.array(fc.tuple(smallShare, fc.constantFrom(undefined, 'Always')), { maxLength: 1 }),
+  apps: fc.array(smallShare, { minLength: 1, maxLength: 2 }),
+  annotations: fc
+    .tuple(
+      fc.constantFrom({}, SPREAD),
+      fc.constantFrom({}, {}, TOGETHER),
+      fc.constantFrom({}, {}, {}, ...['app=web', 'app notin (web)', '!app', 'app: web'].map(avoiding)),
+    )
+    .map((parts) => Object.assign({}, ...parts)),
+  metadata: fc
+    .tuple(
+      fc.constantFrom({}, replicaOf('web'), replicaOf('web'), replicaOf('web', 'v2'), replicaOf('api')),
+      fc.constantFrom({}, {}, {}, TERMINATING, { namespace: 'lab' }),
+    )
+    .map((parts) => Object.assign({}, ...parts)),
+});
+
+function podOf({ init, apps, annotations, metadata }, index, profile) {
   const resources = ({ core, memory }) => ({
     limits: (profile === DEFAULT_PROFILE ? gpu : vcuda)(core, memory),
   });
   return podObject(`pod-${index}`, undefined, {
-    metadata: { annotations },
+    metadata: { annotations, ...metadata },
     initContainers: init.map(([each, restartPolicy]) => ({
       name: 'init',
       restartPolicy,
@@ -85,14 +110,17 @@ function pluginPlan(pods, gpus, profile) {
       memory: amount(container, 'memory'),
     }));
     requested.set(metadata.uid, requests);
-    live.set(metadata.uid, { ...metadata, requests: gpuRequestsOf(spec, profile.resourceNames) });
+    live.set(metadata.uid, livePodOf(nodePod.parse({ metadata, spec }), profile.resourceNames));
   }
   const { allocations, unplaced } = plan({
     ...{ profile, gpus, requested, pods: live, saved: [], recovered: [], specs: new Map() },
     source: { name: 'test', owns: () => true },
     occupancy: ({ occupiedBytes }) => occupiedBytes,
   });
-  return { placed: groupByPod(allocations), unplaced };
+  return {
+    placed: groupByPod(allocations).map((pod) => ({ ...pod, condition: granted(pod.allocations[0]) })),
+    unplaced,
+  };
 }
 
 const reportOf = (inputs) => ({
@@ -125,6 +153,47 @@ describe('the plugin and the monitor', () => {
       { numRuns: 500 },
     );
     assert.equal(outcomes.size, 2);
+  });
+
+  it('agree on the GPUs of replicas and of pods with affinities, and keep their rules', () => {
+    const outcomes = new Set();
+    const podSpecs = fc.array(relatedPodSpec, { minLength: 3, maxLength: 9 });
+    fc.assert(
+      fc.property(scenario, podSpecs, fc.nat(), ({ profile, gpus }, specs, lag) => {
+        const pods = specs.map((each, index) => podOf(each, index, profile));
+        const { placed, unplaced } = pluginPlan(pods, gpus, profile);
+        const statuses = pluginPlan(pods.slice(0, lag % pods.length), gpus, profile).placed;
+        const { report } = nodeInfoOf({ report: reportOf({ profile, gpus, statuses }) });
+        const parsed = pods.map((pod) => clusterPodSchema.parse(pod));
+
+        const actual = placed.flatMap(({ name, allocations }) =>
+          allocations.map(({ grants }) => `${name} ${grants[0].uuid}`),
+        );
+        const forecast = forecastNode(report, parsed).residents.map(({ pod, uuid }) => `${pod.name} ${uuid}`);
+        assert.deepEqual(new Set(forecast), new Set(actual));
+
+        const filtered = filterNode(parsed.at(-1), forecastNode(report, parsed.slice(0, -1)));
+        const refused = unplaced.get(parsed.at(-1).uid);
+        assert.equal(filtered === undefined, refused === undefined);
+        const isByAffinity = (condition) => /^(\S*anti-affinity)\S* .*leaves no GPU/.test(condition?.message);
+        assert.equal(isByAffinity(filtered), isByAffinity(refused));
+        outcomes.add(isByAffinity(refused) ? 'anti-affinity' : refused?.reason);
+
+        const uuidsOf = ({ name }) =>
+          new Set(actual.filter((each) => each.startsWith(`${name} `)).map((each) => each.split(' ')[1]));
+        for (const { metadata: one } of pods) {
+          if (one.annotations['kube-ration.io/gpu-together']) assert.ok(uuidsOf(one).size <= 1);
+          if (one.annotations['kube-ration.io/gpu-anti-affinity'] !== 'app=web') continue;
+          for (const { metadata: other } of pods) {
+            if (other === one || other.namespace !== one.namespace || other.labels?.app !== 'web') continue;
+            assert.ok([...uuidsOf(one)].every((uuid) => !uuidsOf(other).has(uuid)));
+          }
+        }
+      }),
+      { numRuns: 400, seed: 15 },
+    );
+    for (const outcome of [undefined, 'anti-affinity', 'NoRoom', 'InvalidAnnotation'])
+      assert.ok(outcomes.has(outcome), outcome);
   });
 
   it('agree that a correct report has no anomaly, wherever CPUs are pinned', () => {

@@ -183,6 +183,37 @@ describe('ration gpu on a real node', () => {
     );
   });
 
+  it('keeps replicas that spread on different GPUs through a rolling update', async () => {
+    const { lab } = node;
+    const namespace = `${node.namespace}`;
+    // By room alone, both replicas would go to the other GPU.
+    const ballast = await node.create({ limits: gpu(40, 4) });
+    await eventOf(ballast, 'GpuShareGranted', /40%/);
+    const labels = { app: 'server' };
+    const annotations = { 'kube-ration.io/gpu-placement': 'spread' };
+    const template = { metadata: { labels, annotations }, spec: lab.pod({ limits: gpu(10, 4) }).spec };
+    await lab.api('POST', `/apis/apps/v1/namespaces/${namespace}/deployments`, {
+      metadata: { name: 'server' },
+      spec: { replicas: 2, selector: { matchLabels: labels }, template },
+    });
+    const replicasAfter = (earlier) =>
+      eventually(async () => {
+        const found = (await tenants()).filter(({ pod }) => pod.startsWith('server-'));
+        assert.deepEqual(
+          found.map(({ pod }) => earlier.some((old) => old.pod === pod)),
+          [false, false],
+        );
+        return found;
+      }, lab.patience);
+
+    const old = await replicasAfter([]);
+    assert.notEqual(old[0].uuid, old[1].uuid);
+    await lab.kubectl(['rollout', 'restart', '-n', namespace, 'deployment/server']);
+    const updated = await replicasAfter(old);
+    assert.notEqual(updated[0].uuid, updated[1].uuid);
+    await lab.kubectl(['delete', '-n', namespace, 'deployment/server']);
+  });
+
   it('restores an emptied spec and deleted limits before the container restarts', async () => {
     const { lab, agent } = node;
     const pod = await node.start({ limits: gpu(30, 4), script: 'until [ -e /tmp/end ]; do sleep 0.2; done' });

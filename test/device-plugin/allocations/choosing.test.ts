@@ -4,6 +4,7 @@ import { parseGpuSelection } from '../../../device-plugin/devices/gpu-selection.
 import { eventually } from '../../eventually.ts';
 import { sampleValue } from '../../samples.ts';
 import { writeTree } from '../../scratch.ts';
+import { avoiding } from '../../shared/gpu/replica.ts';
 import { gpu } from '../gpu-pod.ts';
 import { useSimulatedNode } from '../simulated-node.ts';
 
@@ -49,6 +50,25 @@ describe("the GPU agent's choice of GPUs", () => {
     assert.equal(await limit(), 70);
     assert.equal(sampleValue(await node.metrics(), 'ration_gpu_ignored_annotations', { pod: 'uuid' }), 1);
     assert.match(renderGpuStatus(await node.status()), /shop\/uuid: cannot read .*"lots"/);
+  });
+
+  it("keeps anti-affinity across a restart, and places a waiting pod once its neighbour's label is edited", async () => {
+    const onlyOne = { gpus: parseGpuSelection('0') };
+    await node.startAgent(onlyOne);
+    const shy = await node.admit('shy', gpu(10, 4), { annotations: avoiding('app=db') });
+    const cache = await node.admit('cache', gpu(10, 4), { metadata: { labels: { app: 'cache' } } });
+    await node.granted('shy', 'cache');
+    await node.agent.stop();
+
+    await node.startAgent(onlyOne);
+    const db = await node.admit('db', gpu(10, 4), { metadata: { labels: { app: 'db' } } });
+    await assert.rejects(node.kubelet.start(db), /NoRoom: anti-affinity .* pod "shy" has /);
+    const late = await node.admit('late', gpu(10, 4), { annotations: avoiding('app=cache') });
+    await assert.rejects(node.kubelet.start(late), /which matches pod "cache"/);
+    node.api.update(cache, ({ metadata }) => (metadata.labels.app = 'other'));
+    await node.granted('shy', 'cache', 'late');
+    node.api.remove(shy);
+    await node.granted('cache', 'late', 'db');
   });
 
   it('gives the GPUs that NVML shows to be linked', async () => {

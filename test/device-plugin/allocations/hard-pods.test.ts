@@ -1,15 +1,19 @@
 import assert from 'node:assert/strict';
 import sinon from 'sinon';
 import { plan } from '../../../device-plugin/allocations/plan.ts';
+import { livePodOf, nodePod } from '../../../device-plugin/allocations/pod-cache.ts';
 import { clusterPodSchema } from '../../../monitor/cluster/cluster-pod.ts';
+import { filterNode, OUT_OF_TIME, podBudget } from '../../../monitor/extender/node-fit.ts';
 import { forecastNode } from '../../../monitor/extender/node-forecast.ts';
+import { MAX_LABELS, MAX_REQUIREMENTS } from '../../../shared/gpu/label-selector.ts';
 import { PLACEMENT_STEPS } from '../../../shared/gpu/placement.ts';
-import { gpuRequestsOf, MAX_GPU_CONTAINERS } from '../../../shared/gpu/pod-requests.ts';
+import { MAX_GPU_CONTAINERS } from '../../../shared/gpu/pod-requests.ts';
 import { DEFAULT_PROFILE } from '../../../shared/gpu/profile.ts';
 import { SearchBudget } from '../../../shared/gpu/search-budget.ts';
 import { reportSchema } from '../../../shared/report/node-report.ts';
 import { hardPod } from '../../monitor/extender/hostile-requests.ts';
-import { podObject, reportObject, uuidOf } from '../../monitor/objects.ts';
+import { podObject, reportObject, share, uuidOf } from '../../monitor/objects.ts';
+import { avoiding } from '../../shared/gpu/replica.ts';
 import { gpu, UNIT } from '../gpu-pod.ts';
 
 const containersOf = (...limits) =>
@@ -18,9 +22,9 @@ const inNamespace = (namespace, name) => ({ metadata: { namespace, uid: name } }
 
 /** The plan for `pods`, which kubelet has admitted in this order, on a node with 8 GPUs. */
 function planOf(pods) {
-  const live = pods.map(({ metadata, spec }) => ({
-    ...{ annotations: {}, ...metadata },
-    requests: gpuRequestsOf({ initContainers: [], ...spec }, DEFAULT_PROFILE.resourceNames),
+  const live = pods.map((pod) => ({
+    uid: pod.metadata.uid,
+    ...livePodOf(nodePod.parse(pod), DEFAULT_PROFILE.resourceNames),
   }));
   const withIds = ({ uid, requests }) => [
     uid,
@@ -83,6 +87,32 @@ describe('pods that are hard to place', () => {
     const { rooms } = forecastNode(report, pods);
     assert.ok(counter.steps < 30_000, `${counter.steps} steps`);
     assert.equal(rooms[0].free.core, 90);
+  });
+
+  it('pay for costly selectors from the same budgets, and are never placed unchecked', () => {
+    const labels = Object.fromEntries(
+      Array.from({ length: MAX_LABELS }, (_, index) => [`k${index}`, 'v'.repeat(59)]),
+    );
+    const annotations = avoiding(Array(MAX_REQUIREMENTS).fill('absent').join());
+    const costly = Array.from({ length: 100 }, (_, index) =>
+      podObject(`costly-${index}`, gpu(1, 3), {
+        metadata: { namespace: 'tenant', uid: `costly-${index}`, labels, annotations },
+      }),
+    );
+    const other = podObject('other', gpu(1, 3), { metadata: { uid: 'other', annotations } });
+    const { unplaced } = planOf([...costly, other]);
+    assert.deepEqual([unplaced.has('costly-10'), unplaced.has('other')], [false, false]);
+    assert.match(unplaced.get('costly-99').message, /other pods of its namespace/);
+
+    const [asking, ...residents] = costly.slice(0, 50);
+    const report = reportSchema.parse(reportObject('a', [residents.map((pod) => share(pod, 1))]).status);
+    const forecast = forecastNode(
+      report,
+      residents.map((pod) => clusterPodSchema.parse(pod)),
+    );
+    const [pod, budget] = [clusterPodSchema.parse(asking), podBudget()];
+    const results = Array.from({ length: 100 }, () => filterNode(pod, forecast, budget));
+    assert.deepEqual([results[0], results[99]], [undefined, OUT_OF_TIME]);
   });
 
   it('are refused with over 64 GPU containers', () => {

@@ -3,6 +3,7 @@ import sinon from 'sinon';
 import { AssumedPods } from '../../../monitor/extender/assumed-pods.ts';
 import { gpu, vcuda } from '../../device-plugin/gpu-pod.ts';
 import { eventually } from '../../eventually.ts';
+import { avoiding, replicaOf, SPREAD, TOGETHER } from '../../shared/gpu/replica.ts';
 import { nodeObject, podObject } from '../objects.ts';
 import { useSimulatedCluster } from '../simulated-cluster.ts';
 import { hardPod } from './hostile-requests.ts';
@@ -59,6 +60,51 @@ describe('the extender', () => {
     assert.deepEqual(await scores(gpu(30, 4)), [10, 3, 0]);
     assert.deepEqual(await scores(gpu(30, 4), { 'kube-ration.io/gpu-placement': 'spread' }), [7, 7, 0]);
     assert.deepEqual(await scores(gpu(100)), [9, 5, 0]);
+  });
+
+  it('scores a GPU with a replica below another in use, and above an empty one unless the pod spreads', async () => {
+    const [replica] = cluster.addNode('replica', [60]);
+    cluster.api.update(replica, ({ metadata }) => Object.assign(metadata, replicaOf('web')));
+    cluster.addNode('used', [30]);
+    cluster.addNode('empty', [0]);
+    cluster.addNode('tight', [70]);
+    await start();
+    const scores = async (annotations) => {
+      const Pod = podObject('new', gpu(30, 4), { metadata: { ...replicaOf('web'), annotations } });
+      return (await ask('prioritize', { Pod, NodeNames: ['replica', 'used', 'empty', 'tight'] })).map(
+        ({ Score }) => Score,
+      );
+    };
+    assert.deepEqual(await scores({}), [4, 6, 3, 10]);
+    assert.deepEqual(await scores(SPREAD), [0, 4, 7, 1]);
+  });
+
+  it("keeps to anti-affinity and gpu-together, and follows a resident's edits", async () => {
+    const { api } = cluster;
+    const [resident] = cluster.addNode('a', [10]);
+    cluster.addNode('split', [60, 60]);
+    api.update(resident, ({ metadata }) => (metadata.labels = { app: 'db' }));
+    await start();
+    const shy = wanting(gpu(10, 4), avoiding('app=db'));
+    assert.match(
+      (await filter(shy, 'a')).FailedNodes.a,
+      /gpu-anti-affinity, its own or another pod's, leaves no GPU/,
+    );
+    api.update(resident, ({ metadata }) => (metadata.labels = {}));
+    await eventually(async () => assert.deepEqual(await passing(shy, 'a'), ['a']));
+    api.annotate(resident, avoiding('!app'));
+    await eventually(async () => assert.deepEqual(await passing(wanting(gpu(10, 4)), 'a'), []));
+    api.remove(resident);
+    await eventually(async () => assert.deepEqual(await passing(shy, 'a'), ['a']));
+
+    const { FailedAndUnresolvableNodes } = await filter(wanting(gpu(10, 4), avoiding('app: db')), 'a');
+    assert.match(FailedAndUnresolvableNodes.a, /write a label selector/);
+    const containers = ['one', 'two'].map((name) => ({ name, resources: { limits: gpu(30, 4) } }));
+    const pair = (annotations) => podObject('pair', undefined, { containers, metadata: { annotations } });
+    assert.deepEqual(
+      [await passing(pair({}), 'split'), await passing(pair(TOGETHER), 'split')],
+      [['split'], []],
+    );
   });
 
   it("waits to learn an assumed pod's node, up to its timeout", async () => {
