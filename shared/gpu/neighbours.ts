@@ -2,6 +2,7 @@
 import { GPU_KEYS } from '../annotation-keys.js';
 import { MAX_LABELS, MAX_LABELS_LENGTH, selectionCost, selects } from './label-selector.js';
 import type { PodGrants } from './load.js';
+import type { Replicas } from './placement.js';
 import type { PodAffinity } from './pod-affinity.js';
 import type { SearchBudget } from './search-budget.js';
 
@@ -24,16 +25,6 @@ export interface Conflict {
   readonly resident: AffinityPod;
   /** Whose selector it is. */
   readonly selectorOf: 'pod' | 'resident';
-}
-
-/** A GPU's replicas of a pod. Those that are terminating do not count. */
-export interface Replicas {
-  /** Of its own controller. */
-  readonly current: number;
-  /** Of its Deployment's other ReplicaSets, which a rollout is about to remove. */
-  readonly old: number;
-  /** Whether the GPU has old replicas, and would be empty without them. */
-  readonly onlyOld: boolean;
 }
 
 export function residentsOf(pod: AffinityPod, containers: PodGrants): Resident[] {

@@ -5,7 +5,6 @@ import { cheapestSets, compareCosts, type ConnectedGpu, connectionCost } from '.
 import { type ContainerGrants, gpuLoad, type Load, type PodGrants, podLoad } from './load.js';
 import type { Grant, Role } from './grant.js';
 import { condition, type Condition } from './condition.js';
-import type { Replicas } from './neighbours.js';
 import type { Request } from './request.js';
 import { admits, describeRestriction, type Restriction } from './restriction.js';
 import { SearchBudget } from './search-budget.js';
@@ -44,6 +43,16 @@ export interface PlacementRequest {
   readonly allowed?: readonly string[] | undefined;
   /** Whether it is one of the pod's shares that must all lie on one GPU. */
   readonly together?: boolean | undefined;
+}
+
+/** A GPU's replicas of a pod. Those that are terminating do not count. */
+export interface Replicas {
+  /** Of its own controller. */
+  readonly current: number;
+  /** Of its Deployment's other ReplicaSets, which a rollout is about to remove. */
+  readonly old: number;
+  /** Whether the GPU has old replicas, and would be empty without them. */
+  readonly onlyOld: boolean;
 }
 
 /** What other pods mean to the one that is being placed, by the UUID of their GPU. */
