@@ -1,10 +1,12 @@
 import { EventEmitter } from 'node:events';
 import { coreLimitOf } from '../../shared/gpu/annotations.js';
 import { type Condition, condition } from '../../shared/gpu/condition.js';
+import type { Profile } from '../../shared/gpu/profile.js';
 import type { EventRecorder, KubeEvent } from '../../shared/kube/index.js';
 import { type Allocation, groupByPod } from '../model/allocation.js';
 import { granted, podCondition, type PodStatus, type PodStatuses } from '../model/pod-status.js';
 import { eventsBetween } from './condition-events.js';
+import type { LivePod } from './live-pod.js';
 import type { Observation } from './observation.js';
 
 /** Keeps each pod's status, and records an Event when it changes. `update` follows each pass of the reconciler. */
@@ -72,9 +74,7 @@ export class StatusCache extends EventEmitter<{ update: [] }> implements PodStat
       const pod = typeof found === 'object' ? found : undefined;
       const { namespace = '', name = '' } = placed.get(uid) ?? pod ?? {};
       const allocations = placed.get(uid)?.allocations ?? [];
-      const { ignored = [] } = pod
-        ? coreLimitOf(pod.annotations, profile, allocations[0]?.coreLimit)
-        : (before ?? {});
+      const ignored = pod ? ignoredOf(pod, allocations, profile) : (before?.ignored ?? []);
       const current = conditions.get(uid) ?? before?.condition ?? grantedTo({ allocations });
       this.#set(before, { uid, namespace, name, allocations, condition: current, ignored });
     }
@@ -94,4 +94,11 @@ export class StatusCache extends EventEmitter<{ update: [] }> implements PodStat
 
 function grantedTo({ allocations }: Pick<PodStatus, 'allocations'>): Condition {
   return podCondition(allocations.map(granted));
+}
+
+/** Before a pod is placed, a selector that cannot be read is its condition. */
+function ignoredOf(pod: LivePod, [first]: readonly Allocation[], profile: Profile): readonly string[] {
+  const { ignored } = coreLimitOf(pod.annotations, profile, first?.coreLimit);
+  const selector = first && pod.affinity.antiAffinity;
+  return selector && 'reason' in selector ? [...ignored, selector.message] : ignored;
 }

@@ -83,6 +83,19 @@ describe('a container whose GPU has failed', () => {
     await assert.rejects(node.kubelet.start(pod), /GpuUnhealthy.*cannot move.*its annotations allow/);
   });
 
+  it('keeps to its anti-affinity, and is told when an edit has made that unreadable', async () => {
+    const key = 'kube-ration.io/gpu-anti-affinity';
+    const replica = { annotations: { [key]: 'app=server' }, metadata: { labels: { app: 'server' } } };
+    const { pod, container } = await run('one', gpu(30, 8), replica);
+    const other = await run('two', gpu(30, 8), replica);
+    await failFirst(pod);
+    container.state = 'exited';
+    await assert.rejects(node.kubelet.start(pod), /cannot move.*app=server/);
+    node.api.annotate(other.pod, { [key]: 'app in server' });
+    const messages = await node.eventsOf(other.pod, 'GpuShareGranted', 'GpuAnnotationIgnored');
+    assert.match(messages[1], /label selector/);
+  });
+
   it('waits for room, and gets it before a pod that has not run yet', async () => {
     const { pod, container } = await run('server', gpu(60, 8));
     const neighbour = await run('neighbour', gpu(60, 8));
