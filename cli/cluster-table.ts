@@ -35,7 +35,8 @@ export function renderClusterStatus({ nodes }: ClusterStatus): string {
     .join('\n\n');
 }
 
-function nodeCells({ name, report, gpus, waiting, anomalies }: NodeSummary): string[] {
+function nodeCells({ name, report, gpus: listed, waiting, anomalies }: NodeSummary): string[] {
+  const gpus = listed.filter(({ restriction }) => restriction !== 'LeftOut');
   const free = gpus.map(({ coreFree }) => coreFree);
   const counts = [
     gpus.length,
@@ -61,6 +62,8 @@ function gpuCells(gpu: GpuSummary): string[] {
     String(gpu.allocations.length),
     String(gpu.coreFree),
     `${memoryUnits(gpu.memoryFreeBytes)} (${Math.floor(gpu.memoryFreeBytes / 2 ** 20)}Mi)`,
-    gpu.healthy ? `healthy${gpu.restriction ? `, ${gpu.restriction}` : ''}` : `UNHEALTHY: ${gpu.fault ?? ''}`,
+    [gpu.healthy ? 'healthy' : `UNHEALTHY: ${gpu.fault ?? ''}`, gpu.restriction, gpu.released && 'released']
+      .filter(Boolean)
+      .join(', '),
   ];
 }

@@ -1,5 +1,5 @@
 import { type GpuAgentStatus, type GpuStatus, loadGpuStatusSchema } from '../device-plugin/index.js';
-import { describeRestriction } from '../shared/gpu/restriction.js';
+import { admits, describeRestriction } from '../shared/gpu/restriction.js';
 import { drawBar, letterOf } from './gpu-bar.js';
 import { renderCpuStatus } from './gpu-cpu-table.js';
 import { printable, renderTable } from './table.js';
@@ -21,6 +21,7 @@ export function renderGpuStatus(report: unknown): string {
     ...gpus.map(renderGpu),
     ...problems(status),
     driver ? notes(status) : '',
+    status.ignored.map(printable).join('\n'),
     renderCpuStatus(status.cpus),
   ]
     .filter(Boolean)
@@ -34,20 +35,27 @@ function renderGpu(gpu: GpuStatus): string {
     gpu.uuid,
     gpu.model,
     gpu.healthy ? 'healthy' : `UNHEALTHY: ${gpu.fault ?? ''}`,
+    gpu.cordon ? describeCordon(gpu.cordon) : '',
     temperatureCelsius === null ? '' : `${temperatureCelsius}°C`,
     powerWatts === null ? '' : `${Math.round(powerWatts)}W`,
   ];
   const cores = bookings.map(({ core }) => core);
   const memories = bookings.map(({ memoryBytes }) => memoryBytes);
   const rows = containerRows(gpu);
+  const isAvailable = gpu.healthy && admits(gpu, 'whole');
   const body = [
-    `core   ${drawBar(cores, 100, gpu.healthy)} ${gpu.coreGranted}% granted, ${gpu.coreFree}% free, ${percent(gpu.utilizationPercent)} busy`,
+    `core   ${drawBar(cores, 100, isAvailable)} ${gpu.coreGranted}% granted, ${gpu.coreFree}% free, ${percent(gpu.utilizationPercent)} busy`,
     gpu.memoryBytes === 0
       ? `memory of unknown size, ${size(gpu.memoryUsedBytes)} used`
-      : `memory ${drawBar(memories, gpu.memoryBytes, gpu.healthy)} ${size(gpu.memoryGrantedBytes)} granted, ${size(gpu.memoryFreeBytes)} free, ${size(gpu.memoryUsedBytes)} used`,
+      : `memory ${drawBar(memories, gpu.memoryBytes, isAvailable)} ${size(gpu.memoryGrantedBytes)} granted, ${size(gpu.memoryFreeBytes)} free, ${size(gpu.memoryUsedBytes)} used`,
     ...(rows.length > 0 ? renderTable(CONTAINER_HEADER, rows).split('\n') : []),
   ];
   return [printable(facts.filter(Boolean).join('  ')), ...body.map((line) => `  ${line}`)].join('\n');
+}
+
+function describeCordon({ draining, empty, released }: NonNullable<GpuStatus['cordon']>): string {
+  const progress = released ? 'empty and released, so it can be reset' : empty ? 'empty' : 'in use';
+  return `${draining ? 'DRAINING' : 'CORDONED'}: ${progress}`;
 }
 
 function containerRows({ bookings, tenants, strangers }: GpuStatus): string[][] {
@@ -111,12 +119,14 @@ function notes(status: GpuAgentStatus): string {
   const uncapped = Object.entries(enforced).flatMap(([what, capped]) => (capped ? [] : what));
   const verb = uncapped.length > 1 ? 'are' : 'is';
   return [
-    ...leftOut.map(({ index, reason }) => `GPU ${index} is left out: ${reason}`),
+    ...leftOut
+      .filter(({ uuid }) => !gpus.some((gpu) => gpu.uuid === uuid))
+      .map(({ index, reason }) => `GPU ${index} is left out: ${reason}`),
     ...gpus.flatMap(({ index, restriction }) =>
       restriction ? describeRestriction(`GPU ${index}`, restriction) : [],
     ),
-    ...gpus.flatMap(({ index, usageProblem }) =>
-      usageProblem ? `The use of GPU ${index} is unknown: ${usageProblem}` : [],
+    ...gpus.flatMap(({ index, usageProblem, cordon }) =>
+      usageProblem && !cordon?.released ? `The use of GPU ${index} is unknown: ${usageProblem}` : [],
     ),
     ...gpus
       .flatMap(({ tenants }) => tenants.filter(({ overuse }) => overuse.length > 0))

@@ -13,8 +13,11 @@ import { HookFolder } from './cdi/linker/hook-folder.js';
 import { SpecFolder } from './cdi/spec-folder.js';
 import { actAsGpuManager } from './compat/gpu-manager.js';
 import { startCpus } from './cpus/start.js';
-import { watchDevices } from './devices/devices.js';
+import { reportedGpus } from './devices/devices.js';
 import { Driver } from './devices/driver.js';
+import { readReleased } from './devices/health-file.js';
+import { NodeCache } from './devices/node-cache.js';
+import { watchDevices } from './devices/watch-devices.js';
 import {
   disableDriverLimitHooks,
   DRIVER_LIMIT_HOOK,
@@ -27,6 +30,7 @@ import { Watchdog } from './enforcement/watchdog.js';
 import { DevicePlugin } from './kubelet/device-plugin.js';
 import { NodeLock } from './kubelet/node-lock.js';
 import { PluginFolder } from './kubelet/plugin-folder.js';
+import { groupByGpu } from './model/allocation.js';
 import { type GpuAgentStatus, IDLE_STATUS } from './model/status.js';
 import { type GpuAgentOptions, profileOf } from './options.js';
 import { registerMetrics } from './report/metrics.js';
@@ -69,28 +73,37 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const cgroups = await Cgroups.discover({ procRoot });
   const pids = new ContainerPids(cri, cgroups);
 
-  // These three warm up while an older agent still holds the state, so that taking over from it is quick.
+  // These four warm up while an older agent still holds the state, so that taking over from it is quick.
   const pods = new PodCache({ client, nodeName, names, log });
   const watching = pods.run(signal);
   service.onStop(() => watching);
   readiness.follow('pods', () => pods.problem);
 
+  const nodeCache = new NodeCache(client, nodeName, log);
+  const watchingNode = nodeCache.run(signal);
+  service.onStop(() => watchingNode);
+  pods.on('gpuPodChange', () => pods.problem === undefined && nodeCache.retry());
+
   const cdi = new CdiSupport(cri, options.cdiDir, log);
   void cdi.run(sampleMs, signal);
   readiness.follow('cdi', () => cdi.problem);
 
+  const healthPath = join(stateDir, 'health.json');
+  const released = await readReleased(healthPath, procRoot);
   signal.throwIfAborted();
   const driver = new Driver({
     driverRoot: options.driverRoot && resolve(options.driverRoot),
     hostRoot,
     gpus: options.gpus,
+    released,
     headroomBytes: options.headroomBytes,
     integratedBytes: options.integratedGpuMemory,
     probeIntervalMs: sampleMs,
     callTimeoutMs: options.nvmlTimeoutMs,
     log,
   });
-  const driverTried = driver.start();
+  // No pod is placed before the node's annotations have been asked for, as a GPU may have been cordoned meanwhile.
+  const driverTried = driver.start().then(() => nodeCache.tried);
   signal.addEventListener('abort', () => driver.stop());
   readiness.follow('driver', () => driver.problem);
 
@@ -115,9 +128,13 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   await nodeLock.acquire(() => service.serveStatus(() => IDLE_STATUS));
   const statuses = new StatusCache(store.saved, events);
 
+  const allocatedGpus = (): Set<string> => new Set(groupByGpu(statuses.all).keys());
   const devices = await watchDevices(service, {
     driver,
-    path: join(stateDir, 'health.json'),
+    node: nodeCache,
+    selection: options.gpus,
+    allocated: allocatedGpus(),
+    path: healthPath,
     procRoot,
     ignoredXids: options.ignoreXids ?? [],
     recoveryMs: options.recoveryMs ?? 300_000,
@@ -125,6 +142,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
     recordNodeEvent,
     onWrite: writeFailures.listenerFor('health.json'),
   });
+  statuses.on('update', () => devices.setAllocated(allocatedGpus()));
 
   const readUsage = usageReader(driver, pids);
   const meter = new UtilizationMeter(driver, pids);
@@ -187,7 +205,9 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
       ...{ meter, memory, watchdog, limiter },
       enforced: enforcer !== undefined,
       driver: driver.loaded,
-      gpus: devices.snapshot.gpus ?? [],
+      gpus: reportedGpus(devices.snapshot) ?? [],
+      ignored: devices.snapshot.ignored,
+      nodeProblem: nodeCache.problem,
       resources: plugin.resources,
       pods: statuses.all,
       cpus: cpus.status(),
@@ -209,7 +229,10 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
 
   reportRestrictions(devices, statuses, recordNodeEvent);
   meter.on('processes', unattributedProcessReporter(statuses, recordNodeEvent));
-  publishNodeReport(service, { client, nodeName, hostRoot, profile, devices, memory, statuses, pods, cpus });
+  publishNodeReport(service, {
+    ...{ client, nodeName, nodeCache, hostRoot, profile },
+    ...{ devices, memory, statuses, pods, cpus },
+  });
   void meter.run(sampleMs, signal);
   const guarding = watchdog.run(sampleMs, signal);
   service.onStop(() => guarding);

@@ -42,7 +42,8 @@ async function liftShares({ stateDir, log, signal }: GpuLiftOptions, result: Lif
   const placements = await CheckpointStore.open(join(dir, 'placements.json'), PLACEMENTS_FORMAT);
   try {
     const health = await HealthFile.open(join(dir, 'health.json'), '/proc', signal, log);
-    const sizes = new Map(health.saved.map(({ gpu }) => [gpu.uuid, gpu.memoryBytes]));
+    const { gpus, leftOut } = health.saved;
+    const sizes = new Map([...gpus, ...leftOut].map(({ gpu }) => [gpu.uuid, gpu.memoryBytes]));
     await health.close();
     const folders = new ShareFolders(join(dir, 'limits'), join(dir, 'pages'));
     const shares = allocationsIn(placements.value).flatMap((each) => shareOf(each) ?? []);

@@ -132,7 +132,7 @@ async function checkNodeName({
     const { items } = list.parse(await client.request('GET', '/api/v1/nodes', { query }));
     return items?.length ? undefined : `the cluster has no node "${nodeName}"; check --node-name`;
   } catch (error) {
-    // Only the NodeReport needs that right.
+    // Only the NodeReport and the node's annotations need that right.
     if (error instanceof KubeApiError && error.status === 403) return undefined;
     throw error;
   }
@@ -142,7 +142,7 @@ async function checkNodeName({
 function checkSelection({ driver: { loaded }, options, stored }: Subject): string | undefined {
   if (!loaded) return NOT_CHECKED;
   const { unmatched } = selectGpus(loaded, options.gpus);
-  const dropped = loaded.leftOut.filter(({ uuid = '' }) => stored.gpus.includes(uuid));
+  const dropped = loaded.leftOut.filter(({ uuid = '', released }) => !released && stored.gpus.includes(uuid));
   if (unmatched.length === 0 || dropped.length === 0) return undefined;
   const indexes = dropped.map(({ index }) => index).join(', ');
   return `--gpus names ${unmatched.join(', ')}, which this node lacks, and leaves out GPU ${indexes}, which is in service`;

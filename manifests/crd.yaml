@@ -39,12 +39,13 @@ spec:
                   type: object
                   properties:
                     gpus: { type: integer, description: GPUs that the plugin manages. }
-                    healthyGpus: { type: integer, description: GPUs that take new pods. }
+                    healthyGpus: { type: integer, description: Those that have no fault. }
                     pods: { type: integer, description: Pods that hold some of a GPU. }
                     waitingPods: { type: integer, description: Pods that were given no GPU. }
                     freeCore: { type: integer, description: Free core on all healthy GPUs. }
                     largestFreeCore: { type: integer, description: The most free core on one healthy GPU. }
                     freeMemory: { type: string, description: Free memory on all healthy GPUs. }
+                driverVersion: { type: string, description: The NVIDIA driver that the plugin loaded last. }
                 rules:
                   description: What pods may ask for on this node.
                   type: object
@@ -139,9 +140,17 @@ spec:
                             restriction:
                               description: >-
                                 With ExclusiveMode or MemoryUnknown it is only given whole, and with
-                                ComputeProhibited it takes no new pod. Its memory is 0 if it reports no size.
+                                any other it takes no new pod. LeftOut means that --gpus does not name it, and
+                                that it is listed only for its pods. Its memory is 0 if it reports no size.
                               type: string
-                              enum: [ComputeProhibited, ExclusiveMode, MemoryUnknown]
+                              enum:
+                                [ComputeProhibited, ExclusiveMode, MemoryUnknown, Cordoned, Draining, LeftOut]
+                            draining:
+                              description: The node's annotation kube-ration.io/gpu-drain names it, so its pods are to be evicted.
+                              type: boolean
+                            released:
+                              description: It is cordoned and empty, and the plugin has let go of it, so it can be reset.
+                              type: boolean
                             zoneUnknown:
                               description: The machine does not say where it is attached, so it is listed in the first zone.
                               type: boolean

@@ -19,6 +19,8 @@ export interface GpuSummary {
   healthy: boolean;
   fault: string | null;
   restriction?: Restriction;
+  /** It is cordoned and empty, and can be reset. */
+  released?: true;
   memoryBytes: number;
   /** Both are zero while it is unhealthy. */
   coreFree: number;
@@ -85,6 +87,7 @@ function summarize({ name, report, reportError }: NodeInfo, anomalies: readonly 
       healthy,
       fault: gpu.fault ?? null,
       ...(restriction && { restriction }),
+      ...(gpu.released && { released: true }),
       memoryBytes,
       coreFree: healthy ? free.core : 0,
       memoryFreeBytes: healthy ? free.memoryBytes : 0,

@@ -82,7 +82,10 @@ function wantedMetadata(
 ): Map<string, object> {
   const { gpus = [] } = devices.snapshot;
   const wanted = new Map<string, object>();
-  const labels = nodeLabels(options.nodeLabels ?? {}, gpus);
+  const labels = nodeLabels(
+    options.nodeLabels ?? {},
+    gpus.filter(({ absence, restriction }) => absence !== 'gone' && restriction !== 'LeftOut'),
+  );
   if (Object.keys(labels).length > 0) wanted.set(`/api/v1/nodes/${nodeName}`, { labels });
   for (const [kubeletUid, pod] of pods.cached()) {
     const placed = statuses.get(kubeletUid);

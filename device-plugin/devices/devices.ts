@@ -1,126 +1,203 @@
 import { EventEmitter } from 'node:events';
-import { Counter } from 'prom-client';
-import type { KubeEvent } from '../../shared/kube/index.js';
-import { messageOf, type Service } from '../../shared/service/index.js';
+import { isDeepStrictEqual } from 'node:util';
 import type { Device } from '../model/device.js';
-import type { Driver } from './driver.js';
-import { GpuHealth, isUnresponsive, type KnownGpu } from './gpu-health.js';
-import { HealthFile } from './health-file.js';
+import type { Driver, Scope } from './driver.js';
+import type { GpuHealth, GpuState } from './gpu-health.js';
+import type { SavedDevices } from './health-file.js';
 import type { Installation } from './installation.js';
+import { type NodeRequests, readNodeRequests } from './node-annotations.js';
+
+export const NO_DRIVER_FAULT = 'the NVIDIA driver is not available';
 
 /** What the node has, at one moment. */
 export interface DeviceSnapshot {
-  /** Lost ones included. Undefined until a driver has loaded. */
+  /** With those that are lost or gone, and those that `--gpus` leaves out while they have pods. Undefined until a driver has loaded. */
   readonly gpus: readonly Device[] | undefined;
-  /** The GPUs as an earlier run left them. They are enough to count capacity by, but not to place a pod. */
-  readonly remembered: GpuHealth['remembered'];
+  /** Until then, the GPUs as an earlier run left them. They are enough to count capacity by, but not to place a pod. */
+  readonly remembered: readonly Device[];
   /** The driver's files and device nodes. It is the same object for as long as nothing in it changes. */
   readonly installation: Installation | undefined;
   /** Whether there is known to be no installation. During the first attempt to load the driver, it is not. */
   readonly driverMissing: boolean;
+  /** For each of the node's annotations of which some has no effect, why. */
+  readonly ignored: readonly string[];
 }
 
-/** The node's GPUs and their driver. `change` is emitted when `snapshot` has changed. */
-export class Devices extends EventEmitter<{ change: [] }> {
+/**
+ * The GPUs for the status, the metrics and the report. Without a driver all are unhealthy, which `gpus` does not say:
+ * their pods have nowhere to move, and must keep healthy device IDs. Undefined while the driver is first tried.
+ */
+export function reportedGpus({
+  gpus,
+  remembered,
+  driverMissing,
+}: DeviceSnapshot): readonly Device[] | undefined {
+  if (!driverMissing) return gpus;
+  return (gpus ?? remembered).map((gpu) => ({
+    ...gpu,
+    fault: gpu.fault ?? NO_DRIVER_FAULT,
+    absence: gpu.absence ?? 'no-driver',
+  }));
+}
+
+interface DevicesEvents {
+  /** `snapshot` has changed. */
+  change: [];
+  /** `saved` may have changed. */
+  save: [];
+  retired: [gpu: Device];
+}
+
+/** The node's GPUs and their driver: their health, joined with the node's annotations and with which of them have pods. */
+export class Devices extends EventEmitter<DevicesEvents> {
   readonly #driver: Driver;
   readonly #health: GpuHealth;
+  #annotations: SavedDevices['annotations'];
+  #allocated: ReadonlySet<string>;
+  /** In this run. The annotation that retired them may stay without a Warning. */
+  readonly #retired: Device[] = [];
+  #snapshot: DeviceSnapshot = {
+    gpus: undefined,
+    remembered: [],
+    installation: undefined,
+    driverMissing: false,
+    ignored: [],
+  };
 
-  constructor(driver: Driver, health: GpuHealth) {
+  /** `allocated` has the UUIDs of the GPUs that have pods. */
+  constructor(
+    driver: Driver,
+    health: GpuHealth,
+    annotations: SavedDevices['annotations'],
+    allocated: ReadonlySet<string>,
+  ) {
     super();
     this.#driver = driver;
     this.#health = health;
-    driver.on('change', () => this.emit('change'));
-    health.on('change', () => this.emit('change'));
+    this.#annotations = annotations;
+    this.#allocated = allocated;
+    driver.on('change', () => this.update());
+    health.on('change', () => this.update());
   }
 
   get snapshot(): DeviceSnapshot {
-    const { gpus, remembered } = this.#health;
-    return { gpus, remembered, installation: this.#driver.installation, driverMissing: this.#driver.missing };
+    return this.#snapshot;
   }
-}
 
-export interface DevicesOptions {
-  driver: Driver;
-  path: string;
-  procRoot: string;
-  ignoredXids: readonly number[];
-  recoveryMs: number;
-  probeIntervalMs: number;
-  recordNodeEvent: (event: KubeEvent) => void;
-  /** Takes the outcome of each write of the file: why it failed, or `undefined`. */
-  onWrite: (problem: string | undefined) => void;
-}
-
-/** Keeps the GPUs' health current, saves it, and records an Event on the node at each change. */
-export async function watchDevices(service: Service, options: DevicesOptions): Promise<Devices> {
-  const { driver, path, procRoot, ignoredXids, recoveryMs, probeIntervalMs, recordNodeEvent } = options;
-  const { log, signal, registry } = service;
-  const file = await HealthFile.open(path, procRoot, signal, log);
-  service.onStop(() => file.close());
-
-  const health = new GpuHealth({
-    saved: file.saved,
-    ignoredXids,
-    // The first may come right after the fault.
-    recoveryProbes: Math.ceil(recoveryMs / probeIntervalMs) + 1,
-    onFaultChange: (gpu, faultBefore) => recordNodeEvent(eventFor(gpu, faultBefore, recoveryMs)),
-  });
-  keepSaved(service, health, file, options);
-
-  const xids = new Counter({
-    name: 'ration_gpu_xid_errors_total',
-    help: 'Xid errors since the agent started, ignored ones included.',
-    labelNames: ['gpu', 'xid'],
-    registers: [registry],
-  });
-  driver.observe({
-    loaded: (loaded) => health.loaded(loaded),
-    probed: (samples) => health.probed(samples),
-    unanswered: (problem) => health.unanswered(problem),
-    xid(error) {
-      xids.inc({ gpu: error.uuid, xid: error.xid });
-      log.debug({ ...error, ignored: health.ignores(error.xid) }, 'the driver reported an Xid error');
-      health.xid(error);
-    },
-  });
-  return new Devices(driver, health);
-}
-
-/** A write that fails makes the agent unready, and is retried. */
-function keepSaved(
-  service: Service,
-  health: GpuHealth,
-  file: HealthFile,
-  { probeIntervalMs, onWrite }: DevicesOptions,
-): void {
-  const { log, signal, readiness } = service;
-  let problem: string | undefined;
-  readiness.follow('health', () => problem);
-  const follow = (write: Promise<void>): void =>
-    void write
-      .then(() => undefined, messageOf)
-      .then((reason) => {
-        if (signal.aborted) return;
-        if (reason && reason !== problem) log.warn({ reason }, 'cannot save the health of the GPUs');
-        onWrite((problem = reason));
-      });
-  health.on('change', () => follow(file.save((health.gpus ?? []).map((gpu) => ({ gpu, fault: gpu.fault })))));
-  const timer = setInterval(() => follow(file.repair()), 2 * probeIntervalMs);
-  service.onStop(() => clearInterval(timer));
-}
-
-function eventFor({ gpu, fault }: KnownGpu, faultBefore: string | undefined, recoveryMs: number): KubeEvent {
-  const label = `GPU ${gpu.index} (${gpu.uuid})`;
-  const probes = isUnresponsive(fault ?? faultBefore)
-    ? 'answered'
-    : `probed healthy for ${recoveryMs / 1000} s`;
-  if (fault === undefined) {
+  /** What the next run needs. */
+  get saved(): SavedDevices {
+    const known = (isWanted: (gpu: GpuState) => boolean): SavedDevices['gpus'] =>
+      this.#health.known(this.#health.states.filter(isWanted));
     return {
-      type: 'Normal',
-      reason: 'GpuRecovered',
-      message: `${label} has ${probes}, and takes pods again`,
+      gpus: known((gpu) => !isLeftOut(gpu)),
+      leftOut: known((gpu) => isLeftOut(gpu) && this.hasPods(gpu.uuid)),
+      annotations: this.#annotations,
+      released: this.#driver.scope.released,
     };
   }
-  const message = `${label} is unhealthy: ${fault}. It returns once it has ${probes}; dmesg on the node says more`;
-  return { type: 'Warning', reason: 'GpuUnhealthy', message };
+
+  hasPods(uuid: string): boolean {
+    return this.#allocated.has(uuid);
+  }
+
+  setAnnotations(annotations: SavedDevices['annotations']): void {
+    if (isDeepStrictEqual(annotations, this.#annotations)) return;
+    this.#annotations = annotations;
+    this.update();
+  }
+
+  setAllocated(uuids: ReadonlySet<string>): void {
+    if (isDeepStrictEqual(uuids, this.#allocated)) return;
+    this.#allocated = uuids;
+    this.update();
+  }
+
+  /** Call it once, when the listeners are in place. From then on each change of an input calls it. */
+  update(): void {
+    const { installation, missing: driverMissing } = this.#driver;
+    const isMissing = ({ link }: GpuState): boolean => driverMissing || link === 'gone' || link === 'silent';
+    const { states: all, isLoaded } = this.#health;
+    const missing = all.filter(isMissing);
+    const requests = readNodeRequests(this.#annotations, all, [...missing, ...this.#retired]);
+    // One with pods stays listed, as it is the fault that moves them.
+    for (const gpu of missing.filter(({ uuid }) => !this.hasPods(uuid))) {
+      if (isLeftOut(gpu) && gpu.link === 'gone') this.#health.forget(gpu.uuid);
+      else if (requests.retire.has(gpu.uuid)) this.#retire(gpu);
+    }
+
+    const { states } = this.#health;
+    if (isLoaded) this.#driver.setScope(this.#scopeOf(states, requests));
+    const last = this.#snapshot;
+    const before = last.gpus ?? last.remembered;
+    const now = states
+      .filter((gpu) => !isLeftOut(gpu) || this.hasPods(gpu.uuid))
+      .map((gpu) => this.#deviceOf(gpu, requests, before));
+    // Readers cache by the identity of the list.
+    const gpus = isDeepStrictEqual(now, before) ? before : now;
+    const next = {
+      gpus: isLoaded ? gpus : undefined,
+      remembered: isLoaded ? [] : gpus,
+      installation,
+      driverMissing,
+      ignored: isLoaded || (driverMissing && all.length > 0) ? requests.ignored : [],
+    };
+    this.emit('save');
+    if (isDeepStrictEqual(next, last)) return;
+    this.#snapshot = next;
+    this.emit('change');
+  }
+
+  #retire(gpu: GpuState): void {
+    this.#health.forget(gpu.uuid);
+    if (!this.#retired.some(({ uuid }) => uuid === gpu.uuid)) this.#retired.push(gpu);
+    this.emit('retired', gpu);
+  }
+
+  #isEmpty({ uuid, isIdle }: GpuState): boolean {
+    return isIdle && !this.hasPods(uuid);
+  }
+
+  #scopeOf(states: readonly GpuState[], { cordon, drain }: NodeRequests): Scope {
+    const gpus = states
+      .filter((gpu) => (cordon.has(gpu.uuid) || drain.has(gpu.uuid)) && this.#isEmpty(gpu) && gpu.hasIndex)
+      .map(({ index, uuid }) => ({ index, uuid }));
+    return {
+      extra: states.filter((gpu) => isLeftOut(gpu) && this.hasPods(gpu.uuid)).map(({ uuid }) => uuid),
+      released: gpus.length > 0 ? { gpus, gpuCount: this.#health.gpuCount } : undefined,
+    };
+  }
+
+  #deviceOf(state: GpuState, { cordon, drain }: NodeRequests, before: readonly Device[]): Device {
+    const { uuid, index, minor, model, busId, memoryBytes, reservedBytes, numaNode, peers } = state;
+    const { fault, absence, restriction } = state;
+    const gpu = {
+      uuid,
+      index,
+      minor,
+      model,
+      busId,
+      memoryBytes,
+      reservedBytes,
+      numaNode,
+      peers,
+      fault,
+      absence,
+    };
+    const released = state.link === 'released';
+    const isNamed = cordon.has(uuid) || drain.has(uuid);
+    // Once its annotation has gone, a released GPU stays cordoned until NVML has it again.
+    if (!isNamed && !released) return { ...gpu, restriction };
+    const draining = isNamed
+      ? drain.has(uuid)
+      : (before.find((each) => each.uuid === uuid)?.cordon?.draining ?? false);
+    return {
+      ...gpu,
+      restriction: isLeftOut(state) ? restriction : draining ? 'Draining' : 'Cordoned',
+      cordon: { draining, empty: this.#isEmpty(state), released },
+    };
+  }
+}
+
+function isLeftOut({ restriction }: Pick<Device, 'restriction'>): boolean {
+  return restriction === 'LeftOut';
 }

@@ -13,7 +13,15 @@ import {
 } from './installation.js';
 import { readNumaNodes } from './numa.js';
 import { NvmlClient, START_TIMEOUT_MS } from './nvml-client.js';
-import type { Gpu, GpuSample, Inventory, MemoryLimit, MemoryLimitResult, Xid } from './nvml-messages.js';
+import type {
+  Gpu,
+  GpuSample,
+  Inventory,
+  MemoryLimit,
+  MemoryLimitResult,
+  Released,
+  Xid,
+} from './nvml-messages.js';
 
 const RETRY: Backoff = { initialMs: 250, maxMs: 5000 };
 /** Every so many probes, it is checked whether the node's GPUs and the driver's files are still the same. */
@@ -30,14 +38,25 @@ export interface DriverOptions {
   headroomBytes?: number | undefined;
   /** The size of each GPU that reports none. */
   integratedBytes?: number | undefined;
+  /** What to leave alone from the start. */
+  released?: Released | undefined;
   probeIntervalMs: number;
   /** How long a call may take before NVML counts as hung. */
   callTimeoutMs?: number | undefined;
   log: Logger;
 }
 
+/** Which GPUs NVML serves, beyond or short of those that `--gpus` names. */
+export interface Scope {
+  /** The UUIDs of GPUs that it leaves out, and that are probed and metered all the same. */
+  readonly extra: readonly string[];
+  readonly released: Released | undefined;
+}
+
 export interface LoadedDriver extends Inventory {
   readonly root: string;
+  /** Those that are in `leftOut` only because `--gpus` does not name them. */
+  readonly unselected: readonly Gpu[];
   /** By UUID, where the node says. */
   readonly numaNodes: ReadonlyMap<string, number>;
 }
@@ -49,10 +68,14 @@ export interface DriverObserver {
   /** A probe was due, and NVML could not be asked about any GPU. */
   unanswered(problem: string): void;
   xid(error: Xid): void;
+  /** Whether a GPU that the node had is not in the driver's list. */
+  missesGpu(): boolean;
 }
 
 interface Session {
   readonly client: NvmlClient;
+  readonly location: DriverLocation;
+  readonly scope: Scope;
   /** As NVML gave it, with the GPUs that we do not manage. */
   readonly inventory: Inventory;
   readonly loaded: LoadedDriver;
@@ -73,6 +96,11 @@ export class Driver extends EventEmitter<{ change: [] }> {
   #tried = false;
   #installation: Installation | undefined;
   #client: NvmlClient | undefined;
+  /** The client that is loading while `#client` still serves. */
+  #successor: NvmlClient | undefined;
+  #scope: Scope;
+  /** Ends the wait for the next probe. */
+  #wake: AbortController | undefined;
   /** The client once it has loaded. Until then a sample could outlast its deadline, which would end the client. */
   #serving: NvmlClient | undefined;
   #loaded: LoadedDriver | undefined;
@@ -85,6 +113,7 @@ export class Driver extends EventEmitter<{ change: [] }> {
   constructor(options: DriverOptions) {
     super();
     this.#options = options;
+    this.#scope = { extra: [], released: options.released };
   }
 
   /** The driver as last loaded. */
@@ -109,6 +138,17 @@ export class Driver extends EventEmitter<{ change: [] }> {
     return this.#problem;
   }
 
+  get scope(): Scope {
+    return this.#scope;
+  }
+
+  /** NVML cannot let go of one GPU, so another process takes over. The observer hears of it once the old one has ended. */
+  setScope(scope: Scope): void {
+    if (isDeepStrictEqual(scope, this.#scope)) return;
+    this.#scope = scope;
+    this.#wake?.abort();
+  }
+
   observe(observer: DriverObserver): void {
     this.#observer = observer;
     if (this.#loaded) observer.loaded(this.#loaded);
@@ -124,12 +164,13 @@ export class Driver extends EventEmitter<{ change: [] }> {
     this.#abort.abort();
     this.#endOutage();
     this.#client?.close();
+    this.#successor?.close();
   }
 
   /** `busySinceMs`, a time of day, asks for each process's utilisation since then. */
   async sample(busySinceMs?: number): Promise<GpuSample[]> {
     const { client, loaded, timeoutMs } = this.#inService();
-    const uuids = loaded.gpus.map(({ uuid }) => uuid);
+    const uuids = servedUuids(loaded, this.#scope);
     return (this.#unprobed = await client.sample(uuids, timeoutMs, busySinceMs));
   }
 
@@ -153,23 +194,12 @@ export class Driver extends EventEmitter<{ change: [] }> {
     const stopped = (): boolean => signal.aborted;
     for (let failures = 1; !stopped(); failures++) {
       try {
-        const session = await this.#load();
-        const { loaded } = session;
-        const isNew =
-          this.#problem !== undefined || !isDeepStrictEqual(loaded.leftOut, this.#loaded?.leftOut);
-        const { root, driverVersion, gpus, leftOut } = loaded;
-        this.#serving = session.client;
-        this.#loaded = loaded;
-        this.#install(session.installation);
-        this.#observer?.loaded(loaded);
-        // Only now, since that no GPU is left must reach the observer too.
-        if (gpus.length === 0) throw new Error(`the driver has no usable GPU${reasonsOf(loaded)}`);
-        this.#problem = undefined;
-        this.#endOutage();
-        if (isNew) log.info({ root, driverVersion, gpus: gpus.length, leftOut }, 'loaded the NVIDIA driver');
-        attempted();
-        failures = 1;
-        await this.#probeUntilStale(session);
+        for (let session = await this.#load(); ; session = await this.#handOver(session)) {
+          this.#adopt(session);
+          attempted();
+          failures = 1;
+          if ((await this.#probeUntilStale(session)) === 'reload') break;
+        }
       } catch (error) {
         const problem = messageOf(error);
         if (problem !== this.#problem && !stopped())
@@ -183,6 +213,23 @@ export class Driver extends EventEmitter<{ change: [] }> {
       await this.#unload();
       await pause(backoffDelay(RETRY, failures), signal);
     }
+  }
+
+  /** Puts a session into service, and throws if it has no GPU. */
+  #adopt({ client, loaded, installation }: Session): void {
+    const isNew = this.#problem !== undefined || !isDeepStrictEqual(loaded.leftOut, this.#loaded?.leftOut);
+    const { root, driverVersion, gpus, leftOut } = loaded;
+    this.#serving = client;
+    this.#loaded = loaded;
+    this.#install(installation);
+    this.#observer?.loaded(loaded);
+    // Only now, since that no GPU is left must reach the observer too.
+    if (gpus.length === 0 && !leftOut.some(({ released }) => released))
+      throw new Error(`the driver has no usable GPU${reasonsOf(loaded)}`);
+    this.#problem = undefined;
+    this.#endOutage();
+    if (isNew)
+      this.#options.log.info({ root, driverVersion, gpus: gpus.length, leftOut }, 'loaded the NVIDIA driver');
   }
 
   /** Without the driver's files no pod is placed anyway, and no GPU is to blame. */
@@ -226,60 +273,84 @@ export class Driver extends EventEmitter<{ change: [] }> {
 
   async #open(client: NvmlClient, location: DriverLocation): Promise<Session> {
     const { gpus: selection, hostRoot, callTimeoutMs, log } = this.#options;
-    const inventory = await client.inventory(START_TIMEOUT_MS, callTimeoutMs);
+    const scope = this.#scope;
+    const inventory = await client.inventory(START_TIMEOUT_MS, callTimeoutMs, scope.released);
     const { managed, unmatched } = selectGpus(inventory, selection);
     const gpus = managed.gpus.map((gpu) => sized(gpu, this.#options));
     const unmanaged = inventory.gpus.filter((gpu) => !managed.gpus.includes(gpu));
     const readFiles = (): Promise<Installation> =>
       readInstallation(location, inventory.driverVersion, gpus, unmanaged);
     const installation = await readFiles();
-    const numaNodes = await readNumaNodes(hostRoot, gpus);
+    const numaNodes = await readNumaNodes(hostRoot, inventory.gpus);
     const onXid = (error: Xid): void =>
       this.#observer
         ? this.#observer.xid(error)
         : void this.#earlyXids.set(`${error.uuid} ${error.xid}`, error);
-    const uuids = gpus.map(({ uuid }) => uuid);
-    const unwatched = await client.watch(uuids, onXid, START_TIMEOUT_MS);
+    const unselected = unmanaged.map((gpu) => sizedIfPossible(gpu, this.#options));
+    const loaded = { ...managed, gpus, unselected, root: location.root, numaNodes };
+    const unwatched = await client.watch(servedUuids(loaded, scope), onXid, START_TIMEOUT_MS);
     if (unmatched.length > 0 && gpus.length > 0)
       log.warn({ unmatched }, '--gpus names GPUs that this node does not show');
     if (unwatched.length > 0) log.warn({ unwatched }, 'cannot watch for Xid errors; only probes find faults');
-    const loaded = { ...managed, gpus, root: location.root, numaNodes };
-    return { client, inventory, loaded, installation, readFiles };
+    return { client, location, scope, inventory, loaded, installation, readFiles };
   }
 
-  /** Returns when NVML should be loaded afresh, and throws when it has failed. */
-  async #probeUntilStale({ client, inventory, installation, readFiles }: Session): Promise<void> {
-    for (let probes = 1; ; probes++) {
+  /** Starts the new process before it ends the old one, so that no Xid of the GPUs that go on working is missed. */
+  async #handOver({ location }: Session): Promise<Session> {
+    this.#abort.signal.throwIfAborted();
+    const client = (this.#successor = new NvmlClient(location.nvml));
+    try {
+      return await this.#open(client, location);
+    } finally {
+      await this.#unload();
+      [this.#client, this.#successor] = [client, undefined];
+    }
+  }
+
+  /** Returns when NVML should be loaded afresh, from the same files or not, and throws when it has failed. */
+  async #probeUntilStale(session: Session): Promise<'hand over' | 'reload'> {
+    const { client, scope, inventory, installation, readFiles } = session;
+    let stuck = inventory.leftOut.some(isStuck);
+    const isOutOfScope = (): boolean => !stuck && !isDeepStrictEqual(scope, this.#scope);
+    for (let probes = 1; !isOutOfScope(); probes++) {
       const samples = await this.#probe(client).catch((error: unknown) => {
         this.#missProbe(messageOf(error));
         throw error;
       });
       this.#observer?.probed(samples);
       const failed = samples.filter((sample) => 'error' in sample);
-      if (failed.length === samples.length) {
+      stuck = [...failed, ...inventory.leftOut].some(isStuck);
+      if (failed.length > 0 && failed.length === samples.length) {
         throw new Error(`no GPU answers: ${failed.map(({ error }) => error).join('; ')}`);
       }
       if (probes % PROBES_PER_REVIEW !== 0) continue;
 
-      const stuck = [...failed, ...inventory.leftOut].some(isStuck);
       if (!isDeepStrictEqual(await readFiles().catch(() => undefined), installation)) {
         if (stuck) throw new Error("the driver's files have changed while a GPU hangs; reboot the node");
-        return;
+        return 'reload';
       }
       // A process with a call stuck in the kernel cannot be replaced, and this one still serves the other GPUs.
       if (failed.some(isStuck)) continue;
       // NVML attaches to GPUs when it starts, so it may never see one that has come back.
-      if (!stuck && (failed.length > 0 || inventory.leftOut.some(({ uuid }) => uuid === undefined))) return;
-      const now = await client.inventory(START_TIMEOUT_MS, this.#options.callTimeoutMs);
-      if (!now.leftOut.some(isStuck) && !isSameHardware(now, inventory)) return;
+      if (!stuck && (failed.length > 0 || inventory.leftOut.some(({ uuid }) => uuid === undefined)))
+        return 'reload';
+      if (!stuck && this.#observer?.missesGpu()) break;
+      const now = await client.inventory(START_TIMEOUT_MS, this.#options.callTimeoutMs, scope.released);
+      if (!now.leftOut.some(isStuck) && !isSameHardware(now, inventory)) return 'reload';
     }
+    return 'hand over';
   }
 
   /** Waits an interval. Samples that another has taken during it serve as well as new ones. */
   async #probe(client: NvmlClient): Promise<GpuSample[]> {
     const takeUnprobed = (): GpuSample[] | undefined => this.#unprobed;
     this.#unprobed = undefined;
-    await pause(this.#options.probeIntervalMs, client.failure);
+    client.failure.throwIfAborted();
+    const wake = (this.#wake = new AbortController());
+    const onFailure = (): void => wake.abort();
+    client.failure.addEventListener('abort', onFailure);
+    await pause(this.#options.probeIntervalMs, wake.signal);
+    client.failure.removeEventListener('abort', onFailure);
     client.failure.throwIfAborted();
     return takeUnprobed() ?? this.sample();
   }
@@ -291,6 +362,10 @@ export class Driver extends EventEmitter<{ change: [] }> {
     await this.#client?.exited;
     this.#client = undefined;
   }
+}
+
+function servedUuids({ gpus, unselected }: LoadedDriver, { extra }: Scope): string[] {
+  return [...gpus, ...unselected.filter(({ uuid }) => extra.includes(uuid))].map(({ uuid }) => uuid);
 }
 
 function isStuck({ cause }: { readonly cause?: string | undefined }): boolean {
@@ -308,6 +383,11 @@ function isSameHardware(one: Inventory, other: Inventory): boolean {
 
 function reasonsOf({ leftOut }: Inventory): string {
   return leftOut.map(({ index, reason }) => `; GPU ${index}: ${reason}`).join('');
+}
+
+/** The flags need not suit a GPU that `--gpus` leaves out. */
+function sizedIfPossible(gpu: Gpu, options: DriverOptions): Gpu {
+  return gpu.memoryBytes > (options.headroomBytes ?? 0) ? sized(gpu, options) : gpu;
 }
 
 /** The GPU with the memory that pods may have. */

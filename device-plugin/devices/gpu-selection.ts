@@ -20,16 +20,21 @@ export function parseGpuSelection(text: string): GpuSelection {
   });
 }
 
+function names(entry: number | string, { index, uuid }: { index: number; uuid?: string }): boolean {
+  return typeof entry === 'number' ? entry === index : hasUuidPrefix(uuid ?? '', entry);
+}
+
+export function isSelected(gpu: { index: number; uuid: string }, selection: GpuSelection = 'all'): boolean {
+  return selection === 'all' || selection.some((entry) => names(entry, gpu));
+}
+
 /** Leaves out the GPUs that `selection` does not name. `unmatched` is what it names in vain. */
 export function selectGpus(
   inventory: Inventory,
   selection: GpuSelection = 'all',
 ): { managed: Inventory; unmatched: (number | string)[] } {
   if (selection === 'all') return { managed: inventory, unmatched: [] };
-  const names = (entry: number | string, { index, uuid }: { index: number; uuid?: string }): boolean =>
-    typeof entry === 'number' ? entry === index : hasUuidPrefix(uuid ?? '', entry);
-
-  const gpus = inventory.gpus.filter((gpu) => selection.some((entry) => names(entry, gpu)));
+  const gpus = inventory.gpus.filter((gpu) => isSelected(gpu, selection));
   const passedOver = inventory.gpus
     .filter((gpu) => !gpus.includes(gpu))
     .map(({ index, uuid }) => ({ index, uuid, reason: '--gpus does not name it' }));

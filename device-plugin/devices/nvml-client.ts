@@ -12,6 +12,7 @@ import {
   type NvmlCall,
   nvmlMessage,
   type NvmlRequest,
+  type Released,
   samples,
   type Unwatched,
   unwatched,
@@ -74,8 +75,8 @@ export class NvmlClient {
   }
 
   /** It must come before the other calls. A GPU that takes `perGpuTimeoutMs` is left out as stuck. */
-  async inventory(timeoutMs: number, perGpuTimeoutMs = WAKING_MS): Promise<Inventory> {
-    return inventory.parse(await this.#ask({ call: 'inventory', perGpuTimeoutMs }, timeoutMs));
+  async inventory(timeoutMs: number, perGpuTimeoutMs = WAKING_MS, released?: Released): Promise<Inventory> {
+    return inventory.parse(await this.#ask({ call: 'inventory', perGpuTimeoutMs, released }, timeoutMs));
   }
 
   /**

@@ -1,6 +1,6 @@
 import { type Deadlines, STUCK_REASON } from './nvml-deadlines.js';
 import { NvmlError, type NvmlLibrary, orUnknown, STATUS } from './nvml-library.js';
-import type { Gpu, Inventory, Link } from './nvml-messages.js';
+import type { Gpu, Inventory, Link, Released } from './nvml-messages.js';
 import { causeOf, readMemory } from './nvml-sample.js';
 
 const MAX_NVLINKS = 36;
@@ -20,11 +20,17 @@ export async function readInventory(
   nvml: NvmlLibrary,
   deadlines: Deadlines<number>,
   perGpuTimeoutMs: number,
+  released: Released | undefined,
 ): Promise<Inventory> {
   const found: Found[] = [];
   const leftOut: LeftOut[] = [];
   const count = await nvml.uint('nvmlDeviceGetCount_v2');
   for (let index = 0; index < count; index++) {
+    const skipped = released?.gpuCount === count && released.gpus.find((gpu) => gpu.index === index);
+    if (skipped) {
+      leftOut.push({ ...skipped, reason: 'it is cordoned', released: true });
+      continue;
+    }
     const slot = await deadlines.within(index, perGpuTimeoutMs, () => readSlot(nvml, index));
     if (slot && 'gpu' in slot) found.push(slot);
     else leftOut.push(slot ?? { index, reason: STUCK_REASON, cause: 'stuck' });

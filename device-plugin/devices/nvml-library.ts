@@ -14,6 +14,7 @@ export const STATUS = {
   resetRequired: 16,
 } as const;
 
+const INIT_FLAG_NO_ATTACH = 2;
 const TEXT_SIZE = 96;
 const PCI_INFO = { size: 68, busId: 36 };
 /** koffi's default for calls on other threads is 128 KiB, far less than a C library may count on. */
@@ -22,6 +23,7 @@ const STACK_BYTES = 2 * 2 ** 20;
 /** Handles travel as 64-bit integers; results come back through buffers. */
 const PARAMETERS = {
   nvmlInit_v2: [],
+  nvmlInitWithFlags: ['uint'],
   nvmlSystemGetDriverVersion: ['void *', 'uint'],
   nvmlDeviceGetCount_v2: ['void *'],
   nvmlDeviceGetHandleByIndex_v2: ['uint', 'void *'],
@@ -92,10 +94,10 @@ export class NvmlLibrary {
     this.#errorString = this.#library.func('nvmlErrorString', 'str', ['int']);
   }
 
-  /** A process can do this once. */
-  static async load(path: string): Promise<NvmlLibrary> {
+  /** A process can do this once. With `attachLazily`, NVML opens only the GPUs that `attach` is called for. */
+  static async load(path: string, { attachLazily = false } = {}): Promise<NvmlLibrary> {
     const nvml = new NvmlLibrary(path);
-    await nvml.call('nvmlInit_v2');
+    await (attachLazily ? nvml.call('nvmlInitWithFlags', INIT_FLAG_NO_ATTACH) : nvml.call('nvmlInit_v2'));
     nvml.#driverVersion = await nvml.text('nvmlSystemGetDriverVersion');
     return nvml;
   }

@@ -2,7 +2,7 @@ import * as z from 'zod';
 
 /** What the agent asks of its NVML process. */
 export type NvmlRequest =
-  | { call: 'inventory'; perGpuTimeoutMs: number }
+  | { call: 'inventory'; perGpuTimeoutMs: number; released: Released | undefined }
   | { call: 'watch'; uuids: string[] }
   | { call: 'sample'; uuids: string[]; perGpuTimeoutMs: number; busySinceMs: number | undefined }
   | { call: 'limit'; limit: MemoryLimit; perGpuTimeoutMs: number };
@@ -14,6 +14,13 @@ export interface MemoryLimit {
   /** Null for no limit. */
   bytes: number | null;
 }
+
+/** GPUs that NVML must not attach to. Only their indexes tell them apart then, which hold while it counts `gpuCount`. */
+export const released = z.object({
+  gpus: z.array(z.object({ index: z.int(), uuid: z.string() })),
+  gpuCount: z.int(),
+});
+export type Released = z.infer<typeof released>;
 
 export interface NvmlCall {
   id: number;
@@ -65,7 +72,13 @@ export const inventory = z.object({
   gpus: z.array(gpu),
   /** Those without a UUID did not answer, and have a cause. */
   leftOut: z.array(
-    z.object({ index: z.int(), uuid: z.string().optional(), reason: z.string(), cause: cause.optional() }),
+    z.object({
+      index: z.int(),
+      uuid: z.string().optional(),
+      reason: z.string(),
+      cause: cause.optional(),
+      released: z.literal(true).optional(),
+    }),
   ),
   links: z.array(link),
 });

@@ -17,11 +17,15 @@ function serve(library: string): void {
   };
 
   async function answer(request: NvmlRequest): Promise<unknown> {
-    loading ??= NvmlLibrary.load(library).then((nvml) => ({ nvml, sampler: new NvmlSampler(nvml) }));
+    const attachLazily = request.call === 'inventory' && request.released !== undefined;
+    loading ??= NvmlLibrary.load(library, { attachLazily }).then((nvml) => ({
+      nvml,
+      sampler: new NvmlSampler(nvml),
+    }));
     const { nvml, sampler } = await loading;
     switch (request.call) {
       case 'inventory':
-        return readInventory(nvml, slots, request.perGpuTimeoutMs);
+        return readInventory(nvml, slots, request.perGpuTimeoutMs, request.released);
       case 'watch':
         return watchXids(nvml, request.uuids, send);
       case 'sample':

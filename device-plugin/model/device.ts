@@ -1,6 +1,15 @@
 import type { Peer } from '../../shared/gpu/connection.js';
 import type { Restriction } from '../../shared/gpu/restriction.js';
 
+export interface Cordon {
+  /** Whether its pods are to be evicted. */
+  readonly draining: boolean;
+  /** Whether it has neither an allocation nor a process. */
+  readonly empty: boolean;
+  /** Whether the agent has closed it, so that it can be reset. */
+  readonly released: boolean;
+}
+
 /** A GPU that the agent manages. */
 export interface Device {
   readonly uuid: string;
@@ -21,4 +30,8 @@ export interface Device {
   readonly restriction?: Restriction | undefined;
   /** Why it is unhealthy. */
   readonly fault: string | undefined;
+  /** Why it cannot be reached: the driver no longer lists it, calls it lost, or is not there. It then has a fault. */
+  readonly absence?: 'gone' | 'lost' | 'no-driver' | undefined;
+  /** Present while the node's annotations keep it out of service. It then has a restriction. */
+  readonly cordon?: Cordon | undefined;
 }

@@ -46,6 +46,10 @@ const gpu = z.object({
   healthy: z.boolean(),
   /** Why it is not. */
   fault: z.string().optional(),
+  /** False if it is gone or lost, or there is no driver. An agent of release 0.1.0 does not say. */
+  present: z.boolean().default(true),
+  /** While the node's annotations keep it out of service. Once it is `released`, it can be reset. */
+  cordon: z.object({ draining: z.boolean(), empty: z.boolean(), released: z.boolean() }).optional(),
   /** Why it is only given whole, or not at all. */
   restriction: z.enum(RESTRICTIONS).optional(),
   /** 0 if it reports no size, and none is configured. */
@@ -93,6 +97,8 @@ export const gpuAgentStatus = z.object({
   gpus: z.array(gpu),
   /** Those without a UUID do not answer. */
   leftOut: z.array(z.object({ index: z.number(), uuid: z.string().optional(), reason: z.string() })),
+  /** For each of the node's annotations that has no effect, why. */
+  ignored: z.array(z.string()).default([]),
   shares: z.array(share),
   cpus: cpuStatus,
 });
@@ -105,6 +111,7 @@ export const IDLE_STATUS: GpuAgentStatus = {
   resources: [],
   gpus: [],
   leftOut: [],
+  ignored: [],
   shares: [],
   cpus: { policy: 'off', pods: [], exclusive: null },
 };

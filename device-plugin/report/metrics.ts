@@ -45,6 +45,10 @@ const FAMILIES: Readonly<Record<string, Family>> = {
     series: ({ leftOut }) => leftOut.map(({ index, reason }) => [{ index: String(index), reason }, 1]),
   },
   healthy: perGpu('1 while a GPU has no fault, and 0 while it has one.', (gpu) => Number(gpu.healthy)),
+  present: perGpu(
+    '0 while a GPU that the node had is gone, lost or without a driver, and otherwise 1.',
+    (gpu) => Number(gpu.present),
+  ),
   restricted: {
     help: 'A healthy GPU that is only given whole, or not at all. Always 1.',
     labels: ['gpu', 'reason'],

@@ -2,12 +2,13 @@ import { isDeepStrictEqual } from 'node:util';
 import { Counter } from 'prom-client';
 import type { Profile } from '../../shared/gpu/profile.js';
 import { KubeApiError, type KubeClient, Watch, WorkQueue } from '../../shared/kube/index.js';
-import { type Node, nodeSchema } from '../../shared/report/node.js';
+import type { Node } from '../../shared/report/node.js';
 import { type Amounts, NO_CRD, REPORTS_PATH } from '../../shared/report/node-report.js';
 import { codeOf, messageOf, pause, type Service } from '../../shared/service/index.js';
 import type { CpuAgent } from '../cpus/cpu-agent.js';
 import { readNumaTopology } from '../cpus/topology.js';
-import type { DeviceSnapshot, Devices } from '../devices/devices.js';
+import { type Devices, reportedGpus } from '../devices/devices.js';
+import type { NodeCache } from '../devices/node-cache.js';
 import type { MemoryTracker } from '../usage/memory-tracker.js';
 import type { PodCache } from '../allocations/pod-cache.js';
 import type { StatusCache } from '../allocations/status-cache.js';
@@ -21,6 +22,7 @@ const BACKOFF = { initialMs: 250, maxMs: 30_000 };
 export interface PublisherDependencies {
   client: KubeClient;
   nodeName: string;
+  nodeCache: NodeCache;
   hostRoot: string;
   profile: Profile;
   devices: Devices;
@@ -33,7 +35,8 @@ export interface PublisherDependencies {
 /** Keeps this node's NodeReport true until `service` stops. Nothing else waits for it, or fails with it. */
 export function publishNodeReport(service: Service, dependencies: PublisherDependencies): void {
   const { log, signal } = service;
-  const { client, nodeName, hostRoot, profile, devices, memory, statuses, pods, cpus } = dependencies;
+  const { client, nodeName, nodeCache, hostRoot, profile, devices, memory, statuses, pods, cpus } =
+    dependencies;
   const writer = new ReportWriter(client);
   const writes = new Counter({
     name: 'ration_gpu_node_report_writes_total',
@@ -49,16 +52,21 @@ export function publishNodeReport(service: Service, dependencies: PublisherDepen
     lastWarning = reason;
   }
 
-  let topology: ReportInputs['topology'] | undefined;
+  let machine: { capacity: Amounts; topology: ReportInputs['topology'] } | undefined;
   async function publish(): Promise<'done'> {
-    const [node] = nodes.values();
-    const gpus = gpusOf(devices.snapshot);
+    const { node } = nodeCache;
+    const { snapshot } = devices;
+    // There are none while the driver is first tried, and a restart must not empty the report.
+    const gpus = reportedGpus(snapshot);
     if (!node || !gpus || reports.problem !== undefined) return 'done';
-    topology ??= await readNumaTopology(hostRoot);
+    // CPUs and memory that are plugged in show as a change of the node's capacity.
+    if (!machine || !isDeepStrictEqual(machine.capacity, node.capacity))
+      machine = { capacity: node.capacity, topology: await readNumaTopology(hostRoot) };
     const pins = cpus.pins;
     const report = buildReport({
       profile,
-      topology,
+      driverVersion: snapshot.installation?.version,
+      topology: machine.topology,
       reserved: reservedOf(node),
       gpus: gpus.map((gpu) => ({ ...gpu, occupiedBytes: memory.occupiedOf(gpu.uuid) })),
       statuses: statuses.all,
@@ -85,33 +93,17 @@ export function publishNodeReport(service: Service, dependencies: PublisherDepen
   });
   const refresh = (): void => queue.add('report');
 
-  const own = { client, log, fieldSelector: `metadata.name=${nodeName}`, backoff: BACKOFF };
-  const nodes = new Watch({
-    ...own,
-    path: '/api/v1/nodes',
-    schema: nodeSchema,
-    onChange: (_, current, previous) => {
-      // CPUs and memory that are plugged in show as a change of the node's capacity.
-      if (!isDeepStrictEqual(current?.capacity, previous?.capacity)) topology = undefined;
-      refresh();
-    },
-  });
   function noteReport(): void {
     writer.observe(reports.values()[0]);
     refresh();
   }
-  let watchingNode: Promise<void> | undefined;
   const reports: Watch<StoredReport> = new Watch({
-    ...own,
+    ...{ client, log, fieldSelector: `metadata.name=${nodeName}`, backoff: BACKOFF },
     path: REPORTS_PATH,
     schema: storedReport,
     onChange: noteReport,
-    onSync: () => {
-      // A cluster without the CRD may not have granted this either.
-      watchingNode ??= nodes.run(signal);
-      // A report that was written and deleted between two lists is no change to the watch.
-      noteReport();
-    },
+    // A report that was written and deleted between two lists is no change to the watch.
+    onSync: noteReport,
     onProblem: (error) => {
       // An API server that is merely away is reported by the watch of pods.
       if (codeOf(error) === 'not-found') warn(NO_CRD);
@@ -120,22 +112,12 @@ export function publishNodeReport(service: Service, dependencies: PublisherDepen
   });
 
   const watching = reports.run(signal);
-  service.onStop(() => Promise.all([queue.stop(), watching, watchingNode]));
+  service.onStop(() => Promise.all([queue.stop(), watching]));
+  nodeCache.on('change', refresh);
   statuses.on('update', refresh);
   devices.on('change', refresh);
   memory.on('change', refresh);
   cpus.on('change', refresh);
-}
-
-/** Undefined while the driver is first tried, so that a restart does not empty the report. */
-function gpusOf({ gpus, remembered, driverMissing }: DeviceSnapshot): ReportInputs['gpus'] | undefined {
-  if (!driverMissing) return gpus;
-  const fault = 'the NVIDIA driver is not available';
-  return (gpus ?? remembered).map((gpu) => ({
-    numaNode: undefined,
-    ...gpu,
-    fault: gpu.fault ?? fault,
-  }));
 }
 
 function reservedOf({ capacity, allocatable }: Node): Amounts {

@@ -22,11 +22,12 @@ import { isWaiting, type PodStatus } from '../model/pod-status.js';
 type WrittenZone = WrittenReport['zones'][number];
 type Gpu = Pick<
   Device,
-  'uuid' | 'index' | 'minor' | 'model' | 'memoryBytes' | 'numaNode' | 'fault' | 'restriction'
+  'uuid' | 'index' | 'minor' | 'model' | 'memoryBytes' | 'numaNode' | 'fault' | 'restriction' | 'cordon'
 > & { readonly occupiedBytes?: number };
 
 export interface ReportInputs {
   readonly profile: Profile;
+  readonly driverVersion?: string | undefined;
   readonly topology: readonly NumaNode[];
   /** What kubelet keeps from pods: the node's capacity less its allocatable. */
   readonly reserved: Amounts;
@@ -39,7 +40,7 @@ export interface ReportInputs {
 
 /** The same inputs always give the same report, in whatever order they list pods. */
 export function buildReport(inputs: ReportInputs): WrittenReport {
-  const { profile, topology, gpus } = inputs;
+  const { profile, driverVersion, topology, gpus } = inputs;
   const statuses = inputs.statuses.toSorted((a, b) => Number(a.uid > b.uid) - Number(a.uid < b.uid));
   const byGpu = groupByGpu(statuses);
   const podsOn = ({ uuid }: Gpu): PodStatus[] => byGpu.get(uuid) ?? [];
@@ -67,12 +68,13 @@ export function buildReport(inputs: ReportInputs): WrittenReport {
   const waiting = statuses
     .filter(isWaiting)
     .map((status) => ({ consumer: consumerOf(status), reason: status.condition.reason }));
-  const free = gpus
+  const managed = gpus.filter(({ restriction }) => restriction !== 'LeftOut');
+  const free = managed
     .filter(({ fault }) => fault === undefined)
     .map((gpu) => freeOf(gpu, gpuLoad(podsOn(gpu).map(podGrantsOf), gpu.uuid)));
   return {
     summary: {
-      gpus: gpus.length,
+      gpus: managed.length,
       healthyGpus: free.length,
       pods: statuses.length - waiting.length,
       waitingPods: waiting.length,
@@ -85,13 +87,14 @@ export function buildReport(inputs: ReportInputs): WrittenReport {
       minShareMemory: profile.minShareMemory,
       sharing: profile.sharing,
     },
+    ...(driverVersion !== undefined && { driverVersion }),
     zones,
     waiting,
   };
 }
 
 function describeGpu(gpu: Gpu, statuses: readonly PodStatus[]): NonNullable<WrittenZone['gpus']>[number] {
-  const { uuid, index, minor, model, fault, restriction, occupiedBytes = 0 } = gpu;
+  const { uuid, index, minor, model, fault, restriction, cordon, occupiedBytes = 0 } = gpu;
   const allocations = statuses.map((status) => {
     const { core, memoryBytes } = podLoad(podGrantsOf(status), uuid);
     return { consumer: consumerOf(status), core, memory: formatBytes(quantityOf(memoryBytes)) };
@@ -107,6 +110,8 @@ function describeGpu(gpu: Gpu, statuses: readonly PodStatus[]): NonNullable<Writ
     healthy: fault === undefined,
     ...(fault !== undefined && { fault }),
     ...(restriction && { restriction }),
+    ...(cordon?.draining && { draining: true }),
+    ...(cordon?.released && { released: true }),
     allocations,
   };
 }

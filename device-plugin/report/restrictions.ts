@@ -26,6 +26,12 @@ export function reportRestrictions(
         continue;
       }
       const message = describeRestriction(name, restriction);
+      // An operator has asked for these, and the GPU's pods run as before.
+      if (restriction === 'LeftOut') continue;
+      if (gpu.cordon) {
+        recordNodeEvent({ type: 'Normal', reason: 'GpuCordoned', message });
+        continue;
+      }
       recordNodeEvent({ type: 'Warning', reason: 'GpuRestricted', message });
       if (restriction === 'MemoryUnknown') continue;
       for (const { uid } of statuses.all.filter((pod) => isAffected(pod, gpu))) {

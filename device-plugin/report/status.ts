@@ -13,6 +13,9 @@ import type { UtilizationMeter } from '../usage/utilization-meter.js';
 export interface StatusSources {
   driver: LoadedDriver | undefined;
   gpus: readonly Device[];
+  ignored: readonly string[];
+  /** Why the node's annotations cannot be read. */
+  nodeProblem: string | undefined;
   resources: GpuAgentStatus['resources'];
   pods: readonly PodStatus[];
   cpus: GpuAgentStatus['cpus'];
@@ -27,10 +30,12 @@ export interface StatusSources {
 
 /** Puts what was granted beside what is used. */
 export function buildStatus(sources: StatusSources): GpuAgentStatus {
-  const { driver, gpus, resources, pods, cpus, enforced, limiter } = sources;
-  // A lost GPU that we know is shown as unhealthy instead.
-  const leftOut = driver?.leftOut.filter(
-    ({ index, uuid }) => uuid ?? !gpus.some((gpu) => gpu.index === index),
+  const { driver, gpus, resources, pods, cpus, enforced, limiter, nodeProblem } = sources;
+  // A GPU that we know, and that is lost or released, is shown among the others instead.
+  const leftOut = driver?.leftOut.filter(({ index, uuid, released }) =>
+    uuid === undefined
+      ? !gpus.some((gpu) => gpu.index === index && gpu.absence !== 'gone')
+      : !(released && gpus.some((gpu) => gpu.uuid === uuid)),
   );
   return {
     driver: driver ? { version: driver.driverVersion, root: driver.root } : null,
@@ -39,6 +44,10 @@ export function buildStatus(sources: StatusSources): GpuAgentStatus {
     resources,
     gpus: gpus.map((gpu) => gpuStatus(gpu, sources)),
     leftOut: leftOut?.map(({ index, uuid, reason }) => ({ index, ...(uuid && { uuid }), reason })) ?? [],
+    ignored: [
+      ...sources.ignored,
+      ...(nodeProblem ? [`changes to the node's annotations go unseen: ${nodeProblem}`] : []),
+    ],
     shares: pods.map(({ namespace, name, uid, condition, ignored }) => ({
       namespace,
       pod: name,
@@ -51,7 +60,9 @@ export function buildStatus(sources: StatusSources): GpuAgentStatus {
 }
 
 function gpuStatus(gpu: Device, { pods, meter, watchdog, ...sources }: StatusSources): GpuStatus {
-  const found = sources.usage(gpu.uuid);
+  const found: ReturnType<Usage> = gpu.cordon?.released
+    ? { error: 'the agent has let go of it' }
+    : sources.usage(gpu.uuid);
   const usage = 'error' in found ? undefined : found;
   const reading = 'error' in found ? found.reading : found;
   const processes = usage?.processes ?? [];
@@ -95,6 +106,8 @@ function gpuStatus(gpu: Device, { pods, meter, watchdog, ...sources }: StatusSou
     numaNode: gpu.numaNode ?? null,
     healthy,
     ...(!healthy && { fault: gpu.fault }),
+    present: gpu.absence === undefined,
+    ...(gpu.cordon && { cordon: gpu.cordon }),
     ...(gpu.restriction && { restriction: gpu.restriction }),
     memoryBytes: gpu.memoryBytes,
     reservedBytes: gpu.reservedBytes,

@@ -1,8 +1,18 @@
+import { GPU_NODE_KEYS } from '../annotation-keys.js';
 import type { Request } from './request.js';
 
-export const RESTRICTIONS = ['ComputeProhibited', 'ExclusiveMode', 'MemoryUnknown'] as const;
+export const RESTRICTIONS = [
+  'ComputeProhibited',
+  'ExclusiveMode',
+  'MemoryUnknown',
+  'Cordoned',
+  'Draining',
+  'LeftOut',
+] as const;
 /** Why a healthy GPU takes no new share, or no new pod at all. The pods that have it keep it. */
 export type Restriction = (typeof RESTRICTIONS)[number];
+
+const WHOLE_ONLY: readonly Restriction[] = ['ExclusiveMode', 'MemoryUnknown'];
 
 const RESET_MODE = 'run `nvidia-smi --compute-mode=DEFAULT` on the node';
 
@@ -15,6 +25,18 @@ const WORDING: Readonly<Record<Restriction, { effect: string; fix: string }>> = 
   MemoryUnknown: {
     effect: 'is only given whole, as it reports no memory size',
     fix: 'set --integrated-gpu-memory',
+  },
+  Cordoned: {
+    effect: 'takes no new pod, as it is cordoned',
+    fix: `to return it, take it out of the node's annotation ${GPU_NODE_KEYS.cordon}`,
+  },
+  Draining: {
+    effect: 'takes no new pod, as it is being drained',
+    fix: `to return it, take it out of the node's annotation ${GPU_NODE_KEYS.drain}`,
+  },
+  LeftOut: {
+    effect: 'takes no new pod, as --gpus does not name it',
+    fix: 'it stays listed until its pods have gone',
   },
 };
 
@@ -33,5 +55,5 @@ export function admits(
   { restriction }: { readonly restriction?: Restriction | undefined },
   kind: Request['kind'],
 ): boolean {
-  return restriction === undefined || (kind === 'whole' && restriction !== 'ComputeProhibited');
+  return restriction === undefined || (kind === 'whole' && WHOLE_ONLY.includes(restriction));
 }

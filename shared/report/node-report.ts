@@ -33,6 +33,7 @@ const gpu = z.object({
   fault: z.string().optional(),
   restriction: z.enum(RESTRICTIONS).optional(),
   draining: z.boolean().optional(),
+  released: z.boolean().optional(),
   zoneUnknown: z.boolean().optional(),
   allocations: arrayOf(
     z.object({ consumer, core: z.int().min(1).max(CORE_PER_GPU), memory: quantity.transform(countOf) }),

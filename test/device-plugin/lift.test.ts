@@ -37,6 +37,14 @@ describe('ration lift, for GPU shares', () => {
     await eventually(() => assert.deepEqual(share.limits(), before));
   });
 
+  it('does so on a GPU that --gpus leaves out', async () => {
+    await node.agent.stop();
+    await node.enforce({ gpus: [1] });
+    await node.agent.stop();
+    assert.equal((await lift()).status, 0);
+    assert.equal(Number(share.limits()['memory-bytes']), 16 * 2 ** 30 - RESERVED_BYTES);
+  });
+
   it("fails, and changes nothing, while the agent runs or the GPU's size is unknown", async () => {
     const running = await lift();
     assert.match(running.stderr, /the GPU agent still runs/);

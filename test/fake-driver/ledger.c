@@ -14,6 +14,8 @@
 #define GPU_SHIFT 58
 #define BUSY_SHIFT 51
 #define SLOT_SHIFT 21
+/* Past the last GPU's range, each GPU has one byte, which the processes that have it open lock. */
+#define ATTACHED_START ((off_t)MAX_GPUS << GPU_SHIFT)
 
 /* Unlike F_GETLK, this one also names the asker's own locks. Only Linux has it. */
 #ifndef F_OFD_GETLK
@@ -147,6 +149,15 @@ static bool draw_slot(const struct gpu *gpu, unsigned busy, struct stake *stake)
 static bool set_lock(const struct ledger *ledger, short type, off_t start, uint64_t mib) {
   struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = (off_t)mib};
   return fcntl(ledger->fd, F_SETLK, &lock) == 0;
+}
+
+bool ledger_attach(const struct ledger *ledger, const struct gpu *gpu) {
+  return set_lock(ledger, F_RDLCK, ATTACHED_START + gpu->minor, 1);
+}
+
+bool ledger_in_use(const struct ledger *ledger, const struct gpu *gpu) {
+  struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = ATTACHED_START + gpu->minor, .l_len = 1};
+  return fcntl(ledger->fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK || ledger_used(ledger, gpu) > 0;
 }
 
 static bool grow(const struct ledger *ledger, const struct gpu *gpu, const struct stake *stake, uint64_t mib) {

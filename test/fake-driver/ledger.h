@@ -66,4 +66,10 @@ bool ledger_hold(const struct ledger *ledger, const struct gpu *gpu, uint64_t mi
 /* Makes the stake `mib` MiB large. Fails with ENOMEM if the GPU or the cgroup's limit lacks the room. */
 bool ledger_stake(const struct ledger *ledger, const struct gpu *gpu, struct stake *stake, uint64_t mib);
 
+/* Marks a GPU as open in this process, until that ends. */
+bool ledger_attach(const struct ledger *ledger, const struct gpu *gpu);
+
+/* Whether any process has the GPU open, or holds memory on it. */
+bool ledger_in_use(const struct ledger *ledger, const struct gpu *gpu);
+
 #endif

@@ -3,6 +3,7 @@
  *   nvidia-smi -L                      lists the GPUs that this container may use
  *   nvidia-smi --hold MIB [N [BUSY]]   holds MIB MiB on the Nth of them until it is killed, and passes for
  *                                      running kernels BUSY percent of the time
+ *   nvidia-smi --gpu-reset -i N        fails if a process has the Nth of them open, through NVML or for its memory
  *
  * As with the real driver, a GPU is usable only where its device node and nvidiactl can be opened. */
 #include <errno.h>
@@ -41,8 +42,10 @@ int main(int argc, char **argv) {
   bool hold = argc >= 3 && argc <= 5 && strcmp(argv[1], "--hold") == 0 && parse_count(argv[2], &mib) &&
               mib > 0 && (argc < 4 || parse_count(argv[3], &index)) &&
               (argc < 5 || (parse_count(argv[4], &busy) && busy <= 100));
-  if (!list && !hold) {
-    fputs("usage: nvidia-smi -L | --hold MIB [GPU [BUSY-PERCENT]]\n", stderr);
+  bool reset = argc == 4 && strcmp(argv[1], "--gpu-reset") == 0 && strcmp(argv[2], "-i") == 0 &&
+               parse_count(argv[3], &index);
+  if (!list && !hold && !reset) {
+    fputs("usage: nvidia-smi -L | --hold MIB [GPU [BUSY-PERCENT]] | --gpu-reset -i GPU\n", stderr);
     return 2;
   }
 
@@ -72,6 +75,11 @@ int main(int argc, char **argv) {
   if (index >= count) {
     fprintf(stderr, "nvidia-smi: there is no GPU %lu: %u usable here\n", index, count);
     return 1;
+  }
+  if (reset) {
+    bool in_use = ledger_in_use(&ledger, usable[index]);
+    printf(in_use ? "GPU %lu is in use by another process\n" : "GPU %lu was reset\n", index);
+    return in_use;
   }
   signal(SIGTERM, stop);
   signal(SIGINT, stop);

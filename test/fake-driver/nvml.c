@@ -41,7 +41,7 @@
 
 #include "nvml-double.h"
 
-enum { RECOVERY_ACTION_FIELD = 230, BRAND_NVIDIA = 14 };
+enum { RECOVERY_ACTION_FIELD = 230, BRAND_NVIDIA = 14, INIT_FLAG_NO_ATTACH = 2 };
 
 struct memory_v2 {
   unsigned version;
@@ -150,7 +150,15 @@ const char *nvmlErrorString(int status) {
   }
 }
 
-int nvmlInit_v2(void) {
+/* A process can open only the GPUs whose device nodes it has. */
+static void attach(const struct gpu *gpu) {
+  char node[PATH_MAX + 32];
+  snprintf(node, sizeof node, "%s/dev/nvidia%u", root, gpu->minor);
+  if (access(node, F_OK) == 0) ledger_attach(&ledger, gpu);
+}
+
+/* nvml.h says both that the start opens no GPU, and that a flag keeps it from doing so. This takes the worse case. */
+int nvmlInitWithFlags(unsigned flags) {
   if (users == 0) {
     Dl_info self;
     if (!dladdr(root, &self)) return DRIVER_NOT_LOADED;
@@ -158,14 +166,12 @@ int nvmlInit_v2(void) {
     while (has_fault("asleep", NULL)) nap();
     if (has_fault("unloaded", NULL) || !ledger_open(&ledger, root)) return DRIVER_NOT_LOADED;
   }
+  for (unsigned i = 0; i < ledger.count && !(flags & INIT_FLAG_NO_ATTACH); i++) attach(&ledger.gpus[i]);
   users++;
   return SUCCESS;
 }
 
-int nvmlInitWithFlags(unsigned flags) {
-  (void)flags;
-  return nvmlInit_v2();
-}
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 
 /* The ledger stays open: closing it would drop the locks by which this process holds memory through libcuda. */
 int nvmlShutdown(void) {
@@ -189,6 +195,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, const struct gpu **gpu) {
   CHECK(index < ledger.count ? &ledger.gpus[index] : NULL, gpu);
   *gpu = &ledger.gpus[index];
+  attach(*gpu);
   return SUCCESS;
 }
 

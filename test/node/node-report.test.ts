@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gpu, vcuda, VCUDA_CORE, VCUDA_MEMORY } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
+import { attempt } from '../lab/command.ts';
 import { consumer, reportObject } from '../monitor/objects.ts';
 import { samples, sampleValue } from '../samples.ts';
 import { useGpuNode } from './gpu-node.ts';
@@ -103,6 +104,38 @@ describe("a real node's NodeReport", () => {
     await node.eventOf(set, 'SuccessfulCreate', /Created pod.*\nCreated pod/);
     await lab.delete(set);
     await node.reports(...tenants.map((pod) => [pod]));
+  });
+
+  it("shows a GPU that the node's annotations cordon and drain, which can be reset once it is empty", async () => {
+    const { lab, driver } = node;
+    const annotate = (...edits) =>
+      lab.kubectl(['annotate', 'node', lab.nodeName, ...edits.map((edit) => `kube-ration.io/${edit}`)]);
+    const shows = (expected) =>
+      eventually(async () => {
+        const { driverVersion, zones } = (await node.report()).status;
+        const { restriction, draining, released } = zones.flatMap(({ gpus }) => gpus)[0];
+        assert.deepEqual([driverVersion, restriction, draining, released], [driver.version, ...expected]);
+      }, lab.patience);
+    const reset = (index) => attempt([driver.holder, '--gpu-reset', '-i', index]);
+
+    const earlier = await node.start({ limits: gpu(30, 4) });
+    try {
+      await annotate('gpu-cordon=0');
+      await shows(['Cordoned', undefined, undefined]);
+      const later = await node.start({ limits: gpu(30, 4) });
+      await node.reports([earlier], [later]);
+
+      await annotate(`gpu-drain=${driver.gpus[0].uuid}`);
+      await shows(['Draining', true, undefined]);
+      await lab.delete(earlier);
+      await shows(['Draining', true, true]);
+      assert.deepEqual([(await reset('0')).status, (await reset('1')).status], [0, 1]);
+      await node.allocatable('100', '317');
+    } finally {
+      await annotate('gpu-cordon-', 'gpu-drain-');
+    }
+    await shows([undefined, undefined, undefined]);
+    await node.allocatable();
   });
 
   it('is not needed: without the CRD the plugin says so once, and publishes when it comes', async () => {

@@ -42,16 +42,13 @@ describe('CDI specs that outlast a change of minor numbers', () => {
     assert.equal(await starting, '/dev/nvidia1');
   });
 
-  for (const [state, refusal] of [
-    ['kept', /GpuMissing/],
-    ['lost', /TooLarge/],
-  ]) {
+  for (const state of ['kept', 'lost']) {
     it(`start nothing if their GPU has gone, with the state file ${state}`, async () => {
       renumber(1);
       if (state === 'lost') rmSync(join(node.stateDir, 'gpu/placements.json'));
       await node.startAgent();
       assert.equal(await nodeOf(second), '/dev/nvidia0');
-      await assert.rejects(nodeOf(first), refusal);
+      await assert.rejects(nodeOf(first), /GpuMissing/);
       await assert.rejects(nodeOf(first, UNASKED), /missing-GPU-/);
     });
   }

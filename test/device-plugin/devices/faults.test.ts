@@ -125,6 +125,7 @@ describe('the GPU agent when a GPU fails', () => {
       await node.allocatable(120, 16);
       const held = [affected, unaffected].flatMap((pod) => node.kubelet.assignedTo(pod, CORE));
       assert.deepEqual(node.kubelet.devices(CORE).toSorted(), held.sort());
+      await node.eventsOf(unaffected, 'GpuShareGranted', 'GpuUnhealthy');
       await assert.rejects(node.kubelet.start(unaffected), /GpuUnhealthy.*does not answer NVML/);
 
       node.driver.setFault();
@@ -159,6 +160,18 @@ describe('the GPU agent when a GPU fails', () => {
     await node.allocatable(200, 124);
   });
 
+  it('keeps a GPU that fails again out for longer, across its own restart', async () => {
+    const reasons = [];
+    for (const seconds of ['0.2', '0.4', '0.8']) {
+      await node.startAgent(QUICK);
+      node.driver.raiseXid(0, 48);
+      reasons.push('GpuUnhealthy', 'GpuRecovered');
+      const messages = await node.eventsOf('node', ...reasons);
+      assert.ok(messages.at(-2).includes(`once it has probed healthy for ${seconds} s`), messages.at(-2));
+      await node.agent.stop();
+    }
+  });
+
   it('knows a GPU that was lost while it was down, and takes it back when NVML finds it again', async () => {
     await start();
     await node.agent.stop();
@@ -167,6 +180,7 @@ describe('the GPU agent when a GPU fails', () => {
     await expectFirstWithdrawn();
     const { gpus, leftOut } = await node.status();
     assert.deepEqual([gpus.map(({ healthy }) => healthy), leftOut], [[false, true], []]);
+    assert.equal(sampleValue(await node.metrics(), 'ration_gpu_present', { gpu: gpus[0].uuid }), 0);
     node.driver.setFault();
     await node.allocatable(200, 124);
     assert.equal(await node.gpuOf(affected), node.driver.gpus[0].uuid);

@@ -2,23 +2,24 @@ import assert from 'node:assert/strict';
 import { GpuHealth } from '../../../device-plugin/devices/gpu-health.ts';
 
 const [A, B] = ['a', 'b'].map((uuid, index) => ({ uuid, index }));
-const driver = (gpus, leftOut = []) => ({ gpus, leftOut, links: [], numaNodes: new Map() });
+const driver = (gpus, leftOut = []) => ({ gpus, leftOut, unselected: [], links: [], numaNodes: new Map() });
 const SOUND = { defect: null };
 const failing = (cause) => ({ error: `${cause} error`, cause });
 
-function twoGpus() {
+function twoGpus(options) {
   const changes = [];
   const health = new GpuHealth({
     saved: [],
     ignoredXids: [94],
     recoveryProbes: 4,
     onFaultChange: ({ gpu, fault }) => changes.push(`${gpu.uuid}: ${fault ?? 'recovered'}`),
+    ...options,
   });
   health.loaded(driver([A, B]));
   return {
     health,
     changes,
-    faulty: () => health.gpus.filter(({ fault }) => fault).map(({ uuid }) => uuid),
+    faulty: () => health.states.filter(({ fault }) => fault).map(({ uuid }) => uuid),
     probe(a = SOUND, b = SOUND) {
       health.probed([
         { uuid: 'a', ...a },
@@ -97,20 +98,61 @@ describe('the health of GPUs', () => {
     for (let second = 0; second < 2; second++) health.unanswered('it hangs');
     for (let second = 0; second < 2; second++) probe();
     assert.deepEqual(
-      health.gpus.map(({ fault }) => fault),
+      health.states.map(({ fault }) => fault),
       [undefined, 'the driver reported Xid 79'],
     );
   });
 
-  it('counts a missing GPU as lost while a slot is silent, and forgets it once none is', () => {
-    const { health, faulty } = twoGpus();
-    health.loaded(driver([B], [{ index: 0, reason: 'GPU is lost' }]));
-    assert.deepEqual(faulty(), ['a']);
+  it('counts a missing GPU as lost while a slot is silent, and as gone once none is', () => {
+    const { health } = twoGpus();
+    const first = () => health.states.map(({ uuid, absence, fault }) => `${uuid} ${absence} ${fault}`)[0];
+    health.loaded(driver([B], [{ index: 0, reason: 'GPU is lost', cause: 'lost' }]));
+    assert.equal(first(), 'a lost GPU is lost');
     health.loaded(driver([B]));
-    assert.deepEqual(
-      health.gpus.map(({ uuid }) => uuid),
-      ['b'],
-    );
+    assert.match(first(), /^a gone it is missing/);
+    health.loaded(driver([], [{ index: 1, reason: 'GPU is lost', cause: 'lost' }]));
+    assert.match(first(), /^a gone it is missing/);
+  });
+
+  describe('after a relapse', () => {
+    /** Gives the probe intervals for which a fault keeps the first GPU out. */
+    function intervalsOut(node, fail = () => node.health.xid({ uuid: 'a', xid: 48 })) {
+      fail();
+      assert.ok(node.faulty().includes('a'));
+      for (let intervals = 0; ; intervals++) {
+        node.probe();
+        if (node.faulty().length === 0) return intervals;
+      }
+    }
+
+    it('keeps a GPU out twice as long each time, up to a bound, until it has worked for an hour', () => {
+      let now = 0;
+      const node = twoGpus({ now: () => now });
+      const waits = Array.from({ length: 9 }, () => ((now += 3_599_000), intervalsOut(node)));
+      assert.deepEqual(waits, [3, 6, 12, 24, 48, 96, 192, 192, 192]);
+      now += 3_600_000;
+      assert.equal(intervalsOut(node), 3);
+    });
+
+    it('does so for a GPU that hangs, but blames none for an outage of NVML', () => {
+      const node = twoGpus();
+      const twice = (step) => () => [1, 2].forEach(() => step());
+      const outage = twice(() => node.health.unanswered('it crashed'));
+      const hang = twice(() => node.probe({ error: 'it does not answer NVML', cause: 'stuck' }));
+      const waits = [outage, outage, hang, hang, outage, hang].map((fail) => intervalsOut(node, fail));
+      assert.deepEqual(waits, [1, 1, 1, 2, 1, 4]);
+    });
+
+    it('starts afresh once the GPU has been released for service', () => {
+      const node = twoGpus();
+      assert.deepEqual([intervalsOut(node), intervalsOut(node)], [3, 6]);
+      const failAndService = () => {
+        node.health.xid({ uuid: 'a', xid: 48 });
+        node.health.loaded(driver([B], [{ ...A, released: true }]));
+        node.health.loaded(driver([A, B]));
+      };
+      assert.equal(intervalsOut(node, failAndService), 3);
+    });
   });
 
   it('does not count a GPU that is left out on purpose as lost', () => {
@@ -124,6 +166,6 @@ describe('the health of GPUs', () => {
         ],
       ),
     );
-    assert.deepEqual([health.gpus.length, changes], [1, []]);
+    assert.deepEqual([health.states.length, changes], [1, []]);
   });
 });
