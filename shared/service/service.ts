@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { Registry } from 'prom-client';
+import { Gauge, Registry } from 'prom-client';
 import type { Caller } from './caller.js';
 import { HttpEndpoint, type Route } from './http-endpoint.js';
 import type { ListenAddress } from './listen-address.js';
@@ -52,6 +52,13 @@ export class Service {
     this.instance = options.instance ?? options.agent;
     setMaxListeners(0, this.signal);
     this.readiness.set('agent', 'starting');
+    const ready: Gauge<'agent'> = new Gauge({
+      name: 'ration_agent_ready',
+      help: '1 while the agent is ready, and 0 while /readyz names a problem.',
+      labelNames: ['agent'],
+      registers: [this.registry],
+      collect: () => ready.set({ agent: this.#agent }, Number(this.readiness.problems().length === 0)),
+    });
     this.route('/healthz', () => ({ body: 'ok\n' }));
     this.route('/readyz', (caller) => {
       const problems = this.readiness.problems();

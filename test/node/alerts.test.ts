@@ -7,6 +7,13 @@ import { useScratch, writeTree } from '../scratch.ts';
 /** For each alert: its series, and an hour's values when all is well and when it is not. */
 const CASES = {
   KubeRationDown: ['up{job="kube-ration"}', '1x58 0 0', '0x60'],
+  KubeRationNotReady: ['ration_agent_ready{agent="gpu"}', '1x56 0x3', '0x60'],
+  KubeRationAgentUnavailable: [
+    'kube_daemonset_status_number_unavailable{daemonset="kube-ration-gpu"}',
+    '0x50 1x9',
+    '1x60',
+  ],
+  KubeRationGpuMissing: ['ration_gpu_present', '1x59 0', '0x60'],
   KubeRationGpuUnhealthy: ['ration_gpu_healthy', '1x60', '0x60'],
   KubeRationGpuNotRegistered: ['ration_gpu_registered', '1x60', '0x60'],
   KubeRationGpuShareNotApplied: ['ration_gpu_share_state{state="pending"}', '_x55 1x5', '1x60'],
@@ -26,9 +33,25 @@ const CASES = {
   KubeRationIoLimitsContested: ['ration_blkio_drift_repairs_total', '0x45 1x15', '0+2x60'],
   KubeRationAnomaly: ['ration_monitor_anomalies', '1x30 0x30', '1x60'],
   KubeRationPodsUnreported: ['ration_monitor_report_timeouts_total', '3x60', '3x50 4x10'],
+  KubeRationNodeWritesFailing: ['ration_monitor_node_writes_total{outcome="failed"}', '0x56 1x4', '0+1x60'],
   KubeRationNoLeader: ['ration_monitor_leader{pod="a"}', '1x60', '0x60'],
 };
+/** Other ways to the same alerts: a series that is added, or that replaces the one of its name in CASES. */
+const ALSO_FIRING = [
+  ['KubeRationNotReady', 'ration_agent_ready{agent="blkio"}', '0x60'],
+  ['KubeRationNotReady', 'ration_agent_ready{agent="monitor"}', '0x60'],
+  ['KubeRationNriLost', 'ration_cpu_nri_connected', '0x60'],
+  ['KubeRationNoLeader', 'ration_monitor_leader{pod="a"}', '1x30 stale'],
+];
 const ALWAYS = [
+  { series: 'kube_daemonset_status_number_unavailable{daemonset="other"}', values: '1x60' },
+  // A rollout that makes progress always has one pod down.
+  { series: 'kube_daemonset_status_number_unavailable{daemonset="kube-ration-blkio"}', values: '1x60' },
+  {
+    series: 'kube_daemonset_status_updated_number_scheduled{daemonset="kube-ration-blkio"}',
+    values: '0+1x60',
+  },
+  { series: 'ration_monitor_node_writes_total{outcome="written"}', values: '0+1x60' },
   { series: 'up{job="other"}', values: '0x60' },
   { series: 'ration_gpu_share_state{state="applied"}', values: '1x60' },
   { series: 'ration_gpu_container_driver_limit_state{state="applied"}', values: '1x60' },
@@ -49,16 +72,21 @@ describe('the alerts and the dashboard, under promtool', () => {
     return run([await promtool(), ...args], { cwd });
   }
 
-  it('fires each alert alone on its own trouble, and none on a healthy cluster or a passing blip', async () => {
+  it('has a case for each alert', () => {
     const alerts = ruleFile().groups.flatMap(({ rules }) => rules.map(({ alert }) => alert));
     assert.deepEqual(alerts, Object.keys(CASES));
-    const tests = [undefined, ...alerts].map((firing) => ({
+  });
+
+  it('fires each alert alone on its own trouble, and none on a healthy cluster or a passing blip', async () => {
+    const healthy = Object.fromEntries(Object.values(CASES).map(([series, well]) => [series, well]));
+    const troubles = Object.entries(CASES).map(([alert, [series, , ill]]) => [alert, series, ill]);
+    const tests = [[], ...troubles, ...ALSO_FIRING].map(([firing, series, ill]) => ({
       interval: '1m',
       input_series: [
         ...ALWAYS,
-        ...Object.entries(CASES).map(([alert, [series, well, ill]]) => ({
-          series,
-          values: alert === firing ? ill : well,
+        ...Object.entries({ ...healthy, ...(firing && { [series]: ill }) }).map(([name, values]) => ({
+          series: name,
+          values,
         })),
       ],
       promql_expr_test: [

@@ -15,6 +15,30 @@ spec:
           annotations:
             summary: '{{ $labels.container }} on {{ $labels.node }} does not answer'
             description: 'Limits in force stay, but new containers may wait or go unlimited. Read its log, and run `ration doctor` there. If it is ready, check that the namespace of Prometheus has the label kube-ration.io/metrics=allowed.'
+        - alert: KubeRationNotReady
+          expr: ration_agent_ready == 0
+          for: 5m
+          labels: { severity: critical }
+          annotations:
+            summary: 'ration {{ $labels.agent }} on {{ $labels.node }} is not ready'
+            description: 'Its /readyz and its log name the problem. On a node, run `ration doctor`.'
+        # A pod that was never created, or has no address, is no target and so has no `up`. This needs kube-state-metrics.
+        - alert: KubeRationAgentUnavailable
+          expr: >-
+            kube_daemonset_status_number_unavailable{daemonset=~"kube-ration-(gpu|blkio)"} > 0
+            unless changes(kube_daemonset_status_updated_number_scheduled[10m]) > 0
+          for: 15m
+          labels: { severity: warning }
+          annotations:
+            summary: 'a node has no working pod of {{ $labels.daemonset }}'
+            description: 'Run `kubectl -n kube-ration get pods -o wide`, and read the Events of the DaemonSet.'
+        - alert: KubeRationGpuMissing
+          expr: ration_gpu_present == 0
+          for: 2m
+          labels: { severity: critical }
+          annotations:
+            summary: '{{ $labels.gpu }} on {{ $labels.node }} is gone, or has no driver'
+            description: "The node's Events and `ration status` say which. Check `nvidia-smi` there, or retire the GPU if it was removed."
         - alert: KubeRationGpuUnhealthy
           expr: ration_gpu_healthy == 0
           for: 2m
@@ -120,6 +144,13 @@ spec:
           annotations:
             summary: 'a GPU pod was scheduled, and never appeared in a NodeReport'
             description: 'Look for waiting GPU pods, and check the GPU agent of their node.'
+        - alert: KubeRationNodeWritesFailing
+          expr: increase(ration_monitor_node_writes_total{outcome="failed"}[5m]) > 0
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: "the monitor keeps failing to write a node's GPU labels and condition"
+            description: 'They may be out of date. The Event NodeStatusNotWritten names the node and has the error.'
         - alert: KubeRationNoLeader
           expr: absent(ration_monitor_leader == 1)
           for: 5m

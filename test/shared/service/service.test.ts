@@ -12,6 +12,7 @@ import {
   Service,
 } from '../../../shared/service/index.ts';
 import { eventually } from '../../eventually.ts';
+import { sampleValue } from '../../samples.ts';
 import { useScratch } from '../../scratch.ts';
 import { agentService, recordingLog } from '../../fakes/agent-service.ts';
 
@@ -31,6 +32,17 @@ describe('Service', () => {
     assert.deepEqual(await service.get('/readyz'), { status: 503, body: 'driver: missing\n' });
     service.readiness.set('driver', undefined);
     assert.equal((await service.get('/readyz?verbose')).status, 200);
+  });
+
+  it('shows in a metric whether it is ready', async () => {
+    const service = await listen();
+    const ready = async () =>
+      sampleValue((await service.get('/metrics')).body, 'ration_agent_ready', { agent: 'test' });
+    assert.equal(await ready(), 0);
+    await service.launch(async () => {});
+    assert.equal(await ready(), 1);
+    service.readiness.set('driver', 'missing');
+    assert.equal(await ready(), 0);
   });
 
   it('serves metrics, and outlives a collector that throws', async () => {
