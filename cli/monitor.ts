@@ -20,7 +20,9 @@ interface MonitorFlags extends AgentFlags {
   advertiseAddress?: string;
   evictUnfit: boolean;
   evictAfterSeconds: number;
+  evictFailedAfterSeconds?: number;
   evictIntervalSeconds: number;
+  nodeStatus: boolean;
 }
 
 function parseNamespace(text: string): string {
@@ -90,9 +92,23 @@ export function addMonitorCommand(program: Command): void {
         '$POD_IP',
       ),
     )
-    .addOption(toggle('evict-unfit', "evict a controller's pod that fits no GPU of its node", false))
+    .addOption(
+      toggle(
+        'evict-unfit',
+        "evict a controller's pod that fits no GPU, or whose GPU has failed or is draining",
+        false,
+      ),
+    )
     .addOption(seconds('evict-after', 'how long it must have fitted none', 300))
+    .addOption(
+      flag(
+        '--evict-failed-after-seconds <seconds>',
+        'how long it must have been left on a failed GPU (default: 30, or --evict-after-seconds if less)',
+        parseSeconds,
+      ),
+    )
     .addOption(seconds('evict-interval', 'the least time between two evictions', 60))
+    .addOption(toggle('node-status', "keep each node's GPU labels and its condition GpusHealthy", false))
     .action(async () => {
       const flags = command.opts<MonitorFlags>();
       if (!flags.extenderListen && (flags.extenderBind || flags.extenderTlsDir))
@@ -106,7 +122,7 @@ export function addMonitorCommand(program: Command): void {
 }
 
 function optionsOf(flags: MonitorFlags): MonitorOptions {
-  const { kubeconfig, extenderListen, advertiseAddress } = flags;
+  const { kubeconfig, extenderListen, advertiseAddress, evictFailedAfterSeconds } = flags;
   return {
     kubeconfig,
     lease: flags.leaderElect
@@ -122,7 +138,12 @@ function optionsOf(flags: MonitorFlags): MonitorOptions {
       advertiseAddress,
     },
     eviction: flags.evictUnfit
-      ? { afterMs: flags.evictAfterSeconds * 1000, intervalMs: flags.evictIntervalSeconds * 1000 }
+      ? {
+          afterMs: flags.evictAfterSeconds * 1000,
+          failedAfterMs: evictFailedAfterSeconds && evictFailedAfterSeconds * 1000,
+          intervalMs: flags.evictIntervalSeconds * 1000,
+        }
       : undefined,
+    nodeStatus: flags.nodeStatus,
   };
 }

@@ -1,19 +1,19 @@
-import type { EventRecorder, KubeClient } from '../shared/kube/index.js';
-import { uidOf } from '../shared/report/node-report.js';
+import { type EventRecorder, KubeApiError, type KubeClient, type KubeEvent } from '../shared/kube/index.js';
 import { type Logger, messageOf, pause } from '../shared/service/index.js';
 import type { Cluster } from './cluster/cluster.js';
-import { type ClusterPod, labelOf } from './cluster/cluster-pod.js';
-import type { NodeInfo } from './cluster/node-info.js';
+import { labelOf } from './cluster/cluster-pod.js';
+import { type EvictionCandidate, evictionCandidates } from './eviction-candidates.js';
 
-/** The reasons that another node may not have. An invalid request would fail on every node. */
-const UNFIT = ['NoRoom', 'TooLarge', 'NoMatchingGpu', 'GpuRestricted'];
-/** The controllers that would put the pod back on the same node. */
-const NODE_BOUND = ['DaemonSet', 'Node'];
+/** How often the queue is checked, which also bounds the rate of evictions that are refused. */
+const POLL_MS = 1000;
+const DEFAULT_FAILED_AFTER_MS = 30_000;
 
 export interface EvictionOptions {
   /** How long a pod must have fitted no GPU. */
   afterMs: number;
-  /** The least time between two evictions in the cluster. */
+  /** How long a pod must have been left on a failed GPU. By default 30 s, or `afterMs` if that is less. */
+  failedAfterMs?: number | undefined;
+  /** The least time between two evictions in the cluster, and between two attempts on one pod. */
   intervalMs: number;
 }
 
@@ -25,62 +25,78 @@ interface EvictorDependencies {
   log: Logger;
 }
 
-interface StuckPod {
-  readonly pod: ClusterPod;
-  readonly reason: string;
+interface QueuedPod {
+  candidate: EvictionCandidate;
+  readonly delayMs: number;
+  /** When to try next. Infinity once there is nothing left to do. */
+  dueAt: number;
+  /** Whether it goes before pods that have waited longer. */
+  urgent: boolean;
+  hasBlockedEvent: boolean;
 }
 
-/** The pods that the node's plugin has no GPU for, and that a controller would replace. */
-export function stuckPods({ report, pods }: NodeInfo): StuckPod[] {
-  return (report?.waiting ?? []).flatMap((waiting) => {
-    const pod = pods.get(uidOf(waiting));
-    const { reason } = waiting;
-    if (pod?.stage !== 'pending' || pod.terminating || !UNFIT.includes(reason)) return [];
-    return pod.controller === undefined || NODE_BOUND.includes(pod.controller) ? [] : { pod, reason };
-  });
-}
-
-/** Evicts stuck pods one at a time, the longest waiting first, until `signal` aborts. */
-export async function evictUnfit(
-  { afterMs, intervalMs }: EvictionOptions,
+/** Evicts the pods that fit no GPU, or whose GPU has failed or is draining, one at a time until `signal` aborts. */
+export async function evictPods(
+  options: EvictionOptions,
   dependencies: EvictorDependencies,
   signal: AbortSignal,
 ): Promise<void> {
-  const { cluster } = dependencies;
+  const { afterMs, failedAfterMs = Math.min(afterMs, DEFAULT_FAILED_AFTER_MS), intervalMs } = options;
+  const { cluster, events } = dependencies;
+  const delays = { unfit: afterMs, failed: failedAfterMs, draining: 0 };
   /** By node and UID. */
-  const waits = new Map<string, Map<string, StuckPod & { since: number }>>();
+  const queue = new Map<string, Map<string, QueuedPod>>();
+
   function update(name: string): void {
     const info = cluster.nodeInfo(name);
-    const stuck = info ? stuckPods(info) : [];
-    const since = ({ uid }: ClusterPod): number => waits.get(name)?.get(uid)?.since ?? performance.now();
-    if (stuck.length === 0) waits.delete(name);
-    else waits.set(name, new Map(stuck.map((each) => [each.pod.uid, { ...each, since: since(each.pod) }])));
+    const pods = (info ? evictionCandidates(info) : []).map((candidate): QueuedPod => {
+      const { pod, cause } = candidate;
+      const known = queue.get(name)?.get(pod.uid);
+      // The same object, because an attempt that is under way will write to it.
+      if (known?.candidate.cause === cause) return Object.assign(known, { candidate });
+      const delayMs = delays[cause];
+      const dueAt = performance.now() + delayMs;
+      return { candidate, delayMs, dueAt, urgent: cause === 'failed', hasBlockedEvent: false };
+    });
+    if (pods.length === 0) queue.delete(name);
+    else queue.set(name, new Map(pods.map((each) => [each.candidate.pod.uid, each])));
   }
   cluster.on('node', update);
   signal.addEventListener('abort', () => cluster.off('node', update));
   for (const { name } of cluster.nodeInfos()) update(name);
 
+  let nextEvictionAt = 0;
   const stopped = (): boolean => signal.aborted;
   while (!stopped()) {
-    const [first] = [...waits.values()]
+    const now = performance.now();
+    const due = (cluster.current ? [...queue.values()] : [])
       .flatMap((pods) => [...pods.values()])
-      .sort((a, b) => a.since - b.since);
-    const dueInMs = first ? first.since + afterMs - performance.now() : afterMs;
-    if (first && dueInMs <= 0 && cluster.current) {
-      // If the eviction fails, the other pods are tried before this one again.
-      first.since = performance.now();
-      await evict(first, afterMs, dependencies, signal);
+      .filter(({ dueAt }) => dueAt <= now)
+      .sort((a, b) => Number(b.urgent) - Number(a.urgent) || a.dueAt - b.dueAt);
+    for (const queued of due.filter(({ candidate }) => !candidate.replaceable)) {
+      queued.dueAt = Infinity;
+      const message = `${explain(queued)}, but no controller would replace it, so it is not evicted; move or delete it yourself`;
+      recordEvent(events, queued, { type: 'Warning', reason: 'GpuEvictionSkipped', message });
     }
-    await pause(dueInMs > 0 ? Math.ceil(dueInMs) : intervalMs, signal);
+    const first = due.find(({ candidate }) => candidate.replaceable);
+    if (first && now >= nextEvictionAt) {
+      const result = await evict(first, dependencies, signal);
+      first.urgent = false;
+      first.dueAt = result === 'evicted' ? Infinity : performance.now() + intervalMs;
+      // A refusal disrupts nobody, so a pod that its budget protects does not use up the others' turn.
+      if (result !== 'refused') nextEvictionAt = performance.now() + intervalMs;
+    }
+    await pause(Math.min(POLL_MS, intervalMs), signal);
   }
 }
 
+/** After a timeout or an error of the server's own, it is unknown whether the pod was evicted. */
 async function evict(
-  { pod, reason }: StuckPod,
-  afterMs: number,
+  queued: QueuedPod,
   { client, events, onOutcome, log }: EvictorDependencies,
   signal: AbortSignal,
-): Promise<void> {
+): Promise<'evicted' | 'refused' | 'unknown'> {
+  const { pod } = queued.candidate;
   const { namespace, name, uid } = pod;
   const body = {
     apiVersion: 'policy/v1',
@@ -93,12 +109,36 @@ async function evict(
   } catch (error) {
     onOutcome('failed');
     log.warn({ pod: labelOf(pod), reason: messageOf(error) }, 'cannot evict a pod');
-    return;
+    if (!(error instanceof KubeApiError)) return 'unknown';
+    // The status does not tell: an overloaded server answers 429 too, and a pod with two budgets gets 500.
+    if (!/disruption budget|PodDisruptionBudget/.test(error.message))
+      return error.status < 500 ? 'refused' : 'unknown';
+    const message = `${explain(queued)}, but its PodDisruptionBudget allows no eviction now; the monitor keeps trying`;
+    if (!queued.hasBlockedEvent)
+      recordEvent(events, queued, { type: 'Warning', reason: 'GpuEvictionBlocked', message });
+    queued.hasBlockedEvent = true;
+    return 'refused';
   }
   onOutcome('evicted');
-  const message = `evicted: it fitted no GPU of node ${pod.nodeName ?? ''} for ${afterMs / 1000} s (${reason})`;
-  events.record(
-    { kind: 'Pod', namespace, name, uid },
-    { type: 'Warning', reason: 'GpuShareEvicted', message },
-  );
+  const message = `evicted: ${explain(queued)}`;
+  recordEvent(events, queued, { type: 'Warning', reason: 'GpuShareEvicted', message });
+  return 'evicted';
+}
+
+function explain({ candidate: { pod, cause, detail }, delayMs }: QueuedPod): string {
+  const node = `node ${pod.nodeName ?? ''}`;
+  return {
+    unfit: `it fitted no GPU of ${node} for ${delayMs / 1000} s (${detail})`,
+    failed: `its GPU on ${node} has failed, and it could not be moved for ${delayMs / 1000} s (${detail})`,
+    draining: `it is on GPU ${detail} of ${node}, which is being drained`,
+  }[cause];
+}
+
+function recordEvent(
+  events: EvictorDependencies['events'],
+  { candidate }: QueuedPod,
+  event: KubeEvent,
+): void {
+  const { namespace, name, uid } = candidate.pod;
+  events.record({ kind: 'Pod', namespace, name, uid }, event);
 }

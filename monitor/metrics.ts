@@ -10,6 +10,7 @@ export class MonitorMetrics {
   readonly extenderSeconds: Histogram<'verb'>;
   readonly bindings: Counter<'outcome'>;
   readonly evictions: Counter<'outcome'>;
+  readonly nodeWrites: Counter<'outcome'>;
   readonly #registry: Registry;
 
   constructor(
@@ -55,7 +56,13 @@ export class MonitorMetrics {
     });
     this.evictions = new Counter({
       name: 'ration_monitor_evictions_total',
-      help: 'Attempts to evict a pod that fitted no GPU.',
+      help: 'Attempts to evict a pod.',
+      labelNames: ['outcome'],
+      registers,
+    });
+    this.nodeWrites = new Counter({
+      name: 'ration_monitor_node_writes_total',
+      help: "Attempts to write a node's GPU labels and condition.",
       labelNames: ['outcome'],
       registers,
     });

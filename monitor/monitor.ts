@@ -6,10 +6,11 @@ import { Auditor } from './audit/auditor.js';
 import { ReportLag } from './audit/report-lag.js';
 import { Cluster } from './cluster/cluster.js';
 import { type ClusterPod, labelOf } from './cluster/cluster-pod.js';
-import { type EvictionOptions, evictUnfit } from './evictor.js';
+import { type EvictionOptions, evictPods } from './evictor.js';
 import { type ExtenderOptions, serveExtender } from './extender/server.js';
 import { Leadership } from './leadership.js';
 import { MonitorMetrics } from './metrics.js';
+import { reconcileNodeStatus } from './node-status/reconciler.js';
 
 export interface MonitorOptions {
   kubeconfig?: string | undefined;
@@ -21,6 +22,7 @@ export interface MonitorOptions {
   /** Each is off if absent. */
   extender?: ExtenderOptions | undefined;
   eviction?: EvictionOptions | undefined;
+  nodeStatus?: boolean | undefined;
 }
 
 /** Starts the monitor, which runs until `service` stops. Every replica keeps its caches warm; the leader acts. */
@@ -56,8 +58,11 @@ export async function startMonitor(
     const onOutcome = (outcome: string): void => metrics.evictions.inc({ outcome });
     auditor = new Auditor({ cluster, events, recheckMs, log }, term);
     new ReportLag({ cluster, timeoutMs: reportTimeoutMs, onReported, onTimeout }, term);
-    if (options.eviction)
-      void evictUnfit(options.eviction, { client, cluster, events, onOutcome, log }, term);
+    if (options.eviction) void evictPods(options.eviction, { client, cluster, events, onOutcome, log }, term);
+    if (options.nodeStatus) {
+      const countWrite = (outcome: string): void => metrics.nodeWrites.inc({ outcome });
+      reconcileNodeStatus({ client, cluster, events, onOutcome: countWrite, log }, term);
+    }
     extender?.startBinding(term);
   }
 

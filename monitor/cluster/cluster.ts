@@ -2,9 +2,9 @@ import { EventEmitter, once } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import type { z } from 'zod';
 import { type KubeClient, Watch } from '../../shared/kube/index.js';
-import { type Node, nodeSchema } from '../../shared/report/node.js';
 import { NO_CRD, REPORTS_PATH } from '../../shared/report/node-report.js';
 import { codeOf, type Logger, messageOf } from '../../shared/service/index.js';
+import { type ClusterNode, clusterNodeSchema } from './cluster-node.js';
 import { type ClusterPod, clusterPodSchema } from './cluster-pod.js';
 import { reportObjectSchema, type NodeInfo } from './node-info.js';
 
@@ -30,7 +30,7 @@ interface ClusterEvents {
 /** A cache of the cluster's nodes, reports and pods, kept by watches and indexed by node. */
 export class Cluster extends EventEmitter<ClusterEvents> {
   readonly #nodeInfos = new Map<string, MutableNodeInfo>();
-  readonly #watches: { nodes: Watch<Node>; reports: Watch<ReportObject>; pods: Watch<ClusterPod> };
+  readonly #watches: { nodes: Watch<ClusterNode>; reports: Watch<ReportObject>; pods: Watch<ClusterPod> };
   #reportsProblem: string | undefined;
 
   constructor(client: KubeClient, log: Logger) {
@@ -52,7 +52,9 @@ export class Cluster extends EventEmitter<ClusterEvents> {
         },
       });
     this.#watches = {
-      nodes: watch('/api/v1/nodes', nodeSchema, (current, previous) => this.#indexNode(current, previous)),
+      nodes: watch('/api/v1/nodes', clusterNodeSchema, (current, previous) =>
+        this.#indexNode(current, previous),
+      ),
       reports: watch(REPORTS_PATH, reportObjectSchema, (current, previous) =>
         this.#indexReport(current, previous),
       ),
@@ -104,7 +106,7 @@ export class Cluster extends EventEmitter<ClusterEvents> {
     await Promise.all(Object.values(this.#watches).map((watch) => watch.run(signal)));
   }
 
-  #indexNode(current: Node | undefined, previous: Node | undefined): void {
+  #indexNode(current: ClusterNode | undefined, previous: ClusterNode | undefined): void {
     const name = (current ?? previous)?.name;
     if (name === undefined || isDeepStrictEqual(current, previous)) return;
     this.#edit(name, (info) => (info.node = current));

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { DEFAULT_PROFILE } from '../../shared/gpu/profile.js';
-import type { Node } from '../../shared/report/node.js';
 import { type Report, reportSchema, uidOf } from '../../shared/report/node-report.js';
+import type { ClusterNode } from './cluster-node.js';
 import type { ClusterPod } from './cluster-pod.js';
 
 /** A NodeReport object. A malformed one is kept too, so that it is not mistaken for its last good version, or for none. */
@@ -20,7 +20,7 @@ export const reportObjectSchema = z
 /** The Node, the NodeReport and the pods under one node name. Any of them may be absent. */
 export interface NodeInfo {
   readonly name: string;
-  readonly node: Node | undefined;
+  readonly node: ClusterNode | undefined;
   readonly report: Report | undefined;
   /** Why its report cannot be read. */
   readonly reportError: string | undefined;

@@ -1,7 +1,11 @@
 import assert from 'node:assert/strict';
+import { GPU_LABELS } from '../../shared/annotation-keys.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
+import { eventually } from '../eventually.ts';
+import { objectPath } from '../lab/api.ts';
+import { build, INSTALL_NAMESPACE, overlay } from '../lab/manifests.ts';
 import { consumer, nodeObject, pin, reportObject, share, uuidOf } from '../monitor/objects.ts';
-import { samples } from '../samples.ts';
+import { samples, sampleValue } from '../samples.ts';
 import { useStagedCluster } from './staged-cluster.ts';
 
 const LEASE = {
@@ -187,6 +191,143 @@ describe('the monitor on a real API server', () => {
       await stage.eventOf(pod, 'GpuShareEvicted', /fitted no GPU of node split for 1 s \(NoRoom\)/);
     assert.deepEqual(await left(), [consumer(bare)]);
     assert.doesNotMatch(unasked.log(), /GpuShareEvicted|cannot evict/);
+  });
+
+  it('evicts pods from a draining and a failed GPU, and goes past one that its budget protects', async () => {
+    const { lab, namespace } = stage;
+    const pods = await stage.node('serviced', [60, 60, 60, 60]);
+    const [guarded, bare, drained, failed] = pods;
+    const metadata = { namespace: `${namespace}`, name: 'guard' };
+    const { uid } = (await lab.create({ apiVersion: 'v1', kind: 'ConfigMap', metadata })).metadata;
+    const ownerReferences = [{ apiVersion: 'v1', kind: 'ConfigMap', name: 'guard', uid, controller: true }];
+    for (const pod of [guarded, drained, failed]) await lab.patch(pod, { metadata: { ownerReferences } });
+    const labels = { app: 'guarded' };
+    await lab.patch(guarded, { metadata: { labels } });
+    const budget = await lab.create({
+      ...{ apiVersion: 'policy/v1', kind: 'PodDisruptionBudget', metadata },
+      spec: { minAvailable: 1, selector: { matchLabels: labels } },
+    });
+    const gpus = pods.map((pod) => [share(pod, 60)]);
+    await stage.report('serviced', gpus, (status) => {
+      for (const each of status.zones.flatMap((zone) => zone.gpus))
+        Object.assign(each, each.index < 3 ? { draining: true } : { healthy: false });
+      status.waiting = [{ consumer: consumer(failed), reason: 'GpuUnhealthy' }];
+    });
+
+    await stage.monitor(
+      ...['--evict-unfit', '--evict-failed-after-seconds', '1', '--evict-interval-seconds', '1'],
+      '--leader-elect=false',
+    );
+    await stage.eventOf(drained, 'GpuShareEvicted', /GPU 2 of node serviced, which is being drained/);
+    await stage.eventOf(failed, 'GpuShareEvicted', /could not be moved for 1 s \(GpuUnhealthy\)/);
+    await stage.eventOf(guarded, 'GpuEvictionBlocked', /PodDisruptionBudget/);
+    await stage.eventOf(bare, 'GpuEvictionSkipped', /no controller/);
+    const { items } = await lab.api('GET', `/api/v1/namespaces/${namespace}/pods`);
+    assert.deepEqual(items.map(consumer).sort(), [guarded, bare].map(consumer).sort());
+
+    await lab.delete(budget);
+    await stage.eventOf(guarded, 'GpuShareEvicted', /being drained/);
+  });
+
+  describe('with the component node-status', () => {
+    const node = nodeObject('labelled');
+    let objects;
+    const install = async (kind) => {
+      for (const object of objects.filter((each) => each.kind.startsWith(kind)))
+        await stage.lab.create(object);
+    };
+    before(async () => {
+      const all = await build(overlay({ components: ['node-status'] }));
+      objects = all.filter(({ metadata }) => metadata.name.endsWith('-node-status'));
+    });
+    afterEach(async () => {
+      for (const object of objects) await stage.lab.delete(object);
+    });
+
+    it('keeps the labels and the condition in step with the report, once it has the right', async () => {
+      const { lab } = stage;
+      const has = (labels, ...conditions) =>
+        eventually(async () => {
+          const { metadata, status } = await lab.get(node);
+          assert.deepEqual(
+            Object.entries(metadata.labels).map((label) => label.join('=').replace('kube-ration.io/', '')),
+            [...labels, 'staged=true'],
+          );
+          assert.deepEqual(
+            status.conditions.map(({ type, status }) => `${type}=${status}`),
+            ['Ready=True', ...conditions],
+          );
+        }, lab.patience);
+      await install('ValidatingAdmissionPolicy');
+      await stage.node('labelled', [0, 0]);
+      await stage.report('labelled', [[], []], (status) => (status.driverVersion = '550.54.15'));
+      const monitor = await stage.monitor('--node-status', '--leader-elect=false');
+      await stage.eventOf(node, 'NodeStatusNotWritten', /HTTP 403.*install the component node-status/);
+
+      await install('ClusterRole');
+      const h100 = ['gpu.count=2', 'gpu.driver=550.54.15', 'gpu.memory=81920', 'gpu.product=NVIDIA-H100'];
+      await has(h100, 'GpusHealthy=True');
+      await lab.patch(node, { metadata: { labels: { 'kube-ration.io/gpu.count': '9' } } });
+      await has(h100, 'GpusHealthy=True');
+
+      await stage.report('labelled', [[], []], (status) => {
+        status.driverVersion = null;
+        Object.assign(status.zones[1].gpus[0], { model: 'Tesla T4', memory: '15Gi', healthy: false });
+      });
+      await has(['gpu.count=2', 'gpu.memory=15360', 'gpu.product=mixed'], 'GpusHealthy=False');
+
+      await lab.delete(reportObject('labelled'));
+      await has([]);
+      const writes = sampleValue(await monitor.metrics(), 'ration_monitor_node_writes_total', {
+        outcome: 'failed',
+      });
+      assert.ok(writes > 0);
+    });
+
+    it('may change nothing else of a node', async () => {
+      const { lab } = stage;
+      await install('');
+      await stage.node('labelled', [0]);
+      await lab.annotate(node, { note: 'kept' });
+      const patch = (subresource, body) =>
+        lab.kubectl([
+          ...['--as', `system:serviceaccount:${INSTALL_NAMESPACE}:kube-ration-monitor`],
+          ...[
+            'patch',
+            'node',
+            'labelled',
+            '--dry-run=server',
+            `--subresource=${subresource}`,
+            '-p',
+            JSON.stringify(body),
+          ],
+        ]);
+      const condition = (fields) => ({ status: { conditions: [fields] } });
+      for (const [subresource, body, message] of [
+        ['', { spec: { unschedulable: true } }, /only a node's GPU labels/],
+        ['', { spec: { taints: null } }, /only a node's GPU labels/],
+        ['', { metadata: { finalizers: ['a.test/b'] } }, /only a node's GPU labels/],
+        ['', { metadata: { labels: { 'kube-ration.io/gpu': 'true' } } }, /no label but/],
+        ['', { metadata: { labels: { 'kube-ration.io/staged': null } } }, /no label but/],
+        ['status', { metadata: { labels: { zone: 'b' } } }, /no label but/],
+        [
+          'status',
+          { metadata: { annotations: { 'kube-ration.io/gpu-drain': '0' } } },
+          /only a node's GPU labels/,
+        ],
+        ['status', condition({ type: 'Ready', status: 'False' }), /nothing in a node's status/],
+        ['status', condition({ type: 'Ready', $patch: 'delete' }), /nothing in a node's status/],
+        ['status', condition({ type: 'DiskPressure', status: 'True' }), /nothing in a node's status/],
+        ['status', { status: { allocatable: { cpu: '1' } } }, /nothing in a node's status/],
+        ['status', { status: { images: [{ names: ['a'] }] } }, /nothing in a node's status/],
+      ])
+        await eventually(() => assert.rejects(patch(subresource, body), message), lab.patience);
+      await patch('', {
+        metadata: { labels: Object.fromEntries(Object.values(GPU_LABELS).map((key) => [key, '1'])) },
+      });
+      await patch('status', condition({ type: 'GpusHealthy', status: 'True' }));
+      await lab.api('PATCH', `${objectPath(node)}/status`, { status: { allocatable: { cpu: '1' } } });
+    });
   });
 
   it('names the right that `ration status --cluster` lacks', async () => {
