@@ -7,6 +7,7 @@ resources:
   - rbac.yaml
   - policies/gpu-requests.yaml
   - policies/metrics.yaml
+  - policies/mistakes.yaml
   - policies/own-node-report.yaml
   - gpu.yaml
   - blkio.yaml

@@ -1,11 +1,14 @@
 import assert from 'node:assert/strict';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { loadAll } from 'js-yaml';
+import { CPU_KEYS, GPU_KEYS, GPU_LABELS, GPU_NODE_KEYS } from '../../shared/annotation-keys.ts';
 import { DEFAULT_PROFILE } from '../../shared/gpu/profile.ts';
 import { parseRequest } from '../../shared/gpu/request.ts';
-import { gpu, vcuda } from '../device-plugin/gpu-pod.ts';
+import { CORE, gpu, MEMORY, vcuda } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { collectionPath } from '../lab/api.ts';
+import { attempt } from '../lab/command.ts';
 import { Lab } from '../lab/lab.ts';
 import { build, INSTALL_NAMESPACE, MANIFESTS, overlay } from '../lab/manifests.ts';
 import { csiWorkload } from './csi-workloads.ts';
@@ -14,7 +17,7 @@ import { csiWorkload } from './csi-workloads.ts';
 const COMPONENTS = [
   ...['carina', 'topolvm', 'sidecar', 'without-blkio', 'gpu-manager', 'node-labels', 'exclusive-cpus'],
   'driver-memory-limit',
-  ...['extender', 'extender-bind', 'eviction', 'restricted-annotations', 'prometheus', 'lift'],
+  ...['extender', 'extender-bind', 'eviction', 'node-status', 'restricted-annotations', 'prometheus', 'lift'],
 ];
 
 const list = (items) => JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
@@ -162,6 +165,161 @@ describe('the manifests on a real API server', () => {
       );
     for (const workload of workloads(pod({ limits: gpu(30, 32) })))
       assert.equal(await refusal(workload), undefined);
+  });
+
+  describe('the warnings about mistakes', () => {
+    const WRITE_BPS = { 'kube-ration.io/write-bps': '10Mi' };
+    const MODEL = { [GPU_KEYS.model]: 'H100' };
+    let policy;
+
+    /** What `kubectl` warns of. It must accept every object. */
+    async function warnings(...objects) {
+      const argv = ['kubectl', 'create', '--dry-run=server', '--validate=false', '-f', '-'];
+      const { status, stderr } = await attempt(argv, { input: list(objects) });
+      assert.equal(status, 0, stderr);
+      return stderr.match(/(?<=binding 'kube-ration-mistakes': ).*/g) ?? [];
+    }
+    const withMetadata = (object, metadata) => ({ ...object, metadata: { ...object.metadata, ...metadata } });
+    const object = (apiVersion, kind, metadata, fields) =>
+      withMetadata({ apiVersion, kind, metadata: { name: 'test' }, ...fields }, metadata);
+    const claimSpec = { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Gi' } } };
+    const claim = (metadata) => object('v1', 'PersistentVolumeClaim', metadata, { spec: claimSpec });
+    const storageClass = (metadata) =>
+      object('storage.k8s.io/v1', 'StorageClass', metadata, { provisioner: 'a.test' });
+    const quota = (hard) => object('v1', 'ResourceQuota', {}, { spec: { hard } });
+    function statefulSet(claimMetadata) {
+      const set = workloads(pod())[1];
+      set.spec.volumeClaimTemplates = [{ metadata: { name: 'data', ...claimMetadata }, spec: claimSpec }];
+      return set;
+    }
+    const replicaSet = (metadata) => withMetadata({ ...workloads(pod())[0], kind: 'ReplicaSet' }, metadata);
+
+    before(async () => {
+      policy = (await build(MANIFESTS)).filter(({ metadata }) => metadata.name === 'kube-ration-mistakes');
+      for (const each of policy) await lab.create(each);
+      await eventually(async () => assert.ok((await warnings(pod({ labels: MODEL })))[0]), lab.patience);
+    });
+    after(async () => {
+      for (const each of policy) await lab.delete(each);
+    });
+
+    it('tell that a resource is no annotation and no label', async () => {
+      const advice =
+        "as an annotation or a label, a resource gives no GPU; move it to the container's resources.limits";
+      const annotated = pod({ annotations: { [CORE]: '30', [MEMORY]: '8' } });
+      assert.deepEqual(await warnings(annotated), [`${CORE}, ${MEMORY}: ${advice}`]);
+      for (const each of [
+        pod({ labels: { [CORE]: '30' } }),
+        workloads(pod({ annotations: { [CORE]: '30' } }))[4],
+        withMetadata(workloads(pod())[0], { annotations: { [CORE]: '30' } }),
+      ])
+        assert.deepEqual(await warnings(each), [`${CORE}: ${advice}`]);
+    });
+
+    it('tell that each of our annotations is no label', async () => {
+      const labelled = (make, keys) => keys.map((key) => [key, make({ labels: { [key]: '1' } })]);
+      const cases = [
+        ...labelled(pod, [...Object.values({ ...GPU_KEYS, ...CPU_KEYS }), 'data.kube-ration.io/read-iops']),
+        ...labelled(claim, ['kube-ration.io/write-bps']),
+        ...labelled(storageClass, ['kube-ration.io/max-read-bps', 'kube-ration.io/write-iops-per-gib']),
+        ...labelled((metadata) => object('v1', 'Node', metadata), Object.values(GPU_NODE_KEYS)),
+      ];
+      const deployment = workloads(pod())[0];
+      deployment.spec.template.metadata.labels = { app: 'test', ...MODEL };
+      assert.deepEqual(
+        await warnings(...cases.map(([, each]) => each), deployment, statefulSet({ labels: WRITE_BPS })),
+        [
+          ...cases.map(([key]) => `${key}: no effect as a label; move it to metadata.annotations`),
+          `${GPU_KEYS.model}: no effect as a label; move it to spec.template.metadata.annotations`,
+          "kube-ration.io/write-bps: no effect as a label; move it to the claim template's metadata.annotations",
+        ],
+      );
+    });
+
+    it("tell that pods do not inherit a workload's annotations", async () => {
+      const all = [...workloads(pod()), replicaSet()].map((each) =>
+        withMetadata(each, { annotations: MODEL }),
+      );
+      const cronJob = workloads(pod())[4];
+      cronJob.spec.jobTemplate.metadata = { annotations: WRITE_BPS };
+      const advice = (key, kind) =>
+        `${key}: pods do not inherit it from a ${kind}; move it to ${kind === 'CronJob' ? 'spec.jobTemplate.' : ''}spec.template.metadata.annotations`;
+      assert.deepEqual(await warnings(...all, cronJob), [
+        ...all.map(({ kind }) => advice(GPU_KEYS.model, kind)),
+        advice('kube-ration.io/write-bps', 'CronJob'),
+      ]);
+    });
+
+    it('give the spelling of a resource, in a container and in a quota', async () => {
+      const fixes = Object.entries({
+        'kube-ration.io/gpu-cores': `write ${CORE}`,
+        'kube-ration.io/gpu': `write ${CORE}`,
+        'kube-ration.io/gpu_Mem': `write ${MEMORY}`,
+        'kuberation.io/gpu-memory': `write ${MEMORY}`,
+        'kube-raton.io/gpu-core': `write ${CORE}`,
+        'kube-ration.com/gpu-core': `write ${CORE}`,
+        'tencent.com/vcuda-mem': 'write tencent.com/vcuda-memory',
+        [GPU_KEYS.coreLimit]: 'move it to metadata.annotations',
+      });
+      const inInit = workloads(pod({ initContainers: [{ limits: { 'ration.io/gpu-core': 1 } }] }))[0];
+      const pods = fixes.map(([name]) => pod({ limits: { [name]: 1 } }));
+      assert.deepEqual(
+        await warnings(...pods, inInit, quota({ [`limits.${MEMORY}`]: 8 }), quota({ [CORE]: 8 })),
+        [
+          ...fixes.map(([name, fix]) => `container "main" asks for ${name}, which no node offers; ${fix}`),
+          `container "init-0" asks for ration.io/gpu-core, which no node offers; write ${CORE}`,
+          `a quota on limits.${MEMORY} limits nothing; write requests.${MEMORY}`,
+          `a quota on ${CORE} limits nothing; write requests.${CORE}`,
+        ],
+      );
+    });
+
+    it('leave alone correct objects, copies, the examples and the install', async () => {
+      const annotations = { ...MODEL, ...WRITE_BPS };
+      const correct = pod({ annotations, labels: MODEL, limits: gpu(30, 8) });
+      const foreign = [
+        'nvidia.com/gpu',
+        'koordinator.sh/gpu-core',
+        'volcano.sh/gpu-memory',
+        'migration.io/gpu',
+      ];
+      const owner = { apiVersion: 'apps/v1', kind: 'Deployment', name: 'test', uid: 'u', controller: true };
+      const examples = readdirSync(join(MANIFESTS, 'examples')).flatMap((file) =>
+        loadAll(readFileSync(join(MANIFESTS, 'examples', file), 'utf8')),
+      );
+      const installed = await build(
+        overlay({ components: COMPONENTS, objects: ['carina', 'topolvm'].flatMap(csiWorkload) }),
+      );
+      const shipped = [...examples, ...installed.filter(({ spec }) => spec?.template)];
+      const nodeLabels = [...Object.values(GPU_LABELS), 'kube-ration.io/gpu'].map((key) => [key, '1']);
+      const found = await warnings(
+        ...[correct, pod(), ...workloads(correct)],
+        ...workloads(correct).map((each) => withMetadata(each, { annotations })),
+        pod({ limits: { ...vcuda(30, 8), ...Object.fromEntries(foreign.map((name) => [name, 1])) } }),
+        replicaSet({ annotations, ownerReferences: [owner] }),
+        withMetadata(statefulSet({ annotations: WRITE_BPS }), { annotations: WRITE_BPS }),
+        ...[claim({ annotations: WRITE_BPS }), storageClass({ annotations: WRITE_BPS })],
+        object('v1', 'Node', {
+          labels: Object.fromEntries(nodeLabels),
+          annotations: { [GPU_NODE_KEYS.drain]: '0' },
+        }),
+        ...shipped.map((each) => withMetadata(each, { namespace: namespace.name })),
+      );
+      assert.deepEqual(found, []);
+    });
+
+    it('fall back on a short text for many keys, and admit a pod that is too costly to check', async () => {
+      const labelled = (count) =>
+        pod({
+          labels: Object.fromEntries(
+            Array.from({ length: count }, (_, i) => [`kube-ration.io/gpu-${i}`, '']),
+          ),
+        });
+      assert.deepEqual(await warnings(labelled(300)), [
+        "kube-ration's keys have no effect as labels; write them as annotations",
+      ]);
+      assert.deepEqual(await warnings(labelled(8000)), []);
+    });
   });
 
   it("checks gpu-manager's resources instead, with that component", async () => {
