@@ -23,9 +23,14 @@ export function wantedStatus(
   };
 }
 
+/** A GPU that `--gpus` leaves out is reported only until its pods have gone. */
+function isManaged({ restriction }: { restriction?: string | undefined }): boolean {
+  return restriction !== 'LeftOut';
+}
+
 /** Unhealthy GPUs count too, so that a fault does not change which pods select the node. */
 function labelsOf(report: Report): Record<string, string> {
-  const gpus = gpusOf(report);
+  const gpus = gpusOf(report).filter(isManaged);
   const products = [...new Set(gpus.map(({ model }) => labelValue(model)))].filter(Boolean);
   const smallest = gpus.reduce((least, { memory }) => Math.min(least, memory || Infinity), Infinity);
   // A pod may get any GPU of its node, so a label promises only what all of them have.
@@ -48,7 +53,7 @@ function labelValue(text: string): string {
 }
 
 function conditionOf(report: Report, { zeroCoreResources }: ClusterNode): GpuCondition {
-  const gpus = gpusOf(report);
+  const gpus = gpusOf(report).filter(isManaged);
   if (gpus.length === 0) return { status: 'False', reason: 'NoGpus', message: 'the GPU agent finds no GPU' };
   const faults = gpus
     .filter(({ healthy }) => !healthy)

@@ -36,6 +36,18 @@ describe("a node's GPU labels and condition", () => {
     assert.deepEqual(labels, { product: 'mixed', memory: '15360', count: '2' });
   });
 
+  it('do not count a GPU that --gpus leaves out', () => {
+    const info = nodeInfoOf({
+      node: nodeObject('a'),
+      report: reportOf([{}, { model: 'T4', healthy: false }]),
+    });
+    info.report.zones[1].gpus[0].restriction = 'LeftOut';
+    assert.deepEqual(
+      wantedStatus(info.node, info),
+      wantedStatus(info.node, nodeInfoOf({ report: reportOf([{}]) })),
+    );
+  });
+
   it('leave out what the report does not know', () => {
     assert.deepEqual(wanted(reportOf([{ model: '', memory: '0' }])).labels, { count: '1' });
   });
