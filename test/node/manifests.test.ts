@@ -237,7 +237,9 @@ describe('the manifests on a real API server', () => {
     });
 
     it("tell that pods do not inherit a workload's annotations", async () => {
-      const all = [...workloads(pod()), replicaSet()].map((each) =>
+      const { template } = replicaSet().spec;
+      const controller = object('v1', 'ReplicationController', {}, { spec: { template } });
+      const all = [...workloads(pod()), replicaSet(), controller].map((each) =>
         withMetadata(each, { annotations: MODEL }),
       );
       const cronJob = workloads(pod())[4];
