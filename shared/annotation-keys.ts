@@ -17,6 +17,7 @@ export const GPU_KEYS = {
 export const GPU_NODE_KEYS = {
   cordon: `${KEY_PREFIX}/gpu-cordon`,
   drain: `${KEY_PREFIX}/gpu-drain`,
+  retire: `${KEY_PREFIX}/gpu-retire`,
 } as const;
 
 /** A node's labels, which the monitor sets. */

@@ -17,7 +17,8 @@ export function unhealthyGpu(
   const outlook = unmoved
     ? `It cannot move to another of this node: ${unmoved.message}`
     : 'Once its container stops, it restarts on a healthy GPU of this node, if one has room';
-  return condition('GpuUnhealthy', `its GPU ${gpu.uuid} is unhealthy: ${gpu.fault}. ${outlook}`);
+  const reason = gpu.absence === 'gone' ? 'GpuMissing' : 'GpuUnhealthy';
+  return condition(reason, `its GPU ${gpu.uuid} is unhealthy: ${gpu.fault}. ${outlook}`);
 }
 
 export function missingGpu(allocation: Allocation): Condition {

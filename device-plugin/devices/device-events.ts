@@ -1,8 +1,8 @@
+import { GPU_NODE_KEYS } from '../../shared/annotation-keys.js';
 import type { KubeEvent } from '../../shared/kube/index.js';
 import { type Devices, NO_DRIVER_FAULT } from './devices.js';
 import type { Driver } from './driver.js';
 import { type FaultChange, isUnresponsive } from './gpu-health.js';
-import { RETIRE_KEY } from './node-annotations.js';
 
 export function faultEvent(
   { gpu, fault, faultBefore, waitFactor, isGone }: FaultChange,
@@ -21,7 +21,7 @@ export function faultEvent(
   }
   const relapse = waitFactor > 1 ? `, ${waitFactor} times as long as usual since it keeps failing` : '';
   const outlook = isGone
-    ? `If it was removed for good, annotate the node with ${RETIRE_KEY}=${gpu.uuid}`
+    ? `If it was removed for good, annotate the node with ${GPU_NODE_KEYS.retire}=${gpu.uuid}`
     : `It returns once it has ${probes}${relapse}`;
   const message = `${label} is unhealthy: ${fault}. ${outlook}; dmesg on the node says more`;
   return { type: 'Warning', reason: 'GpuUnhealthy', message };

@@ -1,10 +1,9 @@
-import { GPU_NODE_KEYS, KEY_PREFIX } from '../../shared/annotation-keys.js';
+import { GPU_NODE_KEYS } from '../../shared/annotation-keys.js';
 import { hasUuidPrefix } from '../../shared/gpu/gpu-uuid.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import type { Gpu } from './nvml-messages.js';
 
-export const RETIRE_KEY = `${KEY_PREFIX}/gpu-retire`;
-const KEYS: readonly string[] = [GPU_NODE_KEYS.cordon, GPU_NODE_KEYS.drain, RETIRE_KEY];
+const KEYS: readonly string[] = Object.values(GPU_NODE_KEYS);
 const MAX_QUOTED = 200;
 
 type NamedGpu = Pick<Gpu, 'index' | 'uuid'>;
@@ -38,7 +37,7 @@ export function readNodeRequests(
   const drain = read(GPU_NODE_KEYS.drain, anyGpu, noGpu);
   // An index that was left in this annotation would also retire the next card to fail in that place.
   const retire = read(
-    RETIRE_KEY,
+    GPU_NODE_KEYS.retire,
     (entry) => byUuid(entry, retirable),
     'is not the UUID of a missing GPU; correct or remove it',
   );

@@ -36,13 +36,28 @@ export function isUsable(gpu: ListedGpu): boolean {
  * The IDs are counters that name no GPU, and must be the same in every run and release: after a reboot kubelet
  * fails each pod whose saved IDs are not listed again.
  */
-export function deviceIds(kind: ResourceKind, gpus: readonly GpuCapacity[], spare = 0): string[] {
+export function deviceIds(kind: ResourceKind, gpus: readonly ListedGpu[], spare = 0): string[] {
   // Rounding down for each GPU keeps the node from listing a unit that is split between two.
-  const length = gpus.reduce(
-    (sum, gpu) => sum + (kind === 'core' ? CORE_PER_GPU : memoryUnits(gpu.memoryBytes)),
-    spare,
-  );
+  const length = gpus
+    .filter(({ restriction }) => restriction !== 'LeftOut')
+    .reduce((sum, gpu) => sum + (kind === 'core' ? CORE_PER_GPU : memoryUnits(gpu.memoryBytes)), spare);
   return Array.from({ length }, (_, index) => `${kind}-${index}`);
+}
+
+/** The scheduler counts these against the node, where they would take the room of the GPUs in service. */
+function heldOnCordoned(gpus: readonly ListedGpu[], assignments: readonly Assignment[]): number {
+  const cordoned = new Set(
+    gpus
+      .filter(
+        ({ fault, restriction }) =>
+          fault === undefined && (restriction === 'Cordoned' || restriction === 'Draining'),
+      )
+      .map(({ uuid }) => uuid),
+  );
+  const held = assignments.filter(
+    (each) => each.gpus.length > 0 && each.gpus.every((uuid) => cordoned.has(uuid)),
+  );
+  return new Set(held.flatMap(({ ids }) => ids)).size;
 }
 
 /**
@@ -70,9 +85,9 @@ export function deviceListOf(
   const counters = deviceIds(kind, gpus, added);
   const all = new Set(counters);
   const ids = [...counters, ...[...kept].filter((id) => !all.has(id)).sort()];
-  const excess =
-    ids.length - (usable.length === gpus.length ? counters : deviceIds(kind, usable, added)).length;
-  if (excess === 0) return { ids, unhealthy: new Set() };
+  const worth = (usable.length === gpus.length ? counters : deviceIds(kind, usable, added)).length;
+  const excess = ids.length - worth - (closed ? 0 : heldOnCordoned(gpus, assignments));
+  if (excess <= 0) return { ids, unhealthy: new Set() };
 
   // An ID that is unhealthy already stays so, since kubelet may be giving out any other free ID just now.
   const order = [

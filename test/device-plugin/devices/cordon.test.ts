@@ -30,7 +30,8 @@ describe('a GPU that is cordoned or drained', () => {
     await node.granted('earlier');
     annotate({ [CORDON]: '0' });
     await shows(/GPU 0 .* healthy +CORDONED: in use/);
-    assert.equal(await node.gpuOf(await node.admit('later', gpu(30, 4))), uuidOf(1));
+    await node.allocatable(130, 66);
+    assert.equal(await node.gpuOf(await node.admit('later', gpu(100))), uuidOf(1));
     assert.equal(await node.gpuOf(earlier), uuidOf(0));
     assert.ok(node.kubelet.assignedTo(earlier, CORE).every((id) => node.kubelet.devices(CORE).includes(id)));
     assert.equal(sampleValue(await node.metrics(), 'ration_gpu_restricted', { reason: 'Cordoned' }), 1);

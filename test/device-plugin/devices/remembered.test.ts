@@ -7,7 +7,7 @@ import { consumer, nodeObject } from '../../monitor/objects.ts';
 import { samples, sampleValue } from '../../samples.ts';
 import { writeTree } from '../../scratch.ts';
 import { writeMachine } from '../cpus/machine-tree.ts';
-import { gpu, MIB } from '../gpu-pod.ts';
+import { CORE, gpu, MIB } from '../gpu-pod.ts';
 import { useSimulatedNode } from '../simulated-node.ts';
 
 const QUICK = { sampleMs: 30, recoveryMs: 100 };
@@ -129,6 +129,8 @@ describe("the GPU agent's memory of its GPUs", () => {
       );
     });
     await node.allocatable(100, 62);
+    // Of its own IDs, only those that the pod holds stay listed.
+    assert.ok(node.kubelet.unhealthy(CORE).length <= 30);
     assert.equal(await node.gpuOf(await node.admit('later', gpu(30, 4))), node.driver.gpus[1].uuid);
 
     node.driver.setFault('remap 0');
