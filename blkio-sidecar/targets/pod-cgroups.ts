@@ -98,7 +98,9 @@ export class PodCgroups {
     const unknown = named.filter((dir) => !containers.has(containerIdOfName(basename(dir)) ?? ''));
     const sandbox = unknown.find((dir) => dir === this.#sandboxes.get(pod.metadata.uid)) ?? unknown[0];
     if (sandbox !== undefined) this.#sandboxes.set(pod.metadata.uid, sandbox);
+    const leaked = leakedAmong(named, pod, latest);
     const users = subtrees.flatMap(([top = '', ...below] = []) => {
+      if (leaked.includes(top)) return below;
       const isUser = top !== sandbox && (named.includes(top) || outside.some(({ dir }) => dir === top));
       // crun keeps a container's processes in a child of this name, and none in the parent.
       return isUser && !below.includes(join(top, 'container')) ? [top, ...below] : below;
@@ -166,6 +168,17 @@ export class PodCgroups {
     if (watches.size > 0) this.#watches.set(podUid, watches);
     else this.#watches.delete(podUid);
   }
+}
+
+/**
+ * A runtime that is killed while it starts a container can leave its cgroup behind for the pod's life. While a
+ * container may be starting, such a cgroup cannot be told from that one's.
+ */
+function leakedAmong(dirs: readonly string[], pod: StoragePod, latest: ContainerClues | undefined): string[] {
+  const ids = dirs.map((dir) => containerIdOfName(basename(dir)));
+  const running = [...containersOf(pod, undefined)].flatMap(([id, isRunning]) => (isRunning ? id : []));
+  if (!pod.hasStarted || !running.every((id) => ids.includes(id))) return [];
+  return dirs.filter((_, index) => ids[index] !== latest?.id && !running.includes(ids[index] ?? ''));
 }
 
 /** Whether each of a pod's containers runs, by its ID. */

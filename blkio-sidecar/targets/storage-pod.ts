@@ -28,6 +28,8 @@ export interface StoragePod {
   volumes: VolumeSpec[];
   /** It uses more than `MAX_VOLUMES` claims and CSI volumes. `volumes` is then empty. */
   hasTooManyVolumes: boolean;
+  /** Its status shows no container that is yet to start. */
+  hasStarted: boolean;
   /** Only the containers that the runtime has made. */
   status: Pod['status'];
 }
@@ -74,6 +76,9 @@ export const storagePodSchema = z
       }),
       volumes,
       hasTooManyVolumes,
+      hasStarted:
+        status.containerStatuses.filter(({ state }) => state.running).length === spec.containers.length &&
+        made(status.ephemeralContainerStatuses).length === spec.ephemeralContainers.length,
       status: {
         phase: status.phase,
         containerStatuses: made(status.containerStatuses),

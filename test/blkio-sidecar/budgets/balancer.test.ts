@@ -108,6 +108,15 @@ describe('a limit is one budget', () => {
       assert.equal(read.callCount, 0);
     });
 
+    it('is not divided with a cgroup that the runtime has leaked, unless a container may be starting', async () => {
+      const { pod, cgroups } = withContainers(1, { [WRITE_BPS]: '100Mi' });
+      node.tree.container(node.runtime, pod, 'leaked');
+      await node.start();
+      await hold(cgroups, 100);
+      node.api.update(pod, ({ spec }) => (spec.ephemeralContainers = [{ name: 'debugger' }]));
+      await hold(cgroups, 49);
+    });
+
     it('is divided by demand, in bytes and operations, with one Event and a true status', async () => {
       const annotations = { [WRITE_BPS]: '100Mi', 'kube-ration.io/write-iops': '10000' };
       const { pod, sandbox, cgroups } = withContainers(2, annotations);
