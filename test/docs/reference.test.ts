@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { annotationsFor } from '../../blkio-sidecar/model/io-annotations.ts';
 import { buildProgram } from '../../cli/program.ts';
-import { CPU_KEYS, GPU_KEYS } from '../../shared/annotation-keys.ts';
+import { CPU_KEYS, GPU_KEYS, GPU_NODE_KEYS } from '../../shared/annotation-keys.ts';
 import { IO_KEYS } from '../../shared/cgroup/index.ts';
 import { DEFAULT_PROFILE } from '../../shared/gpu/profile.ts';
 import { storageNode } from '../blkio-sidecar/storage-node.ts';
@@ -54,7 +54,7 @@ describe('the reference', () => {
   it('has each annotation and resource', () => {
     const scopes = [{ kind: 'pod', volumes: ['VOLUME'] }, { kind: 'PVC' }, { kind: 'StorageClass' }];
     const ofIo = IO_KEYS.flatMap((key) => scopes.flatMap((scope) => annotationsFor(scope, key)));
-    const others = [GPU_KEYS, CPU_KEYS, DEFAULT_PROFILE.resourceNames].flatMap(Object.values);
+    const others = [GPU_KEYS, GPU_NODE_KEYS, CPU_KEYS, DEFAULT_PROFILE.resourceNames].flatMap(Object.values);
     const spelt = (name) =>
       IO_KEYS.map((key) => name.replace('KEY', key).replace('FILE', key.replace('-', '_')));
     const listed = [...namesUnder('Resources'), ...namesUnder('Annotations')].flatMap(spelt);

@@ -40,7 +40,7 @@ describe('pods that lack a GPU, on a real node', () => {
       script: 'trap "exit 0" TERM; while [ ! -e /tmp/gone ]; do sleep 0.1; done; exit 1',
     });
     const namespace = `${node.namespace}`;
-    await lab.create({
+    const deployment = await lab.create({
       apiVersion: 'apps/v1',
       kind: 'Deployment',
       metadata: { name: 'server', namespace },
@@ -53,7 +53,7 @@ describe('pods that lack a GPU, on a real node', () => {
     const replicas = await eventually(async () => {
       const { items } = await lab.api('GET', `/api/v1/namespaces/${namespace}/pods`);
       assert.equal(items.filter(({ status }) => status.containerStatuses?.[0].ready).length, 2);
-      return items;
+      return items.map((pod) => ({ apiVersion: 'v1', kind: 'Pod', ...pod }));
     }, lab.patience);
     const gpus = await Promise.all(replicas.map(node.gpuOf));
     const [hit, spared] = driver.gpus.map(({ uuid }) => replicas[gpus.indexOf(uuid)]);
@@ -79,5 +79,6 @@ describe('pods that lack a GPU, on a real node', () => {
     await node.eventOf(hit, 'GpuShareMoved', RegExp(`from ${failed} to ${healthy}`));
     assert.ok((await lab.events(hit)).every(({ reason }) => reason !== 'Failed'));
     assert.deepEqual(await mainOf(spared), spared.status.containerStatuses[0]);
+    await lab.delete(deployment);
   });
 });

@@ -33,10 +33,19 @@ export class GpuOutages {
     if (kind === 'failed') tenants.exitAll(had);
   }
 
-  async end() {
-    const { kind } = this.current;
+  /** A cordoned GPU is emptied with `remove`, which takes UIDs, until the agent lets go of it. That ends its back-off too. */
+  async end(remove) {
+    const { driver, status, patience } = this.#options;
+    const { kind, uuid, had } = this.current;
+    if (kind === 'cordoned') {
+      await remove(had);
+      await eventually(async () => {
+        const { cordon } = (await status()).gpus.find((gpu) => gpu.uuid === uuid);
+        assert.ok(cordon.released, 'the agent has not let go of the empty GPU');
+      }, patience);
+    }
     this.current = undefined;
-    if (kind === 'failed') this.#options.driver.setFault();
+    if (kind === 'failed') driver.setFault();
     else await this.#cordon(null);
     await this.#shows(true);
   }

@@ -262,7 +262,7 @@ export class Soak {
       await this.#round(Math.max(portion(this.lifetimes, round + 1, count), least), faults);
       if (outage) {
         await this.#settle();
-        await this.outages.end();
+        await this.outages.end((uids) => this.#vacate(uids));
       }
       await this.#measure();
       await this.#checkBystander();
@@ -346,6 +346,12 @@ export class Soak {
     }
     const inflicting = target === STATE_FOLDER ? this.#fillStateFolder() : this.#restart(fault);
     await inflicting.catch((error) => this.#abort.abort(error));
+  }
+
+  async #vacate(uids) {
+    const places = [...this.residents, ...this.places].filter(({ pod }) => uids.includes(pod?.uid));
+    await Promise.all(places.map(({ pod }) => this.tenants.remove(pod)));
+    for (const place of places) place.pod = undefined;
   }
 
   #count(what) {

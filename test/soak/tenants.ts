@@ -75,8 +75,9 @@ export class Tenants {
     this.#pods.set(pod.name, pod);
     await this.persist(() => this.#lab.create(pod.manifest), 409);
 
+    pod.uid = await this.#until(pod, 'show', (now) => now?.metadata.uid);
     if (stays === false && random.chance(0.08)) await sleep(random.between(0, 2000));
-    else pod.outcome = await this.#until(pod, 'start', (now) => now && this.#outcomeOf(pod, now));
+    else pod.outcome = await this.#until(pod, 'start', (now) => now && this.#outcomeOf(now));
     this.tally[pod.outcome ?? 'cutShort']++;
     if (pod.outcome === 'refusedByKubelet') await sleep(1000);
     return pod;
@@ -142,8 +143,7 @@ export class Tenants {
     }
   }
 
-  #outcomeOf(pod, now) {
-    pod.uid = now.metadata.uid;
+  #outcomeOf(now) {
     if (mainOf(now)?.state.running) return 'ran';
     if (hasEnded(now)) return 'refusedByKubelet';
     return NO_ROOM.test(JSON.stringify(now.status)) ? 'waitedForRoom' : undefined;
