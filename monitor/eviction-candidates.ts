@@ -34,6 +34,8 @@ export function evictionCandidates({ report, pods }: NodeInfo): EvictionCandidat
     if (helps && FAILED.includes(waiting.reason)) add(pod, 'failed', waiting.reason);
     else if (UNFIT.includes(waiting.reason) && pod.stage === 'pending' && canLeaveNode(pod))
       add(pod, 'unfit', waiting.reason);
+    // It gets the longer delay, as a driver may take minutes to load after a reboot.
+    else if (waiting.reason === 'NoDriver' && canLeaveNode(pod)) add(pod, 'unfit', waiting.reason);
   }
   // Last, so that it wins: a drain has no delay.
   for (const { draining, index, allocations } of gpusOf(report))

@@ -1,7 +1,7 @@
 import { type Allocation, groupByPod } from '../model/allocation.js';
 import type { LivePod } from './live-pod.js';
 import type { Observation } from './observation.js';
-import { isFinished, plan } from './plan.js';
+import { isFinished, type Plan, plan } from './plan.js';
 
 /** kubelet allows PreStartContainer 30 s, and a pod's CPUs may take some of that. */
 export const HOLD_MS = 20_000;
@@ -11,19 +11,21 @@ const RETRIED_WITHIN_MS = 16_000;
 const STOP_MS = 2000;
 
 /** For each waiting pod that fits once the terminating pods have gone, by when they will have, in epoch milliseconds. */
-export function comingRoom(seen: Observation): Map<string, number> {
+export function comingRoom(seen: Observation, { unplaced, unmoved }: Plan): Map<string, number> {
+  const waiting = [...unplaced, ...unmoved].flatMap(([uid, { reason }]) => (reason === 'NoRoom' ? uid : []));
   const leaving = new Map<string, number>();
   for (const { uid, allocations } of groupByPod(seen.saved)) {
     const deadline = deadlineOf(seen.pods.get(uid), allocations, seen);
     if (deadline !== undefined) leaving.set(uid, deadline);
   }
-  if (leaving.size === 0) return new Map();
+  if (waiting.length === 0 || leaving.size === 0) return new Map();
   const pods = new Map(seen.pods);
   for (const uid of leaving.keys()) pods.set(uid, 'ended');
-  const { allocations } = plan({ ...seen, pods, active: new Set(), occupancy: undefined });
+  const later = plan({ ...seen, pods, active: new Set(), occupancy: undefined });
   const latest = Math.max(...leaving.values());
-  const staying = groupByPod(allocations).filter(
-    ({ uid, allocations: own }) => deadlineOf(pods.get(uid), own, seen) === undefined,
+  const staying = groupByPod(later.allocations).filter(
+    ({ uid, allocations: own }) =>
+      waiting.includes(uid) && !later.unmoved.has(uid) && deadlineOf(pods.get(uid), own, seen) === undefined,
   );
   return new Map(staying.map(({ uid }) => [uid, latest]));
 }

@@ -11,6 +11,8 @@ export interface LivePod {
   readonly annotations: Annotations;
   readonly affinity: PodAffinity;
   readonly requests: readonly ContainerRequest[];
+  /** The names of its containers that have done their work. */
+  readonly completed: readonly string[];
   /** When the grace period of a terminating pod ends, in epoch milliseconds by the API server's clock. */
   readonly deletionDeadline: number | undefined;
 }

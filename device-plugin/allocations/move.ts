@@ -23,34 +23,65 @@ export function move(
   const { uid } = identity;
   const pod = seen.pods.get(uid);
   if (typeof pod !== 'object' || pod.deletionDeadline !== undefined || seen.starting?.has(uid)) return [];
-  const moving = movingAmong(allocations, seen);
-  const requests = pod.requests.filter(({ container }) =>
-    moving.some((each) => ownerOf(each).container === container),
-  );
-  if (requests.length === 0) return [];
 
-  const staying = { ...identity, allocations: allocations.filter((each) => !moving.includes(each)) };
-  const placed = place(
-    uid,
-    seen.requested?.get(uid) ?? [],
-    [...others, asNeighbour(staying, seen)],
-    { ...seen, pods: new Map([[uid, { ...pod, requests }]]), specs: new Map() },
-    budgetOf,
+  const placeBeside = (
+    moving: readonly Allocation[],
+    own: readonly Allocation[],
+  ): Allocation[] | Condition => {
+    const requests = pod.requests.filter(({ container }) =>
+      moving.some((each) => ownerOf(each).container === container),
+    );
+    if (requests.length === 0) return [];
+    const placed = place(
+      uid,
+      seen.requested?.get(uid) ?? [],
+      [...others, asNeighbour({ ...identity, allocations: own }, seen)],
+      { ...seen, pods: new Map([[uid, { ...pod, requests }]]), specs: new Map() },
+      budgetOf,
+    );
+    if ('reason' in placed) return placed;
+    return moving.flatMap((allocation) => {
+      const grants = placed.find(({ id }) => id === allocation.id)?.grants;
+      return grants ? { ...allocation, grants } : [];
+    });
+  };
+
+  // An app container that has completed never starts again.
+  const needed = allocations.filter(
+    (each) => !isApp(each) || !pod.completed.includes(ownerOf(each).container),
   );
-  if ('reason' in placed) return placed;
-  return moving.flatMap((allocation) => {
-    const grants = placed.find(({ id }) => id === allocation.id)?.grants;
-    return grants ? { ...allocation, grants } : [];
-  });
+  const { lasting, inits } = movingAmong(needed, seen);
+  const staying = allocations.filter((each) => !lasting.includes(each) && !inits.includes(each));
+  const all = placeBeside([...lasting, ...inits], staying);
+  if (!('reason' in all) || inits.length === 0 || !staying.some(isApp)) return all;
+
+  // That left the room of the app containers that stay unused, although none runs beside an init container.
+  const first = placeBeside(lasting, staying);
+  if ('reason' in first) return first;
+  const second = placeBeside(
+    inits,
+    [...staying, ...first].filter((each) => !isApp(each)),
+  );
+  return 'reason' in second ? second : [...first, ...second];
 }
 
 /** Init containers reuse the room of the others, so they are placed anew with the last of those to leave. */
-function movingAmong(allocations: readonly Allocation[], seen: Observation): Allocation[] {
+function movingAmong(
+  allocations: readonly Allocation[],
+  seen: Observation,
+): { lasting: Allocation[]; inits: Allocation[] } {
   const isInit = (allocation: Allocation): boolean => ownerOf(allocation).role === 'init';
   const failed = allocations.filter(onFailedGpu(seen.gpus) ?? (() => false));
   const stopped = allocations.filter((each) => hasStopped(each, seen));
-  const lasting = stopped.filter((each) => failed.includes(each) && !isInit(each));
-  return failed.every((each) => stopped.includes(each)) ? [...lasting, ...stopped.filter(isInit)] : lasting;
+  const isLast = failed.length > 0 && failed.every((each) => stopped.includes(each));
+  return {
+    lasting: stopped.filter((each) => failed.includes(each) && !isInit(each)),
+    inits: isLast ? stopped.filter(isInit) : [],
+  };
+}
+
+function isApp(allocation: Allocation): boolean {
+  return ownerOf(allocation).role === 'app';
 }
 
 function hasStopped({ source, consumers }: Allocation, seen: Observation): boolean {

@@ -13,6 +13,7 @@ import {
   Watch,
 } from '../../shared/kube/index.js';
 import { type Logger, messageOf } from '../../shared/service/index.js';
+import { completion } from '../model/completion.js';
 import type { LivePod } from './live-pod.js';
 
 /** Containers may be waiting on the pass that asks. */
@@ -40,7 +41,7 @@ const withAffinity = podSchema
     status,
     affinity: affinityOf({ ...metadata, labels }),
   }));
-export const nodePod = z.intersection(withAffinity, submitter);
+export const nodePod = withAffinity.and(submitter).and(completion);
 export type NodePod = z.infer<typeof nodePod>;
 
 export interface PodCacheOptions {
@@ -162,11 +163,11 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
   }
 }
 
-export function livePodOf({ metadata, spec, affinity }: NodePod, names: ResourceNames): LivePod {
+export function livePodOf({ metadata, spec, affinity, completed }: NodePod, names: ResourceNames): LivePod {
   const { uid: apiUid, namespace, name, annotations, deletionTimestamp } = metadata;
   const requests = gpuRequestsOf(spec, names);
   const deletionDeadline = deletionTimestamp ? Date.parse(deletionTimestamp) : undefined;
-  return { apiUid, namespace, name, annotations, affinity, requests, deletionDeadline };
+  return { apiUid, namespace, name, annotations, affinity, requests, completed, deletionDeadline };
 }
 
 function byKubeletUid(pods: readonly NodePod[]): Map<string, NodePod> {

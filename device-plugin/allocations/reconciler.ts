@@ -143,7 +143,8 @@ export class Reconciler {
 
     const { saved } = store;
     if (decided.moved.length > 0) this.gate.noteMove();
-    this.#comingRoom = decided.unplaced.size > 0 ? lazy(() => comingRoom({ ...seen, saved })) : undefined;
+    const isAnyWaiting = decided.unplaced.size + decided.unmoved.size > 0;
+    this.#comingRoom = isAnyWaiting ? lazy(() => comingRoom({ ...seen, saved }, decided)) : undefined;
     statuses.update(saved, conditions, seen);
     for (const { uid, namespace, name } of groupByPod(seen.saved))
       if (!statuses.get(uid)) log.info({ pod: `${namespace}/${name}` }, 'freed its GPU share');

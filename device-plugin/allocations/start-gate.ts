@@ -27,7 +27,7 @@ export interface Passes {
   isApplied(id: AllocationId): boolean;
   /** Runs a pass that ensures these anew. */
   ensure(ids: readonly AllocationId[]): Promise<void>;
-  /** By when, in epoch milliseconds, terminating pods will have left room for this one. */
+  /** By when, in epoch milliseconds, terminating pods will have left the room that this one lacks. */
   roomComesBy(podUid: string): number | undefined;
   problem(): string | undefined;
 }
@@ -103,15 +103,16 @@ export class StartGate {
     if (allowsStart(current)) return true;
     // A container that lives on a failed GPU does not keep its pod's others from a healthy one.
     return (
-      current.reason === 'GpuUnhealthy' && ids.length > 0 && ids.every((id) => this.#passes.isApplied(id))
+      ['GpuUnhealthy', 'GpuMissing'].includes(current.reason) &&
+      ids.length > 0 &&
+      ids.every((id) => this.#passes.isApplied(id))
     );
   }
 
   /** kubelet makes this call from the pod's own worker and holds no lock, so the wait delays no other pod. */
   async #waitForRoom(uid: string): Promise<void> {
     const { statuses, signal } = this.#options;
-    const comesBy = (): number | undefined =>
-      statuses.get(uid)?.condition.reason === 'NoRoom' ? this.#passes.roomComesBy(uid) : undefined;
+    const comesBy = (): number | undefined => this.#passes.roomComesBy(uid);
     const first = comesBy();
     if (first === undefined) return;
     const over = new AbortController();

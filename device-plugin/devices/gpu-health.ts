@@ -28,7 +28,7 @@ export function isUnresponsive(fault: string | undefined): boolean {
 }
 
 /** Whether a fault is the GPU's own, and not an outage of NVML. */
-function isOwn(fault: string | undefined): boolean {
+export function isOwn(fault: string | undefined): boolean {
   return fault !== undefined && !fault.startsWith(unresponsive(''));
 }
 

@@ -45,19 +45,15 @@ export function deviceIds(kind: ResourceKind, gpus: readonly ListedGpu[], spare 
 }
 
 /** The scheduler counts these against the node, where they would take the room of the GPUs in service. */
-function heldOnCordoned(gpus: readonly ListedGpu[], assignments: readonly Assignment[]): number {
-  const cordoned = new Set(
-    gpus
-      .filter(
-        ({ fault, restriction }) =>
-          fault === undefined && (restriction === 'Cordoned' || restriction === 'Draining'),
-      )
-      .map(({ uuid }) => uuid),
+function heldOutOfService(gpus: readonly ListedGpu[], assignments: readonly Assignment[]): number {
+  const out = new Set(
+    gpus.filter((gpu) => gpu.fault === undefined && !isUsable(gpu)).map(({ uuid }) => uuid),
   );
-  const held = assignments.filter(
-    (each) => each.gpus.length > 0 && each.gpus.every((uuid) => cordoned.has(uuid)),
+  // A container's whole GPUs have equal parts of its IDs.
+  const held = assignments.flatMap(({ ids, gpus: own }) =>
+    ids.slice(0, (ids.length * own.filter((uuid) => out.has(uuid)).length) / Math.max(1, own.length)),
   );
-  return new Set(held.flatMap(({ ids }) => ids)).size;
+  return new Set(held).size;
 }
 
 /**
@@ -81,12 +77,12 @@ export function deviceListOf(
   const kept = new Set(assignments.filter((each) => !onFailedGpu.includes(each)).flatMap(({ ids }) => ids));
 
   const usable = closed ? [] : gpus.filter(isUsable);
-  const added = usable.length > 0 ? spare : 0;
-  const counters = deviceIds(kind, gpus, added);
+  const added = usable.length > 0 ? spare + heldOutOfService(gpus, assignments) : 0;
+  const worth = deviceIds(kind, usable, added).length;
+  const counters = deviceIds(kind, gpus, Math.max(0, worth - deviceIds(kind, gpus).length));
   const all = new Set(counters);
   const ids = [...counters, ...[...kept].filter((id) => !all.has(id)).sort()];
-  const worth = (usable.length === gpus.length ? counters : deviceIds(kind, usable, added)).length;
-  const excess = ids.length - worth - (closed ? 0 : heldOnCordoned(gpus, assignments));
+  const excess = ids.length - worth;
   if (excess <= 0) return { ids, unhealthy: new Set() };
 
   // An ID that is unhealthy already stays so, since kubelet may be giving out any other free ID just now.

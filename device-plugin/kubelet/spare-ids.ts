@@ -6,9 +6,9 @@ export const LINGER_MS = 30_000;
 /** How many device IDs of a resource to list beyond what the GPUs are worth. It rises at once, and falls late. */
 export class SpareIds {
   readonly #onFall: () => void;
-  #listed = 0;
   #needed = 0;
-  #timer: NodeJS.Timeout | undefined;
+  /** What was needed within the last `LINGER_MS`, the highest and oldest first. */
+  #earlier: { readonly count: number; readonly timer: NodeJS.Timeout }[] = [];
 
   constructor(onFall: () => void) {
     this.#onFall = onFall;
@@ -17,15 +17,17 @@ export class SpareIds {
   /** `unusable` IDs are held by pods that can never run on this node. */
   count(unusable: number): number {
     const needed = Math.min(unusable, MAX_SPARE_IDS);
-    if (needed === this.#needed) return this.#listed;
+    if (needed < this.#needed) this.#linger(this.#needed);
     this.#needed = needed;
-    this.#listed = Math.max(this.#listed, needed);
-    clearTimeout(this.#timer);
-    if (needed < this.#listed)
-      this.#timer = setTimeout(() => {
-        this.#listed = needed;
-        this.#onFall();
-      }, LINGER_MS).unref();
-    return this.#listed;
+    return Math.max(needed, this.#earlier[0]?.count ?? 0);
+  }
+
+  #linger(count: number): void {
+    for (const each of this.#earlier) if (each.count <= count) clearTimeout(each.timer);
+    const timer = setTimeout(() => {
+      this.#earlier.shift();
+      this.#onFall();
+    }, LINGER_MS).unref();
+    this.#earlier = [...this.#earlier.filter((each) => each.count > count), { count, timer }];
   }
 }

@@ -52,11 +52,6 @@ export function allowsStart({ reason }: Condition): boolean {
   return ALLOW_START.includes(reason);
 }
 
-/** Whether a pod has no GPU yet, or has one that has failed and from which it could not be moved. */
-export function isWaiting({ allocations, condition: { reason } }: PodStatus): boolean {
-  return allocations.length === 0 || reason === 'GpuUnhealthy' || reason === 'GpuMissing';
-}
-
 function describeGrant({ uuid, core, memoryBytes }: Grant): string {
   return core === CORE_PER_GPU ? `all of ${uuid}` : `${core}% and ${memoryBytes / 2 ** 20} MiB of ${uuid}`;
 }

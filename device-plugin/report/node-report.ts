@@ -15,9 +15,11 @@ import {
 } from '../../shared/kube/quantity.js';
 import type { Pin } from '../cpus/cpu-state.js';
 import type { NumaNode } from '../cpus/topology.js';
+import type { Completion } from '../model/completion.js';
 import type { Device } from '../model/device.js';
 import { groupByGpu, podGrantsOf } from '../model/allocation.js';
-import { isWaiting, type PodStatus } from '../model/pod-status.js';
+import type { PodStatus } from '../model/pod-status.js';
+import { isWaiting } from './waiting.js';
 
 type WrittenZone = WrittenReport['zones'][number];
 type Gpu = Pick<
@@ -35,7 +37,7 @@ export interface ReportInputs {
   readonly statuses: readonly PodStatus[];
   readonly pins: readonly Pin[];
   /** By kubelet's UID. */
-  readonly pods: ReadonlyMap<string, Pod>;
+  readonly pods: ReadonlyMap<string, Pod & Completion>;
 }
 
 /** The same inputs always give the same report, in whatever order they list pods. */
@@ -66,7 +68,7 @@ export function buildReport(inputs: ReportInputs): WrittenReport {
   });
 
   const waiting = statuses
-    .filter(isWaiting)
+    .filter((status) => isWaiting(status, inputs.pods.get(status.uid), inputs.gpus))
     .map((status) => ({ consumer: consumerOf(status), reason: status.condition.reason }));
   const managed = gpus.filter(({ restriction }) => restriction !== 'LeftOut');
   const free = managed

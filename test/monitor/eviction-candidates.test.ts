@@ -39,6 +39,11 @@ describe('the pods that may be evicted', () => {
     assert.deepEqual(candidates({ waiting }), ['stuck unfit', 'large unfit']);
   });
 
+  it('cannot start for want of a driver, and could on another node', () => {
+    const waiting = ['DaemonSet', 'ReplicaSet'].map((kind) => [running(kind, kind), 'NoDriver']);
+    assert.deepEqual(candidates({ waiting }), ['ReplicaSet unfit']);
+  });
+
   it('are left on a failed GPU, whether they run or not', () => {
     const waiting = [
       [running('alive', 'ReplicaSet'), 'GpuUnhealthy'],

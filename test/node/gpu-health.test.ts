@@ -90,7 +90,6 @@ describe('GPUs that cannot be shared, on a real node', () => {
     const pod = await node.start({ annotations, limits: gpu(100), command: holdCommand(100) });
     driver.setSettings('mode 0 2');
     await node.eventOf(pod, 'GpuRestricted', /prohibits CUDA/);
-    await node.allocatable('100', '0');
     await eventually(async () => {
       const { stdout } = await lab.ration(['status', '--cluster', '--kubeconfig', lab.kubeconfig]);
       assert.match(
@@ -98,6 +97,7 @@ describe('GPUs that cannot be shared, on a real node', () => {
         / 0 +0 \(0Mi\) +healthy, ComputeProhibited\n.* 100 +0 \(0Mi\) +healthy, MemoryUnknown\n/,
       );
     }, lab.patience);
+    assert.equal(await node.gpuOf(await node.start({ limits: gpu(100) })), driver.gpus[1].uuid);
     assert.deepEqual((await lab.get(pod)).status.containerStatuses, pod.status.containerStatuses);
   });
 });

@@ -336,7 +336,14 @@ describe('the manifests on a real API server', () => {
     const [older, plain] = [await unscheduled(asking('cpus')), await unscheduled(pod())];
     await enforce('kube-ration-restricted-annotations', ['restricted-annotations'], asking('cpus'));
 
-    for (const key of ['gpu-uuid', 'gpu-model', 'gpu-placement', 'cpus', 'numa-exclusive'])
+    for (const key of [
+      'gpu-uuid',
+      'gpu-model',
+      'gpu-placement',
+      'gpu-anti-affinity',
+      'cpus',
+      'numa-exclusive',
+    ])
       assert.match(await refusal(asking(key)), new RegExp(`may not use kube-ration.io/${key};`));
     for (const key of ['gpu-core-limit', 'write-bps']) assert.equal(await refusal(asking(key)), undefined);
     for (const workload of workloads(asking('cpus'))) assert.match(await refusal(workload), /may not use/);

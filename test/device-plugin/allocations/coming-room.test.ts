@@ -34,6 +34,17 @@ describe("kubelet's call for a pod that waits for room", () => {
     assert.equal(await held, node.driver.gpus[0].uuid);
   });
 
+  it('is held too for a container that is to leave a failed GPU', async () => {
+    const staying = node.api.get({ kind: 'Pod', metadata: { name: 'staying', namespace: 'shop' } });
+    terminate(leaving);
+    node.driver.raiseXid(1, 48);
+    await node.eventsOf(staying, 'GpuShareGranted', 'GpuUnhealthy');
+    const held = node.gpuOf(staying);
+    await node.gpuOf(small);
+    node.api.remove(leaving);
+    assert.equal(await held, node.driver.gpus[0].uuid);
+  });
+
   it('is refused at once if the terminating pods leave too little', async () => {
     terminate(small);
     await admitWaiting();

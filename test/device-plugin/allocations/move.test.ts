@@ -12,7 +12,7 @@ const request = fc.oneof(
   { weight: 1, arbitrary: fc.record({ core: fc.constantFrom(100, 200), memory: fc.constant(0) }) },
 );
 const step = fc.oneof(
-  fc.record({ admit: fc.array(request, { minLength: 1, maxLength: 2 }) }),
+  fc.record({ admit: fc.array(request, { minLength: 1, maxLength: 3 }), hasInit: fc.boolean() }),
   ...['toggleFault', 'start', 'start', 'stop', 'end'].map((key) => fc.record({ [key]: fc.nat(20) })),
   fc.record({ crash: fc.constantFrom('before saving', 'before the specs') }),
 );
@@ -28,7 +28,11 @@ describe('moves off failed GPUs', () => {
       const running = new Map();
       for (const [index, each] of steps.entries()) {
         const pick = (items, n) => items[n % items.length];
-        if (each.admit) admit(`pod-${index}`, ...each.admit);
+        if (each.admit)
+          admit(
+            `pod-${index}`,
+            ...each.admit.map((one, i) => ({ ...one, role: each.hasInit && i === 0 ? 'init' : 'app' })),
+          );
         if ('toggleFault' in each) {
           const gpu = pick(seen.gpus, each.toggleFault);
           gpu.fault = gpu.fault ? undefined : 'Xid 79';
@@ -87,6 +91,29 @@ describe('moves off failed GPUs', () => {
     seen.activeContainers.clear();
     for (const id of plan(seen).movable) seen.specs.delete(id);
     assert.deepEqual(pass().allocations.flatMap(uuidsOf), [seen.gpus[1].uuid, seen.gpus[1].uuid]);
+  });
+
+  it('let an init container reuse the room of an app container that has moved before it', () => {
+    const { seen, admit, pass } = plannedNode(20, 20);
+    admit('pod', { core: 80, memory: 4, role: 'init' }, { core: 60, memory: 4 }, { core: 20, memory: 4 });
+    pass();
+    seen.gpus[0].fault = 'Xid 79';
+    for (const running of ['pod/c2', 'pod/c1']) {
+      seen.activeContainers = new Set([running]);
+      for (const id of plan(seen).movable) seen.specs.delete(id);
+      pass();
+    }
+    assert.deepEqual(seen.saved.flatMap(uuidsOf), Array(3).fill(seen.gpus[1].uuid));
+  });
+
+  it('leave a container that has completed', () => {
+    const { seen, admit, pass } = plannedNode(20, 20);
+    admit('pod', { core: 30, memory: 4 }, { core: 30, memory: 4 });
+    const [, second] = pass().allocations;
+    seen.gpus[0].fault = 'Xid 79';
+    seen.activeContainers = new Set();
+    seen.pods.get('pod').completed = ['c0'];
+    assert.deepEqual(plan(seen).movable, [second.id]);
   });
 
   it("keep to the pod's model", () => {

@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { plan } from '../../../device-plugin/allocations/plan.ts';
 import { groupByPod } from '../../../device-plugin/model/allocation.ts';
-import { DEFAULT_PROFILE, GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
+import { GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
 import { allocation } from '../allocation.ts';
 import { UNIT } from '../gpu-pod.ts';
 import { plannedNode as node } from './planned-node.ts';

@@ -47,6 +47,7 @@ export function plannedNode(...units) {
         namespace: 'ns',
         name: uid,
         annotations: {},
+        completed: [],
         requests: containers,
       });
     },

@@ -128,8 +128,8 @@ describe("the GPU agent's memory of its GPUs", () => {
         [100 * MIB, 'LeftOut', consumer(pod), 1, 100],
       );
     });
-    await node.allocatable(100, 62);
-    // Of its own IDs, only those that the pod holds stay listed.
+    // Of its own IDs, only those that the pod holds stay listed, and they take no room from the other GPU.
+    await node.allocatable(130, 66);
     assert.ok(node.kubelet.unhealthy(CORE).length <= 30);
     assert.equal(await node.gpuOf(await node.admit('later', gpu(30, 4))), node.driver.gpus[1].uuid);
 

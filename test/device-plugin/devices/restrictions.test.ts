@@ -74,9 +74,9 @@ describe('the GPU agent, when a compute mode bars sharing', () => {
     assert.equal(await node.gpuOf(await node.admit('share', gpu(30, 4))), first.uuid);
   });
 
-  for (const [mode, reason, healthyCore] of [
-    [EXCLUSIVE, 'ExclusiveMode', 200],
-    [PROHIBITED, 'ComputeProhibited', 100],
+  for (const [mode, reason, allocatable] of [
+    [EXCLUSIVE, 'ExclusiveMode', [200, 124]],
+    [PROHIBITED, 'ComputeProhibited', [130, 66]],
   ]) {
     it(`follows a change to ${reason} and back, and takes nothing from running pods`, async () => {
       await node.startAgent({ sampleMs: 50 });
@@ -87,7 +87,7 @@ describe('the GPU agent, when a compute mode bars sharing', () => {
 
       node.driver.setSettings(`mode 0 ${mode}`);
       await restricted(node, reason);
-      await node.allocatable(healthyCore, healthyCore * 0.62);
+      await node.allocatable(...allocatable);
       for (const resource of [CORE, MEMORY]) {
         const healthy = node.kubelet.devices(resource);
         assert.ok(node.kubelet.assignedTo(running, resource).every((id) => healthy.includes(id)));
@@ -101,7 +101,8 @@ describe('the GPU agent, when a compute mode bars sharing', () => {
 
       node.driver.setSettings();
       await node.granted('running', 'late');
-      await node.allocatable(200, 124);
+      // The IDs that made up for the refused pod stay for a while.
+      await node.allocatable(230, 128);
       await node.eventsOf('node', 'GpuRestricted', 'GpuUnrestricted');
     });
   }

@@ -33,6 +33,16 @@ describe('the device list', () => {
     assert.deepEqual(unhealthy(gpus('Ab'), [], { previous }), numbers(previous.unhealthy));
   });
 
+  for (const restriction of ['Cordoned', 'LeftOut', 'ComputeProhibited'])
+    it(`leaves an empty GPU's worth free beside the pods of one that is ${restriction}`, () => {
+      const [a, b, c] = gpus('abc');
+      const free = (held) => {
+        const list = deviceListOf('memory', [{ ...a, restriction }, b, c], [held]);
+        return list.ids.length - list.unhealthy.size - held.ids.length;
+      };
+      assert.deepEqual([free(assigned('a', 0, 1, 2)), free(assigned('ab', 0, 1, 2, 3, 4, 5, 6, 7))], [8, 4]);
+    });
+
   it('keeps listing what a pod holds when the node has shrunk, in place of free IDs', () => {
     const list = deviceListOf('memory', gpus('b'), [assigned('b', 1, 6)]);
     assert.deepEqual([numbers(list.ids), numbers(list.unhealthy)], [[0, 1, 2, 3, 6], [3]]);

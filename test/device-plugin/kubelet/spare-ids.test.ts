@@ -39,6 +39,13 @@ describe('spare device IDs', () => {
 
   it('are bounded', () => assert.equal(new SpareIds().count(10 * MAX_SPARE_IDS), MAX_SPARE_IDS));
 
+  it('are not kept up by small pods that come and go', () => {
+    const spare = new SpareIds(() => {});
+    spare.count(500);
+    for (let ms = 0; ms <= LINGER_MS; ms += 1000, clock.tick(1000)) spare.count((ms / 1000) % 2);
+    assert.equal(spare.count(0), 1);
+  });
+
   it('outlast their pod until the scheduler has used them', () => {
     const onFall = sinon.spy();
     const spare = new SpareIds(onFall);

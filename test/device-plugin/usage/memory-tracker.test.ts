@@ -26,7 +26,7 @@ function tracking(pods, { gpu = GPU, ...options } = {}) {
   const statuses = new StatusCache(saved, {
     record: ({ uid }, { reason }) => state.told.push(`${uid} ${reason}`),
   });
-  const known = new Map(pods.map(({ uid }) => [uid, { apiUid: uid, annotations: {} }]));
+  const known = new Map(pods.map(({ uid }) => [uid, { apiUid: uid, annotations: {}, affinity: {} }]));
   statuses.update(saved, new Map(), { pods: known, profile: DEFAULT_PROFILE });
   const tracker = new MemoryTracker({
     devices: { snapshot: { gpus: [gpu] } },
