@@ -6,6 +6,7 @@ import type { CdiSupport } from '../cdi/cdi-support.js';
 import type { Devices } from '../devices/devices.js';
 import { allocationOf } from '../model/allocation.js';
 import type { PodStatuses } from '../model/pod-status.js';
+import { DepartingIds } from './departing-ids.js';
 import {
   type Assignment,
   deviceIds,
@@ -34,6 +35,10 @@ export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind]
   /** For a resource whose list is only its counters, all healthy: those, and the GPUs that they were counted from. */
   readonly #allHealthy = new Map<ResourceKind, { gpus: Gpus; ids: ReadonlySet<string> }>();
   #admitted: Admissions | undefined;
+  readonly #departing = {
+    core: new DepartingIds(() => this.#refreshAll()),
+    memory: new DepartingIds(() => this.#refreshAll()),
+  };
   readonly #spare = {
     core: new SpareIds(() => void this.refresh()),
     memory: new SpareIds(() => void this.refresh()),
@@ -64,6 +69,11 @@ export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind]
     return this.#lists[kind];
   }
 
+  #refreshAll(): void {
+    this.#allHealthy.clear();
+    void this.refresh();
+  }
+
   #update(kind: ResourceKind, gpus: Gpus, closed: boolean): void {
     const spare = this.#spare[kind].count(this.#unusableIds(kind));
     // This runs at each admission, and on a healthy node nothing changes.
@@ -76,7 +86,9 @@ export class DeviceListCache extends EventEmitter<{ change: [kind: ResourceKind]
       this.#allHealthy.set(kind, { gpus, ids: new Set(list.ids) });
     else this.#allHealthy.delete(kind);
     // Until the checkpoint has been read, any ID may be a healthy pod's.
-    this.#lists[kind] = this.#admitted ? list : { ids: list.ids, unhealthy: new Set() };
+    this.#lists[kind] = this.#departing[kind].addTo(
+      this.#admitted ? list : { ids: list.ids, unhealthy: new Set() },
+    );
     if (!isDeepStrictEqual(previous, this.#lists[kind])) this.emit('change', kind);
   }
 
