@@ -25,6 +25,7 @@ interface PodReconcilerDependencies {
   checkpoint: BlkioCheckpoint;
   events: EventRecorder;
   log: Logger;
+  signal: AbortSignal;
   onRepair: () => void;
   requestPass: (podUid: string) => void;
   /** The other pods on this node that use one of a pod's claims, and own limits for it. */

@@ -63,7 +63,11 @@ export class Sidecar {
     const enqueue = (uid: string): void => this.#queue.add(uid);
     this.#deps = deps;
     this.#queue = new PassQueue({
-      pass: (uid) => this.#pass(uid),
+      pass: (uid) =>
+        this.#pass(uid).catch((error: unknown) => {
+          if (error !== deps.service.signal.reason) throw error;
+          return 'done';
+        }),
       sizeOf: (uid) => {
         const pod = this.#pods.get(uid);
         return pod && pod.volumes.length + (this.#reconciler.passOf(uid)?.targets.cgroups.length ?? 0);
@@ -114,6 +118,7 @@ export class Sidecar {
       podCgroups: this.#podCgroups,
       fs: cgroups.fs,
       log,
+      signal: deps.service.signal,
       onRepair: () => metrics.repairs.inc(),
       requestPass: enqueue,
       otherUsersOf: (pod, claimName) => this.#otherUsersOf(pod, claimName),

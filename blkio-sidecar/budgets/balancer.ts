@@ -14,6 +14,7 @@ interface BalancerOptions {
   fs: CgroupFs;
   floors: Floors;
   log: Logger;
+  signal: AbortSignal;
   /** A pod's shares were written outside its own pass. `actual` has only the cgroups concerned. */
   onMoved: (podUid: string, moved: Pick<Applied, 'actual' | 'shares' | 'conditions'>) => void;
   requestPass: (podUid: string) => void;
@@ -89,7 +90,9 @@ export class Balancer {
   }
 
   async #apply(own: PodLimits, members: readonly Member[], pods: readonly PodLimits[]): Promise<Applied> {
-    const { fs, floors, requestPass } = this.#options;
+    const { fs, floors, requestPass, signal } = this.#options;
+    // On a busy node, the turns of many pods under one ceiling would outlast a stop. The next sidecar writes them.
+    signal.throwIfAborted();
     const budgets = sharedBudgets(pods);
     const table = budgets.length > 0 ? new ShareTable(budgets, fs, floors) : undefined;
     const earlier = [...new Set(members.flatMap((member) => member.table ?? []))];

@@ -4,7 +4,7 @@ import { observeNode } from './observe.ts';
 
 const CORDON = 'kube-ration.io/gpu-cordon';
 /** What happens to the GPU in one round after another. */
-export const OUTAGES = ['failed', 'cordoned', undefined];
+export const OUTAGES = ['failed', 'cordoned', ...Array(6).fill(undefined)];
 
 /** Takes the node's last GPU out of service for a round. The bystander and the hostile tenant have the first. */
 export class GpuOutages {

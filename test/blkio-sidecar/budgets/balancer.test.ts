@@ -216,6 +216,37 @@ describe('a limit is one budget', () => {
       await node.said(a, 'IoLimitApplied', 'IoLimitApplied');
     });
 
+    it('does not keep the sidecar from stopping while pods wait for their turns', async () => {
+      cappedClaim();
+      const pods = ['a', 'b', 'c', 'd'].map((name) => onClaim(name));
+      const sidecar = await node.start();
+      await hold(
+        pods.map(({ cgroup }) => cgroup),
+        25,
+        25,
+        25,
+        25,
+      );
+      const { kernel } = node.tree;
+      const write = kernel.writeLine.bind(kernel);
+      let release;
+      const released = new Promise((resolve) => (release = resolve));
+      const stub = sinon
+        .stub(kernel, 'writeLine')
+        .callsFake((...args) => released.then(() => write(...args)));
+      for (const pod of pods) node.api.annotate(pod, { 'kube-ration.io/read-iops': '500' });
+      await eventually(() => assert.ok(stub.called));
+      await sleep(300);
+      const stopped = sidecar.stop();
+      release();
+      await stopped;
+      const edited = () => pods.filter((pod) => node.rules(pod).join().includes('riops=500')).length;
+      assert.equal(edited(), 1);
+      assert.ok(sidecar.log.lines.every(({ level }) => level !== 'error'));
+      await node.start();
+      await eventually(() => assert.equal(edited(), 4));
+    });
+
     it("is not divided while the pods' own limits fit under it, and keeps each within its own", async () => {
       cappedClaim();
       const [a, b] = [onClaim('a', { [WRITE_BPS]: '30Mi' }), onClaim('b', { [WRITE_BPS]: '70Mi' })];
