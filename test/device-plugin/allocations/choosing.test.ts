@@ -95,7 +95,8 @@ describe("the GPU agent's choice of GPUs", () => {
     await node.agent.stop();
 
     await node.startAgent({ gpus: parseGpuSelection(`1,7,${node.driver.gpus[3].uuid}`) });
-    await node.allocatable(200, 62 + 94);
+    // The pod's own IDs come on top of those of the GPUs that are named.
+    await node.allocatable(200 + 60, 62 + 94 + 4);
     const healthy = node.kubelet.devices('kube-ration.io/gpu-core');
     assert.ok(
       node.kubelet.assignedTo(earlier, 'kube-ration.io/gpu-core').every((id) => healthy.includes(id)),
