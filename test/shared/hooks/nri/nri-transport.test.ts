@@ -203,9 +203,10 @@ describe('hooks over NRI', () => {
   });
 
   it('dials again if it has answered the synchronization too late, of which the runtime says nothing', async () => {
-    const [skip, delays] = [timeSkipper(scratch), [5000]];
+    const skip = timeSkipper(scratch);
     nri.timeoutMs = 5000;
-    await node.run({ name: 'slow', synchronize: (all) => void (all.length > 0 && skip(delays.pop() ?? 0)) });
+    // The hook is also called while NRI is away, so it goes by the connection and not by a count of its calls.
+    await node.run({ name: 'slow', synchronize: () => void (nri.connections === 2 && skip(5000)) });
     runtime.add(POD, 'main');
     nri.socket.destroy();
     await eventually(() => assert.ok(nri.plugin && nri.connections === 3));
