@@ -268,6 +268,10 @@ describe("the soak's checks", () => {
         for (let i = 0; i < 10; i++) fs.openSync('/dev/null');
         console.log('leaked');
       });
+      process.on('SIGWINCH', () => {
+        Array.from({ length: 60 }, () => [Buffer.alloc(2 ** 20, 1), Array.from({ length: 5000 }, () => ({}))]);
+        console.log('littered');
+      });
       setInterval(() => {}, 1000);
       console.log('started');`;
     const machine = new LocalMachine({});
@@ -279,7 +283,10 @@ describe("the soak's checks", () => {
     };
 
     const before = await measure(/started/);
-    assert.deepEqual(growth('it', before, await measure(/started/)), []);
+    process.kill(leaky.pid, 'SIGWINCH');
+    const { heapMib } = await measure(/littered/);
+    assert.deepEqual(growth('garbage', before, { heapMib }), []);
+    assert.deepEqual(growth('it', await measure(/littered/), await measure(/littered/)), []);
     process.kill(leaky.pid, 'SIGHUP');
     const grown = growth('it', before, await measure(/leaked/)).map((finding) => finding.split(' ')[2]);
     assert.deepEqual(grown, ['heapMib', 'rssMib', 'descriptors', 'watches', 'processes']);

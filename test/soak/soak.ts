@@ -451,6 +451,8 @@ export class Soak {
     };
     this.rounds.push(round);
     this.say(`${round.ran} pods have run; all checks hold after ${round.settleSeconds.toFixed(1)} s`);
+    const shown = ({ heapMib, rssMib }) => `heap ${heapMib.toFixed(1)} MiB, RSS ${rssMib.toFixed(0)} MiB`;
+    this.say(AGENTS.map((part) => `${part}: ${shown(round[part].memory)}`).join('; '));
   }
 
   async #ofAgents(measure) {
