@@ -269,7 +269,8 @@ describe("the soak's checks", () => {
         console.log('leaked');
       });
       process.on('SIGWINCH', () => {
-        Array.from({ length: 60 }, () => [Buffer.alloc(2 ** 20, 1), Array.from({ length: 5000 }, () => ({}))]);
+        const litter = Array.from({ length: 2000 }, () => Buffer.alloc(2 ** 15, 1));
+        setImmediate(() => litter.splice(0));
         console.log('littered');
       });
       setInterval(() => {}, 1000);
@@ -283,10 +284,13 @@ describe("the soak's checks", () => {
     };
 
     const before = await measure(/started/);
-    process.kill(leaky.pid, 'SIGWINCH');
-    const { heapMib } = await measure(/littered/);
-    assert.deepEqual(growth('garbage', before, { heapMib }), []);
-    assert.deepEqual(growth('it', await measure(/littered/), await measure(/littered/)), []);
+    assert.deepEqual(growth('it', before, await measure(/started/)), []);
+    // Dead buffers are freed by another thread, so one try might miss them.
+    for (let times = 1; times <= 5; times++) {
+      process.kill(leaky.pid, 'SIGWINCH');
+      const { heapMib } = await measure(new RegExp(`(littered.*){${times}}`, 's'));
+      assert.deepEqual(growth('garbage', before, { heapMib }), []);
+    }
     process.kill(leaky.pid, 'SIGHUP');
     const grown = growth('it', before, await measure(/leaked/)).map((finding) => finding.split(' ')[2]);
     assert.deepEqual(grown, ['heapMib', 'rssMib', 'descriptors', 'watches', 'processes']);
