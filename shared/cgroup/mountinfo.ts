@@ -25,13 +25,18 @@ export function readMounts(procRoot = '/proc'): Promise<Mount[]> {
 }
 
 /** The options, such as `ro` or `noexec`, of the mount on which `path` lies. `path` may have no link in it. */
-export async function mountOptionsOf(path: string, procRoot = '/proc'): Promise<string[]> {
-  const [mount] = (await readMounts(procRoot))
+export function mountOptionsOf(path: string, procRoot = '/proc'): Promise<string[]> {
+  return Promise.resolve(procRoot).then((root) => mountOf(path, `${root}/self/mountinfo`)?.options ?? []);
+}
+
+/** The mount in the file `mountinfo` on which `path` lies, with its own options. `path` may have no link in it. */
+export function mountOf(path: string, mountinfo: string): (Mount & { options: string[] }) | undefined {
+  const text = readBoundedSync(mountinfo, MAX_MOUNTINFO_BYTES).toString();
+  const [mount] = visibleMounts(parseMountinfo(text))
     .filter(({ mountPoint }) => `${path}/`.startsWith(join(mountPoint, '/')))
     .sort((a, b) => b.mountPoint.length - a.mountPoint.length);
-  const lines = readBoundedSync(`${procRoot}/self/mountinfo`, MAX_MOUNTINFO_BYTES).toString().split('\n');
-  const fields = lines.map((line) => line.split(' ')).find(([id]) => Number(id) === mount?.id);
-  return fields?.[5]?.split(',') ?? [];
+  const line = text.split('\n').find((each) => each.startsWith(`${mount?.id ?? ''} `));
+  return mount && { ...mount, options: line?.split(' ')[5]?.split(',') ?? [] };
 }
 
 /** As `readMounts`, for frequent callers: it returns the same list again while no mount has changed. */
