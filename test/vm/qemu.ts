@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { attempt, dyingWithUs } from '../lab/command.ts';
 import { linkedProgram } from '../lab/programs.ts';
 import { TAP } from './network.ts';
@@ -69,13 +69,15 @@ export async function chooseAccelerator(vm, signal) {
   return stdout.includes('it boots') ? 'kvm' : 'tcg';
 }
 
-/** The command that boots the guest from the first of `disks`. */
-export function qemuCommand(vm, disks) {
+/** The command that boots the guest from the first of `disks`. A drive's id is its file's name. */
+export function qemuCommand(vm, disks, qmpSocket) {
   return [
     ...machine(vm, 'systemd.unit=lab.target systemd.show_status=true'),
-    ...disks.flatMap((file, i) => [
-      ...['-drive', `if=none,id=disk${i},file=${file},format=raw,cache=unsafe,discard=unmap`],
-      ...['-device', `virtio-blk-pci,drive=disk${i},num-queues=1`],
+    ...['-qmp', `unix:${qmpSocket},server=on,wait=off`],
+    ...disks.flatMap((file) => [
+      ...['-drive', `if=none,id=${basename(file)},file=${file},format=raw,cache=unsafe,discard=unmap`],
+      // Unmerged, a request counts against a disk's rates as the guest sent it.
+      ...['-device', `virtio-blk-pci,drive=${basename(file)},num-queues=1,request-merging=off`],
     ]),
     ...['-netdev', `tap,id=net,ifname=${TAP},script=no,downscript=no`],
     ...['-device', 'virtio-net-pci,netdev=net,romfile='],

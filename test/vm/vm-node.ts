@@ -7,6 +7,7 @@ import { progress } from '../lab/progress.ts';
 import { SPARE_DISK_BYTES, SPARE_DISKS } from './disks.ts';
 import { GUEST_ADDRESS, HOST_ADDRESS, TAP } from './network.ts';
 import { qemuCommand } from './qemu.ts';
+import { qmpSocket } from './qmp.ts';
 import { makeRootDisk } from './root-disk.ts';
 import { readSettings } from './settings.ts';
 import { Unit } from './unit.ts';
@@ -22,7 +23,7 @@ async function boot(vm, paths, apiServerReady) {
   }
 
   progress(`booting the VM ${settings.accelerator === 'kvm' ? 'with KVM' : 'under software emulation'}`);
-  const argv = qemuCommand(settings, [rootDisk, ...spares]);
+  const argv = qemuCommand(settings, [rootDisk, ...spares], qmpSocket(paths));
   const qemu = new Daemon(paths, {
     name: 'qemu',
     argv,

@@ -22,4 +22,20 @@ describe('the VM', () => {
     });
     await assert.rejects(vm.run(['absent']), /in the VM: spawn absent ENOENT/);
   });
+
+  for (const [on, fs] of Object.entries({ partition: 'xfs', lvm: 'ext4' }))
+    it(`holds both halves of a disk to one rate, on ${on}`, async () => {
+      const halves = await vm.splitDisk({ on, fs });
+      assert.notEqual(halves[0].device, halves[1].device);
+      assert.deepEqual(halves[0].disks, halves[1].disks);
+      await assert.rejects(halves[0].holdTo({ iops: 1, iops_rd: 1 }), /QEMU refused/);
+
+      await halves[0].holdTo({ iops: 20 });
+      const start = performance.now();
+      const read = ({ path }) => vm.run(['dd', `if=${path}`, 'of=/dev/null', 'iflag=direct', 'count=22']);
+      await Promise.all(halves.map(read));
+      const ms = performance.now() - start;
+      assert.ok(ms >= 2000, `44 reads took ${ms} ms`);
+      for (const half of halves) await half.release();
+    });
 });

@@ -15,6 +15,7 @@ const KINDS = {
   lvm: 'lvm',
   'two-disks': 'pair',
 };
+const SPLITS = { partition: 'partitions', lvm: 'logicalVolumes' };
 
 /**
  * A `Lab` whose node is the VM: `run`, `ration`, `startAgent`, the CSI driver and the volumes are all in the
@@ -51,11 +52,24 @@ export class Vm extends Lab {
    * options too. `on` is `disk`, `high-minor` (a disk with a minor above 255; there is one), `partition`,
    * `lvm`, or `two-disks` (btrfs only). `device` is the number of what gets mounted, and `disks` lists those
    * of the whole disks under it.
+   *
+   * `holdTo(rates)` has QEMU hold the whole disk to fixed rates, as a cloud volume is held, and `holdTo({})`
+   * frees it. `iops` and `bps` count reads and writes together, as io.cost does. In their place, `iops_rd`,
+   * `iops_wr`, `bps_rd` and `bps_wr` count them apart. After a pause, a tenth of a second's worth passes at once.
    */
   async disk({ on = 'disk', fs = 'ext4', block = false } = {}) {
     if (!KINDS[on]) throw new Error(`"${on}" is not one of ${Object.keys(KINDS).join(', ')}`);
     if (on === 'two-disks' && (block || fs !== 'btrfs')) throw new Error('only btrfs spans two disks');
     const disk = await this.#spare[KINDS[on]]();
     return block ? disk : this.format(disk, fs);
+  }
+
+  /**
+   * Two halves of one disk, each as `disk` gives it, with a filesystem of its own. `on` is `partition` or `lvm`.
+   * The disk is free again once both are released.
+   */
+  async splitDisk({ on = 'partition', fs = 'ext4' } = {}) {
+    if (!SPLITS[on]) throw new Error(`"${on}" is not one of ${Object.keys(SPLITS).join(', ')}`);
+    return Promise.all((await this.#spare[SPLITS[on]](2)).map((half) => this.format(half, fs)));
   }
 }
