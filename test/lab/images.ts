@@ -16,7 +16,7 @@ function copyInto(root, path, source) {
   chmodSync(join(root, path), 0o755);
 }
 
-async function addBusybox(root, busybox) {
+export async function addBusybox(root, busybox) {
   for (const dir of ['dev', 'etc', 'proc', 'sys', 'tmp']) mkdirSync(join(root, dir), { recursive: true });
   chmodSync(join(root, 'tmp'), 0o1777);
   copyInto(root, 'bin/busybox', busybox);
@@ -25,14 +25,14 @@ async function addBusybox(root, busybox) {
 }
 
 /** Copies a program to `/bin`, its libraries to `/lib`, and its loader to where it expects it. */
-async function addLinked(root, { path, env }) {
+export async function addLinked(root, { path, env }) {
   copyInto(root, join('bin', basename(path)), path);
   for (const [, name, file] of (await run(['ldd', path], { env })).matchAll(/^\s*(?:(\S+) => )?(\/\S+)/gm))
     copyInto(root, name ? join('lib', name) : file, file);
 }
 
 /** Builds an archive for `ctr images import` from the tree that `fill` makes, and gives its path. */
-async function image(name, tag, fill, signal) {
+export async function image(name, tag, fill, signal) {
   const build = async (entry, work) => {
     await fill(join(work, 'root'));
     await packImage(work, tag, join(entry, 'image.tar'), { Env: ['PATH=/bin'], Cmd: ['sleep', 'inf'] });
