@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { IoUsage } from '../../shared/cgroup/index.js';
 import { ignoring } from '../../shared/service/index.js';
@@ -56,10 +56,20 @@ export class DeviceStack {
     return basename(unlessGone(() => readlinkSync(this.#path(device))) ?? device);
   }
 
+  /** A file of the device in sysfs, such as `dm/uuid`. */
+  attributeOf(device: string, file: string): string | undefined {
+    return unlessGone(() => readFileSync(this.#path(device, file), 'utf8'))?.trim();
+  }
+
+  /** Whether it queues requests itself, as a disk and a dm-multipath device do. */
+  hasQueue(device: string): boolean {
+    return existsSync(this.#path(device, 'mq'));
+  }
+
   /** What the device has completed since it appeared, for all its users. Merged requests count once. */
   totalsOf(device: string): IoUsage {
-    const text = unlessGone(() => readFileSync(this.#path(device, 'stat'), 'utf8')) ?? '';
-    const [reads = 0, , read = 0, , writes = 0, , written = 0] = text.trim().split(/\s+/).map(Number);
+    const text = this.attributeOf(device, 'stat') ?? '';
+    const [reads = 0, , read = 0, , writes = 0, , written = 0] = text.split(/\s+/).map(Number);
     return { readBytes: read * SECTOR_BYTES, writeBytes: written * SECTOR_BYTES, reads, writes };
   }
 
