@@ -1,7 +1,7 @@
 import type { IoKey } from '../shared/cgroup/index.js';
 import { type Condition, pending } from './model/condition.js';
 import type { DevicePlan, Rule } from './model/device-plan.js';
-import type { Decision } from './policy/precedence.js';
+import type { Decision } from './policy/limits.js';
 
 /** A volume whose devices are known. */
 export interface ResolvedVolume {

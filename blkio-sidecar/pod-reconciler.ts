@@ -4,10 +4,11 @@ import type { Logger } from '../shared/service/index.js';
 import { Balancer } from './budgets/balancer.js';
 import type { BlkioCheckpoint, PodEntry } from './checkpoint.js';
 import { lateWrites } from './controls/late-writes.js';
+import type { ReservationControl } from './controls/reservation-control.js';
 import { loosest, type ApplyResult, readActualLimits, type Write } from './controls/throttles.js';
 import { deferLoosening, planDevices } from './plan.js';
 import { decidePod, type PodPolicy, type PolicyOptions, type VolumePolicy } from './policy/pod-policy.js';
-import type { VolumeStatus } from './report/blkio-status.js';
+import type { ReservationStatus, VolumeStatus } from './report/blkio-status.js';
 import { eventsFor, withoutVolume } from './report/events.js';
 import type { FoundVolume, Pass } from './report/pass.js';
 import { conditionOf, reportPod } from './report/pod-report.js';
@@ -26,6 +27,7 @@ interface PodReconcilerDependencies {
   events: EventRecorder;
   log: Logger;
   signal: AbortSignal;
+  reserving: ReservationControl | undefined;
   onRepair: () => void;
   requestPass: (podUid: string) => void;
   /** The other pods on this node that use one of a pod's claims, and own limits for it. */
@@ -90,7 +92,7 @@ export class PodReconciler {
   }
 
   async reconcile(pod: StoragePod, podVolumes: readonly PodVolume[]): Promise<'retry' | 'done'> {
-    const { checkpoint, podCgroups, fs, devices } = this.#deps;
+    const { checkpoint, podCgroups, fs, devices, reserving } = this.#deps;
     const { uid } = pod.metadata;
     const previous = this.#passes.get(uid);
     const entry = checkpoint.pod(uid);
@@ -104,7 +106,10 @@ export class PodReconciler {
     policy.volumes.push(...(await this.#abandoned(uid, podVolumes, policy)));
 
     // Volumes without a limit count too once any has one: they may share its device.
-    const isLimited = entry.owned.length > 0 || policy.volumes.some(({ decisions }) => decisions.length > 0);
+    const isLimited =
+      entry.owned.length > 0 ||
+      policy.volumes.some(({ decisions, reservations = [] }) => decisions.length + reservations.length > 0) ||
+      reserving?.holds(uid);
     const seenLive = this.#seenLive.get(uid) ?? new Set<string>();
     const launch = this.#launches.get(uid);
     const [all, targets] = await Promise.all([
@@ -181,10 +186,20 @@ export class PodReconciler {
     for (const [device, condition] of deferred) outcome.conditions.set(device, condition);
     const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
     if (podVolumes.every(({ kind }) => kind !== 'unknown')) this.#known.add(uid);
+    const reservations = reserving?.apply(
+      uid,
+      targets.own,
+      all.map(({ volume, reservations = [], capacity = {}, devices, condition }) => ({
+        ...{ name: volume.name, reservations, capacity, devices },
+        claimName: pod.volumes.find(({ name }) => name === volume.name)?.claimName,
+        condition: condition ?? (targets.own === undefined ? targets.condition : undefined),
+      })),
+    );
     const pass: Pass = {
       pod,
       policy,
       volumes,
+      reservations: reservations ?? [],
       targets,
       plan,
       ...outcome,
@@ -208,6 +223,7 @@ export class PodReconciler {
     const { checkpoint, podCgroups } = this.#deps;
     podCgroups.forget(uid);
     this.#balancer.forget(uid);
+    this.#deps.reserving?.forget(uid);
     this.#known.delete(uid);
     this.#passes.delete(uid);
     this.#pendingSince.delete(uid);
@@ -229,22 +245,26 @@ export class PodReconciler {
         ),
     );
     const status = reportPod({ ...pass, volumes });
-    if (volumes.length + status.problems.length > 0) this.#passes.set(uid, { ...pass, volumes });
+    if (volumes.length + pass.reservations.length + status.problems.length > 0)
+      this.#passes.set(uid, { ...pass, volumes });
     else this.#passes.delete(uid);
 
     // Events about an outage would come from every pod of the cluster at once, and only when it is over.
-    const isWaiting = ({ state, reason }: VolumeStatus): boolean =>
+    const isWaiting = ({ state, reason }: VolumeStatus | ReservationStatus): boolean =>
       state === 'pending' && !(reason === 'Stale' && isServerAway());
-    const waiting = status.volumes.some(isWaiting);
+    const waiting = status.volumes.some(isWaiting) || pass.reservations.some((each) => each.isWaiting);
     const since = this.#pendingSince.get(uid) ?? performance.now();
     if (waiting) this.#pendingSince.set(uid, since);
     else this.#pendingSince.delete(uid);
     const overdue = !deletionTimestamp && performance.now() - since >= pendingGraceMs;
 
+    const isSettled = (subject: VolumeStatus | ReservationStatus): boolean =>
+      pass.reservations.some((each, index) => status.reservations?.[index] === subject && !each.isWaiting);
     const { events, announced } = eventsFor(
       status,
       checkpoint.pod(uid).announced,
-      (volume) => volume.reason === 'WriteFailed' || (overdue && isWaiting(volume)),
+      (each) => each.reason === 'WriteFailed' || isSettled(each) || (overdue && isWaiting(each)),
+      pass.policy.volumes.flatMap(({ volume }) => (volume.kind === 'unknown' ? volume.name : [])),
     );
     for (const event of events) recorder.record({ kind: 'Pod', namespace, name, uid }, event);
     if (checkpoint.setPod(uid, { owned, announced })) void checkpoint.save();

@@ -4,8 +4,10 @@ import type { Hooks } from '../shared/hooks/index.js';
 import { type EventRecorder, type KubeClient, podHasEnded, Watch } from '../shared/kube/index.js';
 import { messageOf, pause, type Service } from '../shared/service/index.js';
 import type { BlkioCheckpoint } from './checkpoint.js';
+import { ReservationControl } from './controls/reservation-control.js';
 import { readActualLimits } from './controls/throttles.js';
 import { forgetGoneThrottles } from './inheritance.js';
+import type { Reservations } from './model/reservation.js';
 import { PassQueue } from './pass-queue.js';
 import { PodReconciler } from './pod-reconciler.js';
 import { type PolicyOptions, readClass } from './policy/pod-policy.js';
@@ -13,13 +15,14 @@ import { type BlkioStatus, type PodStatus, V1_CAVEATS } from './report/blkio-sta
 import { BlkioMetrics } from './report/metrics.js';
 import type { Pass } from './report/pass.js';
 import { reportPod } from './report/pod-report.js';
+import { registerReservationMetrics } from './report/reservation-metrics.js';
 import { type Launch, startGate } from './start-gate.js';
 import { Claims } from './targets/claims.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
 import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
-import type { DeviceSources } from './targets/volume-devices.js';
+import { type DeviceSources, findDevices } from './targets/volume-devices.js';
 
 interface SidecarDependencies {
   service: Service;
@@ -31,10 +34,18 @@ interface SidecarDependencies {
   devices: DeviceSources;
   checkpoint: BlkioCheckpoint;
   events: EventRecorder;
+  reservations?: Reservations;
   policy: PolicyOptions;
   isManagedElsewhere: (driver: string) => Promise<boolean>;
   resyncMs: number;
   pendingGraceMs: number;
+}
+
+/** A live pod of this node, limited or not. */
+export interface NodePod {
+  pod: StoragePod;
+  /** Those of its volumes that are mounted from a block device, with their whole devices as `major:minor`. */
+  volumes: { name: string; devices: string[] }[];
 }
 
 const PODS_PATH = '/api/v1/pods';
@@ -52,6 +63,7 @@ export class Sidecar {
   readonly #claims: Claims;
   readonly #podCgroups: PodCgroups;
   readonly #reconciler: PodReconciler;
+  readonly #reserving: ReservationControl | undefined;
   #classesByName = new Map<string, StorageClass>();
   #nodeProblem: string | undefined;
   /** The watch on pods has failed since its last list. */
@@ -113,8 +125,17 @@ export class Sidecar {
       const node = { kind: 'Node', namespace: '', name: nodeName, uid: nodeName } as const;
       events.record(node, { type: 'Warning', reason: 'IoStateNotSaved', message });
     });
+    registerReservationMetrics(service.registry, () => this.#reconciler.passes());
+    this.#reserving =
+      deps.reservations &&
+      new ReservationControl({
+        reservations: deps.reservations,
+        requestPass: enqueue,
+        usersOf: (uid, claimName) => this.#usersOf(uid, claimName).map(({ metadata }) => metadata.uid),
+      });
     this.#reconciler = new PodReconciler({
       ...deps,
+      reserving: this.#reserving,
       podCgroups: this.#podCgroups,
       fs: cgroups.fs,
       log,
@@ -155,9 +176,25 @@ export class Sidecar {
     ]);
     await this.#queue.stop();
     await this.#reconciler.stop();
+    await this.#reserving?.idle();
     await this.#claims.stop();
     this.#podCgroups.close();
     await checkpoint.stop();
+  }
+
+  /** This node's live pods. Their volumes are found now, from memory and the mount table. */
+  pods(): Promise<NodePod[]> {
+    const history = { wasLive: true, isLaunched: false };
+    const resolve = async (pod: StoragePod): Promise<NodePod> => {
+      const volumes: NodePod['volumes'] = [];
+      for (const volume of this.#volumesOf(pod)) {
+        const { devices } = await findDevices(pod, volume, this.#deps.devices, history);
+        if (devices.length > 0) volumes.push({ name: volume.name, devices });
+      }
+      return { pod, volumes };
+    };
+    const live = this.#pods.values().filter((pod) => !podHasEnded(pod));
+    return Promise.all(live.map(resolve));
   }
 
   /** `actual` is read from the kernel now, not remembered. */
@@ -227,11 +264,19 @@ export class Sidecar {
           spec.claimName === claimName &&
           this.#deps.checkpoint.pod(pod.metadata.uid).owned.some(({ volume }) => volume === spec.name),
       );
+    return this.#usersOf(metadata.uid, claimName)
+      .filter((pod) => pod.metadata.uid !== metadata.uid && isUser(pod))
+      .map((pod) => pod.metadata.uid);
+  }
+
+  /** The live pods that use one of a pod's claims, itself included, oldest first. */
+  #usersOf(podUid: string, claimName: string): StoragePod[] {
+    const namespace = this.#pods.get(podUid)?.metadata.namespace;
+    const age = ({ createdAt, metadata }: StoragePod): string => `${createdAt} ${metadata.name}`;
     return this.#pods
       .values()
-      .filter((pod) => pod.metadata.namespace === metadata.namespace && !podHasEnded(pod) && isUser(pod))
-      .map((pod) => pod.metadata.uid)
-      .filter((uid) => uid !== metadata.uid);
+      .filter((pod) => pod.metadata.namespace === namespace && claimNames(pod).includes(claimName))
+      .sort((a, b) => (age(a) < age(b) ? -1 : 1));
   }
 
   #byKubeletUid(podUid: string): StoragePod | undefined {
@@ -265,7 +310,8 @@ export class Sidecar {
 
   #podsListed(): void {
     // Pods that were deleted while the sidecar was down are only in the checkpoint.
-    for (const uid of this.#deps.checkpoint.podUids()) this.#queue.add(uid);
+    const { checkpoint, reservations } = this.#deps;
+    for (const uid of [...checkpoint.podUids(), ...(reservations?.podUids() ?? [])]) this.#queue.add(uid);
     if (this.#pods.size === 0) {
       // A moment's readiness would take a rolling update with a wrong node name to the next node.
       this.#nodeProblem ??= 'not checked yet';

@@ -4,11 +4,13 @@ import { hooksLines } from './hooks-lines.js';
 import { printable, renderTable } from './table.js';
 
 const HEADER = ['POD', 'VOLUME', 'DEVICE', 'LIMIT', 'WANTED', 'ACTUAL', 'STATE', 'DECIDED BY'];
+const RESERVED_HEADER = ['POD', 'VOLUME', 'DISK', 'RESERVED', 'WANTED', 'ACTUAL', 'STATE', 'DECIDED BY'];
 
 export async function renderBlkioStatus(status: unknown): Promise<string> {
   const { blkioStatusSchema } = await loadBlkioStatus();
   const { cgroupVersion, drivers, caveats, hooks, pods } = blkioStatusSchema.parse(status);
   const rows = pods.flatMap(rowsOf);
+  const reserved = pods.flatMap(reservationRowsOf);
   const cgroups = pods.filter((pod) => pod.cgroups.length > 0).map((pod) => [labelOf(pod), cgroupsOf(pod)]);
   const tree = cgroupVersion === null ? 'no io controller' : `cgroup v${cgroupVersion}`;
   return [
@@ -18,6 +20,7 @@ export async function renderBlkioStatus(status: unknown): Promise<string> {
       ...hooksLines(hooks),
     ].join('\n'),
     rows.length > 0 ? renderTable(HEADER, rows) : 'No volume has an IO limit.',
+    reserved.length > 0 ? renderTable(RESERVED_HEADER, reserved) : '',
     cgroups.length > 0 ? renderTable(['POD', 'CGROUP'], cgroups) : '',
     pods.flatMap(remarksOf).map(printable).join('\n'),
   ]
@@ -38,7 +41,14 @@ function rowsOf(pod: PodStatus): string[][] {
   );
 }
 
-function amountOf(amount: string | null, { key }: LimitStatus): string {
+function reservationRowsOf(pod: PodStatus): string[][] {
+  return (pod.reservations ?? []).map((each) => [
+    ...[labelOf(pod), each.volume, each.disks.join(',') || '-', each.key],
+    ...[amountOf(each.wanted, each), amountOf(each.actual, each), each.state, each.source],
+  ]);
+}
+
+function amountOf(amount: string | null, { key }: Pick<LimitStatus, 'key'>): string {
   if (amount === null) return '-';
   return amount === 'unlimited' ? amount : formatIoValue(BigInt(amount), key);
 }
@@ -59,6 +69,12 @@ function sharingOf({ key, shares }: LimitStatus): string[] {
 function remarksOf(pod: PodStatus): string[] {
   return [
     ...pod.problems.map(({ state, message }) => `${labelOf(pod)}: ${state}: ${message}`),
+    ...(pod.reservations ?? [])
+      .filter(({ message }) => message !== '')
+      .map(
+        ({ volume, key, state, message }) =>
+          `${labelOf(pod)} ${volume}: reserved-${key}: ${state}: ${message}`,
+      ),
     ...pod.volumes.flatMap(({ name, state, message, notes, escapes = [], limits }) => [
       ...(state === 'applied' ? [] : [`${labelOf(pod)} ${name}: ${state}: ${message}`]),
       ...[...notes, ...escapes.map((each) => each.message), ...limits.flatMap(sharingOf)].map(

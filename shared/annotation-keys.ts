@@ -45,17 +45,16 @@ export const GPU_MANAGER_KEYS = {
   gpuIndexPrefix: 'tencent.com/predicate-gpu-idx-',
 } as const;
 
-/** On a pod, a PVC or a StorageClass. */
-export const plainKey = (key: IoKey): string => `${KEY_PREFIX}/${key}`;
-/** On a pod. */
-export const volumeKey = (volume: string, key: IoKey): string => `${volume}.${KEY_PREFIX}/${key}`;
-/** On a StorageClass. */
+/** What follows the prefix in the key of a disk setting. */
+export type IoName = IoKey | `${'reserved' | 'disk'}-${IoKey}`;
+
+export const plainKey = (name: IoName): string => `${KEY_PREFIX}/${name}`;
+export const volumeKey = (volume: string, name: IoName): string => `${volume}.${KEY_PREFIX}/${name}`;
 export const perGibKey = (key: IoKey): string => `${KEY_PREFIX}/${key}-per-gib`;
-/** On a StorageClass. */
-export const ceilingKey = (key: IoKey): string => `${KEY_PREFIX}/max-${key}`;
+export const ceilingKey = (name: IoName): string => `${KEY_PREFIX}/max-${name}`;
 
 /** On a pod, in carina's own names, the newer prefix first. */
-export function carinaKeys(key: IoKey): string[] {
+export function carinaKeys(key: IoKey): [string, string] {
   const file = `blkio.throttle.${key.replace('-', '_')}_device`;
   return [`carina.storage.io/${file}`, `kubernetes.customized/${file}`];
 }

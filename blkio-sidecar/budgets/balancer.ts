@@ -1,7 +1,7 @@
 import type { CgroupFs } from '../../shared/cgroup/index.js';
 import type { Logger } from '../../shared/service/index.js';
 import { applyPlan, type ApplyResult } from '../controls/throttles.js';
-import type { Floors } from '../policy/precedence.js';
+import type { Floors } from '../policy/limits.js';
 import { type Share, ShareTable } from './share-table.js';
 import { writeShares } from './share-writer.js';
 import { ceilingsOf, type PodLimits, sharedBudgets } from './shared-budgets.js';

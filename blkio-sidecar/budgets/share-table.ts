@@ -1,6 +1,6 @@
 import { type Cgroup, type CgroupFs, IO_KEYS, type IoKey, readIoCount } from '../../shared/cgroup/index.js';
 import { readActualLimits } from '../controls/throttles.js';
-import { floorOf, type Floors } from '../policy/precedence.js';
+import { floorOf, type Floors } from '../policy/limits.js';
 import { DemandMeter } from './demand-meter.js';
 import { type Budget, type Demand, divide } from './division.js';
 import { type IoBudget, type Part, userCount } from './shared-budgets.js';

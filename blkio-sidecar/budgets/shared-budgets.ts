@@ -1,6 +1,6 @@
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/index.js';
 import type { DevicePlan } from '../model/device-plan.js';
-import type { Decision } from '../policy/precedence.js';
+import type { Decision } from '../policy/limits.js';
 import type { ThrottleTargets } from '../targets/pod-cgroups.js';
 import { least } from './division.js';
 

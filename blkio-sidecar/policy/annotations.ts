@@ -1,13 +1,19 @@
-import { perGibKey } from '../../shared/annotation-keys.js';
-import { IO_KEYS, type IoKey } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import {
-  annotationsFor,
   type KeyScope,
   MAX_QUOTED_LENGTH,
   MAX_UNKNOWN_KEYS,
+  type Meaning,
+  meaningOf,
 } from '../model/io-annotations.js';
-import { type IoValue, parseIoValue, type ParsedIoValue, PER_GIB_PRECISION } from './io-value.js';
+import {
+  type IoValue,
+  parseCapacity,
+  parseIoValue,
+  type ParsedIoValue,
+  parseReservation,
+  PER_GIB_PRECISION,
+} from './io-value.js';
 import { explainUnknownKey } from './key-scope.js';
 
 /** For each annotation of one object, the last text that was good. */
@@ -39,7 +45,6 @@ type Annotated = KeyScope & { name: string; annotations: Readonly<Record<string,
 
 export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotations {
   const label = object.kind === 'pod' ? 'pod' : `${object.kind} ${object.name}`;
-  const keys = new Map(IO_KEYS.flatMap((key) => annotationsFor(object, key).map((name) => [name, key])));
   const settings = new Map<string, Setting>();
   const problems: AnnotationProblem[] = [];
   const lastGood: Record<string, string> = {};
@@ -51,9 +56,9 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
     fix: string,
     target?: string,
   ): void => {
-    const key = keys.get(target ?? '');
+    const meaning = meaningOf(object, target ?? '');
     const kept = earlier[target ?? ''];
-    const value = target && key && kept !== undefined ? parse(target, key, kept).value : undefined;
+    const value = meaning && kept !== undefined ? parse(meaning, kept).value : undefined;
     const outcome =
       value === undefined ? 'It is ignored' : `The last good value, ${kept?.trim() ?? ''}, stays`;
     const typed = JSON.stringify(excerpt(object.annotations[annotation] ?? '', MAX_QUOTED_LENGTH));
@@ -70,9 +75,9 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
   const lost = Object.keys(earlier).filter((annotation) => !(annotation in object.annotations));
   let unknownKeys = 0;
   for (const [annotation, text] of Object.entries(object.annotations).sort(([a], [b]) => (a < b ? -1 : 1))) {
-    const key = keys.get(annotation);
-    if (key) {
-      const parsed = parse(annotation, key, text);
+    const meaning = meaningOf(object, annotation);
+    if (meaning) {
+      const parsed = parse(meaning, text);
       if (parsed.fix === undefined) {
         settings.set(annotation, { value: parsed.value });
         lastGood[annotation] = text.trim();
@@ -91,6 +96,8 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
   return { label, settings, problems, lastGood };
 }
 
-function parse(annotation: string, key: IoKey, text: string): ParsedIoValue {
-  return parseIoValue(text, key, annotation === perGibKey(key) ? PER_GIB_PRECISION : 1n);
+function parse({ source: { form }, quantity, key }: Meaning, text: string): ParsedIoValue {
+  if (quantity === 'reserved') return parseReservation(text, key, form === 'ceiling');
+  if (quantity === 'disk') return parseCapacity(text, key);
+  return parseIoValue(text, key, form === 'per GiB' ? PER_GIB_PRECISION : 1n);
 }

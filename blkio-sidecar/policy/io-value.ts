@@ -6,6 +6,7 @@ export type ParsedIoValue = { value: IoValue; fix?: undefined } | { value?: unde
 /** Per-GiB values are parsed in thousandths, because 0.75 IOPS for each GiB is a real rate. */
 export const PER_GIB_PRECISION = 1000n;
 
+const MAX = /^(max|unlimited)$/i;
 /** It also bounds the backtracking of the two patterns below. */
 const MAX_IO_VALUE_LENGTH = 64;
 const NUMBER = /^\+?(\d{1,3}(?:\s\d{3})+(?!\d)|\d+(?:_\d+)*)?(?:\.(\d+))?(?:e([+-]?\d+))?\s*(.*)$/is;
@@ -13,15 +14,33 @@ const UNIT = /^(?:([kmgt])(i)?)?\s*(b|bytes?|bits?|iops?|ops)?\s*(?:\/\s*s(?:ec(
 
 /** Reads a limit as people type it, with exact arithmetic. What could mean two things is refused, with the fix. */
 export function parseIoValue(typed: string, key: IoKey, precision = 1n): ParsedIoValue {
+  if (MAX.test(typed.trim())) return { value: 'unlimited' };
+  const parsed = parseAmount(typed, key, precision, ', or max for no limit');
+  return parsed.value === 0n ? { value: 'unlimited' } : parsed;
+}
+
+/** Reads a reservation, or with `mayBeMax` the most that one may be. Unlike a limit's, its 0 means nothing at all. */
+export function parseReservation(typed: string, key: IoKey, mayBeMax: boolean): ParsedIoValue {
+  if (mayBeMax && MAX.test(typed.trim())) return { value: 'unlimited' };
+  return parseAmount(typed, key, 1n, ', or 0 for none');
+}
+
+/** Reads what a disk can do. */
+export function parseCapacity(typed: string, key: IoKey): ParsedIoValue {
+  const parsed = parseAmount(typed, key, 1n, '');
+  return parsed.value === 0n ? { fix: 'it is zero; write what `ration calibrate` prints' } : parsed;
+}
+
+/** `orNone` ends the advice for a value that may have been meant as no value. */
+function parseAmount(typed: string, key: IoKey, precision: bigint, orNone: string): ParsedIoValue {
   const text = typed.trim();
   const isBytes = key.endsWith('bps');
   const example = isBytes ? 'write bytes a second, such as 10Mi' : 'write a count, such as 500 or 2k';
   const refuse = (why: string, fix = example): ParsedIoValue => ({ fix: `${why}; ${fix}` });
 
-  if (/^(max|unlimited)$/i.test(text)) return { value: 'unlimited' };
-  if (text === '') return refuse('it is empty', `${example}, or max for no limit`);
+  if (text === '') return refuse('it is empty', example + orNone);
   if (text.length > MAX_IO_VALUE_LENGTH) return refuse('it is too long');
-  if (/^[-−]/.test(text)) return refuse('it is negative', `${example}, or max for no limit`);
+  if (/^[-−]/.test(text)) return refuse('it is negative', example + orNone);
   if (/\d:\d/.test(text)) return refuse('it names a device, and the device comes from the volume');
   if (/\d,\d/.test(text)) {
     return refuse(
@@ -53,8 +72,8 @@ export function parseIoValue(typed: string, key: IoKey, precision = 1n): ParsedI
   }
 
   const digits = BigInt(`${whole ?? ''}${fraction ?? ''}`.replace(/\D/g, ''));
-  if (digits === 0n) return { value: 'unlimited' };
-  const tooLarge = refuse(`it is above the kernel's ${maxIoLimit(key)}`, 'write less, or max for no limit');
+  if (digits === 0n) return { value: 0n };
+  const tooLarge = refuse(`it is above the kernel's ${maxIoLimit(key)}`, `write less${orNone}`);
   const tooSmall = refuse('it rounds to nothing');
   const shift = Number(exponent) - (fraction?.length ?? 0);
   if (Math.abs(shift) > 2 * MAX_IO_VALUE_LENGTH) return shift > 0 ? tooLarge : tooSmall;
@@ -81,7 +100,7 @@ const BYTE_UNITS: [string, bigint][] = [
 
 /** Exact, and in a form that `parseIoValue` reads back. */
 export function formatIoValue(value: IoValue, key: IoKey): string {
-  if (value === 'unlimited' || key.endsWith('iops')) return String(value);
+  if (value === 'unlimited' || value === 0n || key.endsWith('iops')) return String(value);
   const [suffix, size] = BYTE_UNITS.find(([, each]) => value % each === 0n) ?? ['', 1n];
   return `${value / size}${suffix}`;
 }

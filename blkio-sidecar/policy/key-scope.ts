@@ -2,6 +2,7 @@ import { featureOfKey, KEY_PREFIX, splitKey } from '../../shared/annotation-keys
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import { excerpt } from '../../shared/service/excerpt.js';
 import { annotationsFor, type KeyScope } from '../model/io-annotations.js';
+import { type ObjectKind, SOURCES } from '../model/sources.js';
 import { closest } from './spelling.js';
 
 interface UnknownKey {
@@ -9,6 +10,17 @@ interface UnknownKey {
   fix: string;
   /** The annotation that was probably intended. */
   meant?: string;
+}
+
+const KINDS = [...new Set(SOURCES.map(({ on }) => on))].reverse();
+const ANY_KEY = new RegExp(IO_KEYS.join('|'));
+
+/** What may follow our prefix on this kind of object, in keys that name a volume or in those that name none. */
+function namesOn(kind: ObjectKind, forVolume: boolean): string[] {
+  const prefix = `${forVolume ? '.' : ''}${KEY_PREFIX}/`;
+  return IO_KEYS.flatMap((key) => annotationsFor(kind === 'pod' ? { kind, volumes: [''] } : { kind }, key))
+    .filter((known) => known.startsWith(prefix))
+    .map((known) => known.slice(prefix.length));
 }
 
 /**
@@ -23,15 +35,13 @@ export function explainUnknownKey(
   const parts = splitKey(annotation);
   if (!parts || featureOfKey(annotation) !== 'io') return undefined;
   const { volume, name } = parts;
-  const names = (each: KeyScope): string[] =>
-    IO_KEYS.flatMap((key) => annotationsFor(each.kind === 'pod' ? { ...each, volumes: [] } : each, key))
-      .filter((known) => known.startsWith(`${KEY_PREFIX}/`))
-      .map((known) => known.slice(KEY_PREFIX.length + 1));
-
-  if (scope.kind !== 'StorageClass' && !names(scope).includes(name)) {
-    if (names({ kind: 'StorageClass' }).includes(name)) {
-      return { reason: 'UnknownKey', fix: 'it works only on a StorageClass; move it there' };
-    }
+  const names = namesOn(scope.kind, scope.kind === 'pod' && volume !== undefined);
+  const homes = names.includes(name) ? [] : KINDS.filter((kind) => namesOn(kind, false).includes(name));
+  if (homes.length > 0) {
+    const fix = homes.includes(scope.kind)
+      ? `it names no volume; write ${KEY_PREFIX}/${name}`
+      : `it works only on a ${homes.join(' or a ')}; move it there`;
+    return { reason: 'UnknownKey', fix };
   }
   // `write-ops` is as near to `write-bps` as to `write-iops`, and the first of equals wins.
   const prefix = annotation.slice(0, annotation.indexOf('/') + 1);
@@ -39,13 +49,13 @@ export function explainUnknownKey(
     2 * Number(lost.includes(prefix + each)) + Number(each.includes('iops'));
   const rightName = closest(
     name.replaceAll('_', '-'),
-    names(scope).toSorted((a, b) => likelihood(b) - likelihood(a)),
+    names.toSorted((a, b) => likelihood(b) - likelihood(a)),
   );
   if (rightName === undefined) {
-    return {
-      reason: 'UnknownKey',
-      fix: `there is no such key; a ${scope.kind} takes ${names(scope).join(', ')}`,
-    };
+    const others = new Set(names.map((each) => each.replace(ANY_KEY, 'KEY')));
+    others.delete('KEY');
+    const takes = `${IO_KEYS.join(', ')}, and with one of those as KEY, ${[...others].join(', ')}`;
+    return { reason: 'UnknownKey', fix: `there is no such key; a ${scope.kind} takes ${takes}` };
   }
   if (volume === undefined) {
     const meant = `${KEY_PREFIX}/${rightName}`;

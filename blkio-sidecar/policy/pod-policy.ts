@@ -1,10 +1,18 @@
-import { volumeKey } from '../../shared/annotation-keys.js';
+import { KEY_PREFIX } from '../../shared/annotation-keys.js';
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
+import type { DiskCapacity } from '../model/reservation.js';
 import type { PodVolume } from '../targets/pod-volumes.js';
 import type { StorageClass } from '../targets/storage-objects.js';
 import { MAX_VOLUMES, type StoragePod } from '../targets/storage-pod.js';
 import { type AnnotationProblem, type LastGood, readAnnotations, type IoAnnotations } from './annotations.js';
-import { type Decision, decideLimits, floorOf, type Floors } from './precedence.js';
+import { type Decision, decideLimits, floorOf, type Floors } from './limits.js';
+import type { VolumeSources } from './precedence.js';
+import {
+  askedReservations,
+  decideReservations,
+  diskCapacity,
+  type ReservationDecision,
+} from './reservations.js';
 
 export interface PolicyOptions {
   floors: Floors;
@@ -16,14 +24,16 @@ export interface PolicyOptions {
 export interface VolumePolicy {
   volume: PodVolume;
   decisions: Decision[];
+  reservations?: ReservationDecision[];
+  capacity?: DiskCapacity;
 }
 
 export interface PodPolicy {
   /** The volumes that this sidecar manages, limited or not. */
   volumes: VolumePolicy[];
   problems: AnnotationProblem[];
-  /** The pod asks for a limit, and has no volume that could take one. */
-  nothingToLimit: boolean;
+  /** An annotation of the pod that asks for something, where it has no volume that could take it. */
+  unusedKey?: string;
   /** By the UID of the pod and of each claim. */
   lastGood: Map<string, LastGood>;
 }
@@ -59,18 +69,18 @@ export function decidePod(
   const managed: VolumePolicy[] = [];
 
   for (const volume of volumes) {
-    const sources = { volume: volume.name, pod: ofPod };
+    const sources = { volume: volume.name, objects: { pod: ofPod } };
     if (volume.kind === 'other') {
       // The pod's plain keys do not apply to ConfigMaps and the like. Only a key that names such a volume is reported.
-      const named = IO_KEYS.flatMap((key) => {
-        const annotation = volumeKey(volume.name, key);
-        const setting = ofPod.settings.get(annotation);
-        return setting ? [[annotation, setting] as const] : [];
-      });
-      const decisions = decideLimits({ ...sources, pod: { ...ofPod, settings: new Map(named) } }, floors);
-      if (decisions.length > 0) managed.push({ volume, decisions });
+      const named = [...ofPod.settings].filter(([key]) => key.startsWith(`${volume.name}.${KEY_PREFIX}/`));
+      const objects = { pod: { ...ofPod, settings: new Map(named) } };
+      if (named.length > 0) managed.push(decideVolume(volume, { ...sources, objects }, floors));
     } else if (volume.kind === 'unknown') {
-      managed.push({ volume, decisions: decideLimits(sources, floors) });
+      managed.push({
+        volume,
+        decisions: decideLimits(sources, floors),
+        reservations: askedReservations(sources),
+      });
     } else if (volume.allOf) {
       // Its ceilings are not known, and none is below the floor.
       const source = "the node's floor, as the pod has too many volumes";
@@ -87,17 +97,15 @@ export function decidePod(
       const storageClass = sc && readClass(sc, lastGoodOf(sc.metadata.uid));
       if (pvc && claim) lastGood.set(pvc.metadata.uid, claim.lastGood);
       problems.push(...(claim?.problems ?? []), ...(storageClass?.problems ?? []));
-      managed.push({
-        volume,
-        decisions: decideLimits({ ...sources, claim, storageClass, sizeBytes }, floors),
-      });
+      const objects = { pod: ofPod, PVC: claim, StorageClass: storageClass };
+      managed.push(decideVolume(volume, { ...sources, objects, sizeBytes }, floors));
     }
   }
 
   // A pod whose volumes all belong to other drivers gets its Events from another sidecar.
   const hasNoStorage = volumes.every(({ kind }) => kind === 'other');
   if (managed.length > 0 || hasNoStorage) problems.unshift(...ofPod.problems);
-  const asksForLimit = [...ofPod.settings.values()].some(({ value }) => typeof value === 'bigint');
+  const [asking] = [...ofPod.settings].find(([, { value }]) => typeof value === 'bigint' && value > 0n) ?? [];
   const lifted = liftTerminating && Boolean(pod.metadata.deletionTimestamp);
   return {
     volumes: lifted ? managed.map(lift) : managed,
@@ -105,12 +113,18 @@ export function decidePod(
       0,
       MAX_PROBLEMS,
     ),
-    nothingToLimit: hasNoStorage && managed.length === 0 && asksForLimit,
+    unusedKey: hasNoStorage && managed.length === 0 ? asking : undefined,
     lastGood,
   };
 }
 
-function lift({ volume, decisions }: VolumePolicy): VolumePolicy {
+function decideVolume(volume: PodVolume, sources: VolumeSources, floors: Floors): VolumePolicy {
+  const decisions = decideLimits(sources, floors);
+  const reservations = decideReservations(sources, decisions);
+  return { volume, decisions, reservations, capacity: reservations.length > 0 ? diskCapacity(sources) : {} };
+}
+
+function lift({ decisions, ...rest }: VolumePolicy): VolumePolicy {
   const source = '--lift-terminating, as the pod is being deleted';
-  return { volume, decisions: decisions.map(({ key }) => ({ key, value: 'unlimited', source })) };
+  return { ...rest, decisions: decisions.map(({ key }) => ({ key, value: 'unlimited', source })) };
 }

@@ -1,100 +1,79 @@
-import { carinaKeys, ceilingKey, perGibKey, plainKey, volumeKey } from '../../shared/annotation-keys.js';
-import { IO_KEYS, type IoKey, maxIoLimit, MIN_IO_LIMIT } from '../../shared/cgroup/io-throttle.js';
+import { type IoKey, maxIoLimit } from '../../shared/cgroup/io-throttle.js';
+import { annotationOf, CEILINGS, type ObjectKind, type Quantity, SOURCES } from '../model/sources.js';
 import type { AnnotationProblem, IoAnnotations } from './annotations.js';
-import { formatIoValue, type IoValue, PER_GIB_PRECISION } from './io-value.js';
+import { type IoValue, PER_GIB_PRECISION } from './io-value.js';
 
-/** No limit on this node goes lower. */
-export interface Floors {
-  bps: bigint;
-  iops: bigint;
-}
-
-/** The annotations that apply to one volume. */
-interface Sources {
+/** The objects that have a say about one volume. */
+export interface VolumeSources {
   volume: string;
-  pod: IoAnnotations;
-  claim?: IoAnnotations;
-  storageClass?: IoAnnotations;
+  objects: Partial<Record<ObjectKind, IoAnnotations>>;
   sizeBytes?: bigint;
 }
 
-export interface Decision {
-  key: IoKey;
-  value: IoValue;
-  /** The class's ceiling, which all pods on this node share for the volume. */
-  ceiling?: bigint;
+/** What the sources say about one key. */
+export interface Choice {
+  /** Absent where only bad values are set. */
+  value?: IoValue;
   /** Which annotation decided, in words. */
   source: string;
+  on?: ObjectKind;
   /** A bad annotation that would otherwise have applied. */
   problem?: AnnotationProblem;
 }
 
 const GIB = 1024n ** 3n;
+const NO_SOURCE = 'no good annotation';
 
-/** One decision for each key that any source mentions. */
-export function decideLimits(sources: Sources, floors: Floors): Decision[] {
-  return IO_KEYS.flatMap((key) => {
-    const decision = underCeiling(key, mostSpecific(key, sources), sources.storageClass);
-    if (!decision) return [];
-    const ceiling = sources.storageClass?.settings.get(ceilingKey(key))?.value;
-    const floor = floorOf(key, floors);
-    const shared = typeof ceiling === 'bigint' && { ceiling: ceiling > floor ? ceiling : floor };
-    return [{ ...aboveFloor(decision, floor), ...shared }];
-  });
-}
-
-/** The least that is ever written for `key`. */
-export function floorOf(key: IoKey, floors: Floors): bigint {
-  const floor = key.endsWith('bps') ? floors.bps : floors.iops;
-  return floor > MIN_IO_LIMIT ? floor : MIN_IO_LIMIT;
-}
-
-function mostSpecific(
-  key: IoKey,
-  { volume, pod, claim, storageClass, sizeBytes }: Sources,
-): Decision | undefined {
-  const order: [IoAnnotations | undefined, string][] = [
-    [pod, volumeKey(volume, key)],
-    [pod, plainKey(key)],
-    ...carinaKeys(key).map((annotation): [IoAnnotations, string] => [pod, annotation]),
-    [claim, plainKey(key)],
-    [storageClass, plainKey(key)],
-    [storageClass, perGibKey(key)],
-  ];
+/** The first good value in the order of `SOURCES`. `undefined` if no source mentions the key. */
+export function mostSpecific(quantity: Quantity, key: IoKey, sources: VolumeSources): Choice | undefined {
   let problem: AnnotationProblem | undefined;
-  for (const [reading, annotation] of order) {
-    const setting = reading?.settings.get(annotation);
-    problem ??= setting?.problem;
-    if (!reading || setting?.value === undefined) continue;
-    const source = `${reading.label} ${annotation}`;
-    if (annotation !== perGibKey(key) || setting.value === 'unlimited') {
-      return { key, value: setting.value, source, problem };
-    }
-    if (sizeBytes === undefined) continue;
-    const scaled = (setting.value * sizeBytes) / (PER_GIB_PRECISION * GIB);
-    return { key, value: scaled < maxIoLimit(key) ? scaled : maxIoLimit(key), source, problem };
+  for (const choice of choices(SOURCES, quantity, key, sources)) {
+    problem ??= choice.problem;
+    if (choice.value !== undefined) return { ...choice, problem };
   }
-  return problem && { key, value: 'unlimited', source: 'no good annotation', problem };
+  return problem && { source: NO_SOURCE, problem };
 }
 
-function underCeiling(
+export function lowestCeiling(quantity: Quantity, key: IoKey, sources: VolumeSources): Choice | undefined {
+  let lowest: Choice | undefined;
+  for (const choice of choices(CEILINGS, quantity, key, sources)) {
+    const problem = lowest?.problem ?? choice.problem;
+    lowest = { ...(lowest && !isBelow(choice.value, lowest.value) ? lowest : choice), problem };
+  }
+  return lowest;
+}
+
+/** An absent value is no limit. */
+export function isBelow(a: IoValue | undefined, b: IoValue | undefined): boolean {
+  return typeof a === 'bigint' && (typeof b !== 'bigint' || a < b);
+}
+
+function choices(
+  list: typeof SOURCES,
+  quantity: Quantity,
   key: IoKey,
-  asked: Decision | undefined,
-  storageClass?: IoAnnotations,
-): Decision | undefined {
-  const ceiling = storageClass?.settings.get(ceilingKey(key));
-  if (!storageClass || !ceiling) return asked;
-  const problem = asked?.problem ?? ceiling.problem;
-  const value = ceiling.value ?? 'unlimited';
-  if (asked && (value === 'unlimited' || (asked.value !== 'unlimited' && asked.value <= value))) {
-    return { ...asked, problem };
+  { volume, objects, sizeBytes }: VolumeSources,
+): Choice[] {
+  const found: Choice[] = [];
+  for (const source of list) {
+    const object = objects[source.on];
+    if (!object?.settings.size || !source.sets.includes(quantity)) continue;
+    const annotation = annotationOf(source, quantity, key, volume);
+    const setting = object.settings.get(annotation);
+    if (!setting) continue;
+    const { value, problem } = setting;
+    found.push({
+      value: source.form === 'per GiB' && typeof value === 'bigint' ? scaled(value, key, sizeBytes) : value,
+      source: `${object.label} ${annotation}`,
+      on: source.on,
+      problem,
+    });
   }
-  return { key, value, source: `${storageClass.label} ${ceilingKey(key)}`, problem };
+  return found;
 }
 
-function aboveFloor(decision: Decision, floor: bigint): Decision {
-  const { key, value, source } = decision;
-  if (value === 'unlimited' || value >= floor) return decision;
-  const asked = value === 0n ? '0' : formatIoValue(value, key);
-  return { ...decision, value: floor, source: `${source}, raised from ${asked} to the node's floor` };
+function scaled(perGib: bigint, key: IoKey, sizeBytes: bigint | undefined): bigint | undefined {
+  if (sizeBytes === undefined) return undefined;
+  const value = (perGib * sizeBytes) / (PER_GIB_PRECISION * GIB);
+  return value < maxIoLimit(key) ? value : maxIoLimit(key);
 }

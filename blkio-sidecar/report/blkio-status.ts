@@ -29,12 +29,25 @@ const volumeStatus = condition.extend({
   limits: z.array(limitStatus),
 });
 
+const reservationStatus = condition.extend({
+  volume: z.string(),
+  key: z.enum(IO_KEYS),
+  /** What the annotation asks for. */
+  wanted: amount,
+  /** What is in force. */
+  actual: amount,
+  source: z.string(),
+  /** The physical disks under the volume. */
+  disks: z.array(z.string()),
+});
+
 const podStatus = z.object({
   namespace: z.string(),
   name: z.string(),
   uid: z.string(),
   cgroups: z.array(z.string()),
   volumes: z.array(volumeStatus),
+  reservations: z.array(reservationStatus).optional(),
   /** Bad annotations, and limits that have no volume to go to. */
   problems: z.array(condition),
 });
@@ -50,6 +63,7 @@ export const blkioStatusSchema = z.object({
 
 export type LimitStatus = z.infer<typeof limitStatus>;
 export type VolumeStatus = z.infer<typeof volumeStatus>;
+export type ReservationStatus = z.infer<typeof reservationStatus>;
 export type PodStatus = z.infer<typeof podStatus>;
 export type BlkioStatus = z.infer<typeof blkioStatusSchema>;
 

@@ -2,12 +2,14 @@ import { createHash } from 'node:crypto';
 import type { KubeEvent } from '../../shared/kube/index.js';
 import type { Condition } from '../model/condition.js';
 import { formatIoValue } from '../policy/io-value.js';
-import type { PodStatus, VolumeStatus } from './blkio-status.js';
+import type { PodStatus, ReservationStatus, VolumeStatus } from './blkio-status.js';
+import { reservationEvent } from './reservation-report.js';
 
 /** The digest of the last Event about each subject. */
 type EventDigests = { subject: string; digest: string }[];
 
 const VOLUME = 'volume/';
+const RESERVATION = 'reservation/';
 const ESCAPE = 'escape/';
 /** It lasts as long as the limit does, so it is part of the `IoLimitApplied` Event. */
 const LASTING_ESCAPE = 'DirectIoOnly';
@@ -15,11 +17,13 @@ const LASTING_ESCAPE = 'DirectIoOnly';
 /**
  * The Events that a pod's new status calls for: one for each thing that has changed since its last Event.
  * Every pod is pending for a moment as it starts, so that gets an Event only if `reportsPending` says so.
+ * `unread` are the volumes whose claim cannot be read for now.
  */
 export function eventsFor(
   status: PodStatus,
   earlier: EventDigests,
-  reportsPending: (volume: VolumeStatus) => boolean,
+  reportsPending: (subject: VolumeStatus | ReservationStatus) => boolean,
+  unread: readonly string[],
 ): { events: KubeEvent[]; announced: EventDigests } {
   const previous = new Map(earlier.map(({ subject, digest }) => [subject, digest]));
   const events: KubeEvent[] = [];
@@ -30,14 +34,17 @@ export function eventsFor(
     previous.delete(subject);
     announced.push({ subject, digest });
   };
+  const keep = (subject: string): void => {
+    announced.push(...earlier.filter((each) => each.subject === subject));
+    previous.delete(subject);
+  };
 
   for (const problem of status.problems)
     record(`problem/${digestOf(problem.message)}`, problemEvent(problem));
   for (const volume of status.volumes) {
     const subject = VOLUME + volume.name;
     if (volume.state === 'pending' && !reportsPending(volume)) {
-      announced.push(...earlier.filter((each) => each.subject === subject));
-      previous.delete(subject);
+      keep(subject);
     } else if (volume.limits.some(({ wanted }) => wanted !== 'unlimited')) {
       record(subject, volumeEvent(volume));
     } else if (previous.has(subject) && mayKeepOldLimit(volume)) {
@@ -54,6 +61,17 @@ export function eventsFor(
     announced.push(
       ...earlier.filter((each) => each.subject.startsWith(prefix) && previous.has(each.subject)),
     );
+  }
+  for (const reservation of status.reservations ?? []) {
+    const subject = `${RESERVATION}${reservation.volume}/${reservation.key}`;
+    if (reservation.state === 'pending' && !reportsPending(reservation)) keep(subject);
+    else record(subject, reservationEvent(reservation));
+  }
+  for (const subject of [...previous.keys()].filter((each) => each.startsWith(RESERVATION))) {
+    const [, volume = '', key = ''] = subject.split('/');
+    const message = `volume "${volume}" has no reserved-${key} any more`;
+    if (unread.includes(volume)) keep(subject);
+    else events.push({ type: 'Normal', reason: 'IoReservationLifted', message });
   }
   for (const subject of previous.keys()) {
     if (!subject.startsWith(VOLUME)) continue;

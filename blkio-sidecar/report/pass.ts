@@ -1,4 +1,5 @@
 import type { Share } from '../budgets/share-table.js';
+import type { ReservationOutcome } from '../controls/reservation-control.js';
 import type { ActualLimits, Write } from '../controls/throttles.js';
 import type { Condition } from '../model/condition.js';
 import type { DevicePlan } from '../model/device-plan.js';
@@ -19,6 +20,7 @@ export interface Pass {
   policy: PodPolicy;
   /** Those that have a limit, or had one. */
   volumes: FoundVolume[];
+  reservations: ReservationOutcome[];
   targets: ThrottleTargets;
   plan: DevicePlan;
   /** Where a limit of the plan is divided. They move between passes, and `actual` with them. */

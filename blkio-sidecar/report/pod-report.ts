@@ -4,10 +4,11 @@ import { planOfCgroup } from '../budgets/share-writer.js';
 import { loosest } from '../controls/throttles.js';
 import { type Condition, pending, unsupported } from '../model/condition.js';
 import { formatIoValue } from '../policy/io-value.js';
-import type { Decision } from '../policy/precedence.js';
+import type { Decision } from '../policy/limits.js';
 import type { LimitStatus, PodStatus, VolumeStatus } from './blkio-status.js';
 import { escapesOf } from './escapes.js';
 import type { FoundVolume, Pass } from './pass.js';
+import { reportReservation } from './reservation-report.js';
 
 const FOREIGN = 'ForeignLimit';
 /** A pod can have a hundred volumes on one device, and each has a note that names the others. */
@@ -16,8 +17,8 @@ const MAX_NAMED_SHARERS = 8;
 export function reportPod(pass: Pass): PodStatus {
   const { namespace, name, uid } = pass.pod.metadata;
   const problems = pass.policy.problems.map((problem): Condition => ({ state: 'invalid', ...problem }));
-  if (pass.policy.nothingToLimit) {
-    const message = 'the pod asks for an IO limit, but has no PVC or CSI volume to apply it to';
+  if (pass.policy.unusedKey !== undefined) {
+    const message = `the pod sets ${pass.policy.unusedKey}, but has no PVC or CSI volume to apply it to`;
     problems.push({ state: 'unsupported', reason: 'NoVolume', message });
   }
   if (pass.unsaved !== undefined) {
@@ -28,7 +29,17 @@ export function reportPod(pass: Pass): PodStatus {
   for (const { state, reason, message } of volumes.flatMap(({ limits }) => limits)) {
     if (reason === FOREIGN) problems.push({ state, reason, message });
   }
-  return { namespace, name, uid, cgroups: pass.targets.cgroups.map(({ dir }) => dir), volumes, problems };
+  const cgroups = pass.targets.cgroups.map(({ dir }) => dir);
+  const reservations = pass.reservations.map(reportReservation);
+  return {
+    namespace,
+    name,
+    uid,
+    cgroups,
+    volumes,
+    problems,
+    ...(reservations.length > 0 && { reservations }),
+  };
 }
 
 /** Why this volume's part of the plan is not in the kernel. `undefined` if it is. */

@@ -11,6 +11,8 @@ import { type Condition, pending, unsupported } from '../model/condition.js';
 import type { StoragePod } from './storage-pod.js';
 
 export interface ThrottleTargets {
+  /** The folder of the pod's own cgroup. */
+  own?: string;
   /** Where the limits must be written. */
   cgroups: Cgroup[];
   /** Cgroups that do not overlap, and between them count all of the pod's IO. */
@@ -84,7 +86,7 @@ export class PodCgroups {
     if (own.hierarchy.version === 2) {
       this.#watch(pod.metadata.uid, [own.dir]);
       const cgroups = [own, ...outside];
-      return { cgroups, tops: cgroups, users: cgroups.map(({ dir }) => dir), notes };
+      return { own: own.dir, cgroups, tops: cgroups, users: cgroups.map(({ dir }) => dir), notes };
     }
 
     // v1 throttles are flat: a rule on the pod's cgroup is accepted, reads back, and limits nothing.
@@ -105,7 +107,7 @@ export class PodCgroups {
       // crun keeps a container's processes in a child of this name, and none in the parent.
       return isUser && !below.includes(join(top, 'container')) ? [top, ...below] : below;
     });
-    return { cgroups: dirs.map(at), tops, users, notes, condition };
+    return { own: own.dir, cgroups: dirs.map(at), tops, users, notes, condition };
   }
 
   /** With `sandbox_cgroup_only=false`, Kata does a VM's IO in a cgroup outside the pod's. */

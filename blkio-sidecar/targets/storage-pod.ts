@@ -25,6 +25,8 @@ export interface StoragePod {
   metadata: Pod['metadata'];
   /** See `kubeletUid`. */
   kubeletUid: string;
+  /** In RFC 3339, which sorts as text. */
+  createdAt: string;
   volumes: VolumeSpec[];
   /** It uses more than `MAX_VOLUMES` claims and CSI volumes. `volumes` is then empty. */
   hasTooManyVolumes: boolean;
@@ -50,8 +52,12 @@ const spec = z.object({
 });
 
 export const storagePodSchema = z
-  .object({ metadata: tenantMetadataSchema, spec, status: podSchema.shape.status })
-  .transform(({ metadata, spec, status }): StoragePod => {
+  .object({
+    metadata: tenantMetadataSchema.extend({ creationTimestamp: z.string().nullish() }),
+    spec,
+    status: podSchema.shape.status,
+  })
+  .transform(({ metadata: { creationTimestamp, ...metadata }, spec, status }): StoragePod => {
     const hasEnded = podHasEnded({ status });
     const { kept, isLeftOut, hasTooManyVolumes } = chooseVolumes(spec);
     const volumes = (hasEnded ? [] : kept).map(({ name, used, persistentVolumeClaim, ephemeral, csi }) => ({
@@ -74,6 +80,7 @@ export const storagePodSchema = z
       kubeletUid: kubeletUid({
         metadata: { ...metadata, annotations: typeof mirror === 'string' ? { [MIRROR_KEY]: mirror } : {} },
       }),
+      createdAt: creationTimestamp ?? '',
       volumes,
       hasTooManyVolumes,
       hasStarted:

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { readAnnotations } from '../../../blkio-sidecar/policy/annotations.ts';
-import { decideLimits } from '../../../blkio-sidecar/policy/precedence.ts';
+import { decideLimits } from '../../../blkio-sidecar/policy/limits.ts';
 
 const SEEDED = { seed: 20261225, numRuns: 2000 };
 const GIB = 2n ** 30n;
@@ -30,8 +30,8 @@ function decide(texts, { floors = NO_FLOOR, sizeBytes = 3n * GIB, earlier } = {}
     );
     return read(kind, Object.fromEntries(set), earlier?.readings[index].lastGood);
   });
-  const [pod, claim, storageClass] = readings;
-  const [decision] = decideLimits({ volume: 'data', pod, claim, storageClass, sizeBytes }, floors);
+  const [pod, PVC, StorageClass] = readings;
+  const [decision] = decideLimits({ volume: 'data', objects: { pod, PVC, StorageClass }, sizeBytes }, floors);
   return { ...decision, readings };
 }
 
