@@ -1,4 +1,5 @@
 import { closeSync, constants, fstatSync, openSync, statSync } from 'node:fs';
+import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
 import { coalesce, codeOf } from '../../shared/service/index.js';
 import { callUntil, O_CLOEXEC } from '../native/system-calls.js';
 import type { CdiSpec } from './spec.js';
@@ -25,7 +26,7 @@ export class LeaseGuard {
   readonly #outwait = coalesce(async () => {
     for (const [path, file] of this.#files) {
       if (!file.isLeased || this.#signal.aborted) continue;
-      const fd = await callUntil(this.#signal, 'open', path, file.flags | O_CLOEXEC, 0).catch(
+      const fd = await callUntil(this.#signal, 'open', visiblePath(path), file.flags | O_CLOEXEC, 0).catch(
         () => undefined,
       );
       if (fd === undefined) continue;
@@ -68,7 +69,8 @@ export class LeaseGuard {
     }
   }
 
-  #reopen(path: string, file: Guarded): void {
+  #reopen(hostPath: string, file: Guarded): void {
+    const path = visiblePath(hostPath);
     try {
       const stats = statSync(path, { bigint: true });
       if (!stats.isFile() || (file.open?.dev === stats.dev && file.open.ino === stats.ino)) return;

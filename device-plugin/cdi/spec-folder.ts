@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { writeFileAtomic } from '../../shared/checkpoint/index.js';
 import type { Profile } from '../../shared/gpu/profile.js';
+import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
 import { ignoring } from '../../shared/service/index.js';
 import type { Installation } from '../devices/installation.js';
 import { type Allocation, type AllocationId, allocationId, ownerOf, podUidsOf } from '../model/allocation.js';
@@ -249,7 +250,7 @@ export class SpecFolder {
 
 /** `present` has the paths that were seen to exist, and gains more. Most are named by every spec. */
 function firstMissing(paths: readonly string[], present: Set<string>): string | undefined {
-  return paths.find((path) => !present.has(path) && !(existsSync(path) && present.add(path)));
+  return paths.find((path) => !present.has(path) && !(existsSync(visiblePath(path)) && present.add(path)));
 }
 
 function idsAmong(names: readonly unknown[]): AllocationId[] {

@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import * as z from 'zod';
 import type { Profile } from '../../shared/gpu/profile.js';
-import { DEBIAN_LIBRARIES, type Exposed, type Installation } from '../devices/installation.js';
+import { DEBIAN_LIBRARIES } from '../../shared/node/driver-libraries.js';
+import type { Exposed, Installation } from '../devices/installation.js';
 import { HOOK_ENVIRONMENT, type HookCommand } from './linker/hook-folder.js';
 import { type Allocation, type AllocationId, ownerOf } from '../model/allocation.js';
 

@@ -1,64 +1,33 @@
 import { EventEmitter } from 'node:events';
-import { totalmem } from 'node:os';
 import { isDeepStrictEqual } from 'node:util';
-import { type Backoff, backoffDelay, type Logger, messageOf, pause } from '../../shared/service/index.js';
-import { type GpuSelection, selectGpus } from './gpu-selection.js';
 import {
   type DriverLocation,
-  type Installation,
-  isInPlace,
-  locateDrivers,
-  readInstallation,
-  usualRoots,
-} from './installation.js';
-import { readNumaNodes } from './numa.js';
-import { NvmlClient, START_TIMEOUT_MS } from './nvml-client.js';
-import type {
-  Gpu,
-  GpuSample,
-  Inventory,
-  MemoryLimit,
-  MemoryLimitResult,
-  Released,
-  Xid,
-} from './nvml-messages.js';
+  DriverSearch,
+  type DriverSearchOptions,
+} from '../../shared/node/driver-libraries.js';
+import { type Backoff, backoffDelay, messageOf, pause } from '../../shared/service/index.js';
+import { probeUntilStale } from './driver-probes.js';
+import {
+  type LoadedDriver,
+  openSession,
+  type Scope,
+  servedUuids,
+  type Session,
+  type SessionOptions,
+} from './driver-session.js';
+import { type Installation, isInPlace } from './installation.js';
+import { NvmlClient } from './nvml-client.js';
+import type { GpuSample, Inventory, MemoryLimit, MemoryLimitResult, Released, Xid } from './nvml-messages.js';
+
+export type { LoadedDriver, Scope };
 
 const RETRY: Backoff = { initialMs: 250, maxMs: 5000 };
-/** Every so many probes, it is checked whether the node's GPUs and the driver's files are still the same. */
-const PROBES_PER_REVIEW = 12;
 const CALL_TIMEOUT_MS = 10_000;
 
-export interface DriverOptions {
-  /** If absent, the usual places under `hostRoot` are searched. */
-  driverRoot: string | undefined;
-  hostRoot: string;
-  /** If absent, all GPUs are managed. */
-  gpus?: GpuSelection | undefined;
-  /** Kept free on each GPU, beside what the driver reserves. */
-  headroomBytes?: number | undefined;
-  /** The size of each GPU that reports none. */
-  integratedBytes?: number | undefined;
+export interface DriverOptions extends Omit<DriverSearchOptions, 'hostRoot'>, SessionOptions {
   /** What to leave alone from the start. */
   released?: Released | undefined;
   probeIntervalMs: number;
-  /** How long a call may take before NVML counts as hung. */
-  callTimeoutMs?: number | undefined;
-  log: Logger;
-}
-
-/** Which GPUs NVML serves, beyond or short of those that `--gpus` names. */
-export interface Scope {
-  /** The UUIDs of GPUs that it leaves out, and that are probed and metered all the same. */
-  readonly extra: readonly string[];
-  readonly released: Released | undefined;
-}
-
-export interface LoadedDriver extends Inventory {
-  readonly root: string;
-  /** Those that are in `leftOut` only because `--gpus` does not name them. */
-  readonly unselected: readonly Gpu[];
-  /** By UUID, where the node says. */
-  readonly numaNodes: ReadonlyMap<string, number>;
 }
 
 /** Receives whatever bears on the health of GPUs. */
@@ -72,23 +41,13 @@ export interface DriverObserver {
   missesGpu(): boolean;
 }
 
-interface Session {
-  readonly client: NvmlClient;
-  readonly location: DriverLocation;
-  readonly scope: Scope;
-  /** As NVML gave it, with the GPUs that we do not manage. */
-  readonly inventory: Inventory;
-  readonly loaded: LoadedDriver;
-  readonly installation: Installation;
-  readonly readFiles: () => Promise<Installation>;
-}
-
 /**
  * The NVIDIA driver. It is searched for until it appears, and loaded again whenever NVML hangs or crashes.
  * `change` is emitted when `installation` or `missing` has changed.
  */
 export class Driver extends EventEmitter<{ change: [] }> {
   readonly #options: DriverOptions;
+  readonly #search: DriverSearch;
   readonly #abort = new AbortController();
   #observer: DriverObserver | undefined;
   /** What the observer has missed. A new agent loads the driver while an old one still holds the state. */
@@ -113,6 +72,7 @@ export class Driver extends EventEmitter<{ change: [] }> {
   constructor(options: DriverOptions) {
     super();
     this.#options = options;
+    this.#search = new DriverSearch(options);
     this.#scope = { extra: [], released: options.released };
   }
 
@@ -250,10 +210,9 @@ export class Driver extends EventEmitter<{ change: [] }> {
   }
 
   async #load(): Promise<Session> {
-    const { driverRoot, hostRoot } = this.#options;
-    const roots = driverRoot === undefined ? usualRoots(hostRoot) : [driverRoot];
+    const { value: locations, evidence } = await this.#search.find();
     const failures: string[] = [];
-    for (const location of await locateDrivers(roots, hostRoot)) {
+    for (const location of locations) {
       await this.#unload();
       this.#abort.signal.throwIfAborted();
       const client = (this.#client = new NvmlClient(location.nvml));
@@ -266,33 +225,15 @@ export class Driver extends EventEmitter<{ change: [] }> {
     }
     if (failures.length > 0)
       throw new Error(`${failures.join('; ')}. Check that nvidia-smi works on the node`);
-    throw new Error(
-      `found no libnvidia-ml.so.VERSION under ${roots.join(', ')}; install the NVIDIA driver, or set --driver-root`,
-    );
+    throw new Error(`found ${evidence}; install the NVIDIA driver, or set --driver-root`);
   }
 
-  async #open(client: NvmlClient, location: DriverLocation): Promise<Session> {
-    const { gpus: selection, hostRoot, callTimeoutMs, log } = this.#options;
-    const scope = this.#scope;
-    const inventory = await client.inventory(START_TIMEOUT_MS, callTimeoutMs, scope.released);
-    const { managed, unmatched } = selectGpus(inventory, selection);
-    const gpus = managed.gpus.map((gpu) => sized(gpu, this.#options));
-    const unmanaged = inventory.gpus.filter((gpu) => !managed.gpus.includes(gpu));
-    const readFiles = (): Promise<Installation> =>
-      readInstallation(location, inventory.driverVersion, gpus, unmanaged);
-    const installation = await readFiles();
-    const numaNodes = await readNumaNodes(hostRoot, inventory.gpus);
-    const onXid = (error: Xid): void =>
+  #open(client: NvmlClient, location: DriverLocation): Promise<Session> {
+    return openSession({ client, location, scope: this.#scope }, this.#options, (error) =>
       this.#observer
         ? this.#observer.xid(error)
-        : void this.#earlyXids.set(`${error.uuid} ${error.xid}`, error);
-    const unselected = unmanaged.map((gpu) => sizedIfPossible(gpu, this.#options));
-    const loaded = { ...managed, gpus, unselected, root: location.root, numaNodes };
-    const unwatched = await client.watch(servedUuids(loaded, scope), onXid, START_TIMEOUT_MS);
-    if (unmatched.length > 0 && gpus.length > 0)
-      log.warn({ unmatched }, '--gpus names GPUs that this node does not show');
-    if (unwatched.length > 0) log.warn({ unwatched }, 'cannot watch for Xid errors; only probes find faults');
-    return { client, location, scope, inventory, loaded, installation, readFiles };
+        : void this.#earlyXids.set(`${error.uuid} ${error.xid}`, error),
+    );
   }
 
   /** Starts the new process before it ends the old one, so that no Xid of the GPUs that go on working is missed. */
@@ -307,38 +248,20 @@ export class Driver extends EventEmitter<{ change: [] }> {
     }
   }
 
-  /** Returns when NVML should be loaded afresh, from the same files or not, and throws when it has failed. */
-  async #probeUntilStale(session: Session): Promise<'hand over' | 'reload'> {
-    const { client, scope, inventory, installation, readFiles } = session;
-    let stuck = inventory.leftOut.some(isStuck);
-    const isOutOfScope = (): boolean => !stuck && !isDeepStrictEqual(scope, this.#scope);
-    for (let probes = 1; !isOutOfScope(); probes++) {
-      const samples = await this.#probe(client).catch((error: unknown) => {
-        this.#missProbe(messageOf(error));
-        throw error;
-      });
-      this.#observer?.probed(samples);
-      const failed = samples.filter((sample) => 'error' in sample);
-      stuck = [...failed, ...inventory.leftOut].some(isStuck);
-      if (failed.length > 0 && failed.length === samples.length) {
-        throw new Error(`no GPU answers: ${failed.map(({ error }) => error).join('; ')}`);
-      }
-      if (probes % PROBES_PER_REVIEW !== 0) continue;
-
-      if (!isDeepStrictEqual(await readFiles().catch(() => undefined), installation)) {
-        if (stuck) throw new Error("the driver's files have changed while a GPU hangs; reboot the node");
-        return 'reload';
-      }
-      // A process with a call stuck in the kernel cannot be replaced, and this one still serves the other GPUs.
-      if (failed.some(isStuck)) continue;
-      // NVML attaches to GPUs when it starts, so it may never see one that has come back.
-      if (!stuck && (failed.length > 0 || inventory.leftOut.some(({ uuid }) => uuid === undefined)))
-        return 'reload';
-      if (!stuck && this.#observer?.missesGpu()) break;
-      const now = await client.inventory(START_TIMEOUT_MS, this.#options.callTimeoutMs, scope.released);
-      if (!now.leftOut.some(isStuck) && !isSameHardware(now, inventory)) return 'reload';
-    }
-    return 'hand over';
+  #probeUntilStale(session: Session): ReturnType<typeof probeUntilStale> {
+    return probeUntilStale(session, {
+      probe: async () => {
+        const samples = await this.#probe(session.client).catch((error: unknown) => {
+          this.#missProbe(messageOf(error));
+          throw error;
+        });
+        this.#observer?.probed(samples);
+        return samples;
+      },
+      scope: () => this.#scope,
+      missesGpu: () => this.#observer?.missesGpu() ?? false,
+      callTimeoutMs: this.#options.callTimeoutMs,
+    });
   }
 
   /** Waits an interval. Samples that another has taken during it serve as well as new ones. */
@@ -364,40 +287,6 @@ export class Driver extends EventEmitter<{ change: [] }> {
   }
 }
 
-function servedUuids({ gpus, unselected }: LoadedDriver, { extra }: Scope): string[] {
-  return [...gpus, ...unselected.filter(({ uuid }) => extra.includes(uuid))].map(({ uuid }) => uuid);
-}
-
-function isStuck({ cause }: { readonly cause?: string | undefined }): boolean {
-  return cause === 'stuck';
-}
-
-/** Probes follow the compute mode, so a change of that needs no new NVML. */
-function isSameHardware(one: Inventory, other: Inventory): boolean {
-  const withoutModes = (inventory: Inventory): Inventory => ({
-    ...inventory,
-    gpus: inventory.gpus.map((gpu) => ({ ...gpu, computeMode: undefined })),
-  });
-  return isDeepStrictEqual(withoutModes(one), withoutModes(other));
-}
-
 function reasonsOf({ leftOut }: Inventory): string {
   return leftOut.map(({ index, reason }) => `; GPU ${index}: ${reason}`).join('');
-}
-
-/** The flags need not suit a GPU that `--gpus` leaves out. */
-function sizedIfPossible(gpu: Gpu, options: DriverOptions): Gpu {
-  return gpu.memoryBytes > (options.headroomBytes ?? 0) ? sized(gpu, options) : gpu;
-}
-
-/** The GPU with the memory that pods may have. */
-function sized(gpu: Gpu, { headroomBytes = 0, integratedBytes = 0 }: DriverOptions): Gpu {
-  if (gpu.memoryBytes === 0 && integratedBytes > totalmem()) {
-    const total = Math.floor(totalmem() / 2 ** 20);
-    throw new Error(`--integrated-gpu-memory is more than the node's ${total}Mi of memory; lower it`);
-  }
-  const bytes = gpu.memoryBytes || integratedBytes;
-  if (bytes === 0) return gpu;
-  if (headroomBytes >= bytes) throw new Error(`--headroom leaves nothing of GPU ${gpu.index}; lower it`);
-  return { ...gpu, memoryBytes: bytes - headroomBytes, reservedBytes: gpu.reservedBytes + headroomBytes };
 }

@@ -1,5 +1,6 @@
-import { lstat, readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import type { DriverTree } from '../../shared/node/driver-libraries-tree.js';
+import type { DriverLocation } from '../../shared/node/driver-libraries.js';
 import { readBounded } from '../../shared/service/bounded-read.js';
 import { ignoring } from '../../shared/service/index.js';
 
@@ -39,18 +40,19 @@ export type DataFile = { readonly hostPath: string } | { readonly content: strin
  * A manifest is left out if its library is not among `libraries`.
  */
 export async function readGraphicsFiles(
-  { root, libraryFolders }: { readonly root: string; readonly libraryFolders: readonly string[] },
+  { tree, libraryFolders }: DriverLocation,
   libraries: ReadonlyMap<string, string>,
 ): Promise<Map<string, DataFile>> {
-  const dataFolders = DATA_FOLDERS.map((folder) => join(root, folder));
+  const dataFolders = DATA_FOLDERS.map((folder) => join(tree.own.root, folder));
   const isUsable = (manifest: string): boolean =>
     manifest.match(LIBRARY_PATH)?.every((path) => libraries.has(basename(path))) ?? false;
 
   const files = new Map<string, DataFile>();
   for (const [folder, parent] of Object.entries(MANIFEST_FOLDERS)) {
-    for (const hostPath of await manifestsIn(dataFolders.map((each) => join(each, folder)))) {
-      const path = join(parent, folder, basename(hostPath));
-      const bytes = await readBounded(hostPath, MAX_MANIFEST_BYTES).catch(orAbsent);
+    const folders = dataFolders.map((each) => join(each, folder));
+    for (const { name, hostPath } of await manifestsIn(tree, folders)) {
+      const path = join(parent, folder, name);
+      const bytes = await readBounded(tree.own.view + hostPath, MAX_MANIFEST_BYTES).catch(orAbsent);
       const manifest = bytes?.toString() ?? '';
       if (files.has(path) || !isUsable(manifest)) continue;
       // A container has the libraries in other folders than the node.
@@ -65,23 +67,23 @@ export async function readGraphicsFiles(
 
   // Debian keeps each driver's own beside its libraries.
   const weightFolders = [...libraryFolders, ...dataFolders.map((folder) => join(folder, 'nvidia'))];
-  for (const hostPath of weightFolders.map((folder) => join(folder, OPTIX_WEIGHTS))) {
-    if (await isFile(hostPath)) return files.set(`/usr/share/nvidia/${OPTIX_WEIGHTS}`, { hostPath });
+  for (const folder of weightFolders) {
+    const hostPath = await tree.file(join(folder, OPTIX_WEIGHTS));
+    if (hostPath !== undefined) return files.set(`/usr/share/nvidia/${OPTIX_WEIGHTS}`, { hostPath });
   }
   return files;
 }
 
-async function manifestsIn(folders: readonly string[]): Promise<string[]> {
-  const found: string[] = [];
-  for (const path of folders) {
-    const names = (await readdir(path).catch(orAbsent)) ?? [];
-    for (const name of names.filter((each) => MANIFEST.test(each)).sort())
-      if (await isFile(join(path, name))) found.push(join(path, name));
+async function manifestsIn(
+  tree: DriverTree,
+  folders: readonly string[],
+): Promise<{ name: string; hostPath: string }[]> {
+  const found = [];
+  for (const folder of folders) {
+    for (const name of (await tree.names(folder)).filter((each) => MANIFEST.test(each))) {
+      const hostPath = await tree.file(join(folder, name));
+      if (hostPath !== undefined) found.push({ name, hostPath });
+    }
   }
   return found;
-}
-
-/** A link does not count: an absolute one would lead out of a driver container's root. */
-async function isFile(path: string): Promise<boolean> {
-  return (await lstat(path).catch(orAbsent))?.isFile() ?? false;
 }

@@ -1,18 +1,11 @@
-import type { Stats } from 'node:fs';
-import { lstat, readdir, readlink, realpath, stat } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { realpath, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
+import { type DriverLocation, DriverSearch } from '../../shared/node/driver-libraries.js';
 import { ignoring } from '../../shared/service/index.js';
 import { type DataFile, readGraphicsFiles } from './graphics.js';
 import type { Gpu } from './nvml-messages.js';
 
-/** The driver container, GKE's installer as the node and as a pod see it, and the node's own packages. */
-const USUAL_ROOTS = ['run/nvidia/driver', 'home/kubernetes/bin/nvidia', 'usr/local/nvidia', '.'];
-
-export const DEBIAN_LIBRARIES = `usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu`;
-/** After Debian's. Red Hat keeps 32-bit libraries in usr/lib, so only the first folder with NVML in it counts. */
-const OTHER_LIBRARIES = ['usr/lib64', 'lib64', 'usr/lib'];
-const PROGRAM_FOLDERS = ['usr/bin', 'bin'];
-const PROGRAMS = ['nvidia-smi'];
 /** The driver's compiler for GPUs before Blackwell. No other library that CUDA loads lacks the version in its name. */
 const UNVERSIONED = /^libnvidia-nvvm\d+\.so\.\d+$/;
 /** EGL's ways to window systems, which have versions of their own. */
@@ -23,17 +16,7 @@ const ALIASES = {
   'libnvidia-ml.so': ['libnvidia-ml.so.1', 'libnvidia-ml.so'],
 };
 
-/** EINVAL is readlink's word for a file that is no link. */
-const orAbsent = ignoring('ENOENT', 'ENOTDIR', 'EINVAL');
-
-export interface DriverLocation {
-  readonly root: string;
-  /** Where `dev/` lies: the root, or the node's own if the root has none, as on GKE. */
-  readonly deviceRoots: readonly string[];
-  readonly libraryFolders: readonly string[];
-  readonly programFolders: readonly string[];
-  readonly nvml: string;
-}
+const orAbsent = ignoring('ENOENT', 'ENOTDIR');
 
 /** A file or device node of the node, and where a container sees it. */
 export interface Exposed {
@@ -64,37 +47,15 @@ export interface Graphics {
   readonly devices: readonly Exposed[];
 }
 
-/** Where to look for a driver when none is named. */
+export type { DriverLocation };
+
 export function usualRoots(hostRoot: string): string[] {
-  return USUAL_ROOTS.map((root) => join(hostRoot, root));
+  return [hostRoot];
 }
 
-/** Every copy of NVML under `roots`. An upgrade can leave several, and only one matches the kernel module. */
-export async function locateDrivers(roots: readonly string[], hostRoot: string): Promise<DriverLocation[]> {
-  const found: DriverLocation[] = [];
-  for (const root of roots) {
-    const copiesIn = async (folder: string, flavour?: string): Promise<DriverLocation[]> => {
-      const own = flavour === undefined ? folder : join(folder, 'nvidia', flavour);
-      const programs = [...PROGRAM_FOLDERS, `usr/lib/nvidia/${flavour ?? 'current'}`];
-      const location = {
-        root,
-        deviceRoots: [...new Set([root, hostRoot])],
-        libraryFolders: [...new Set([own, folder])].map((path) => join(root, path)),
-        programFolders: programs.map((path) => join(root, path)),
-      };
-      return (await list(join(root, own)))
-        .filter((name) => /^libnvidia-ml\.so\.\d+(\.\d+)+$/.test(name))
-        .map((name) => ({ ...location, nvml: join(root, own, name) }));
-    };
-    // Debian installs drivers side by side, each in a folder such as nvidia/current or nvidia/tesla-535.
-    const flavours = [...(await list(join(root, DEBIAN_LIBRARIES, 'nvidia'))), undefined];
-    let copies = (await Promise.all(flavours.map((flavour) => copiesIn(DEBIAN_LIBRARIES, flavour)))).flat();
-    for (const folder of OTHER_LIBRARIES) if (copies.length === 0) copies = await copiesIn(folder);
-    found.push(
-      ...copies.sort((a, b) => basename(b.nvml).localeCompare(basename(a.nvml), 'en', { numeric: true })),
-    );
-  }
-  return found;
+export async function locateDrivers([root]: readonly string[], hostRoot: string): Promise<DriverLocation[]> {
+  return (await new DriverSearch({ driverRoot: root === hostRoot ? undefined : root, hostRoot }).find())
+    .value;
 }
 
 /**
@@ -132,7 +93,7 @@ export async function readInstallation(
   return {
     version,
     libraries: driverLibraries,
-    programs: await programs(location),
+    programs: new Map(location.smi === undefined ? [] : [['nvidia-smi', location.smi]]),
     controlDevices,
     gpuDevices,
     brands: new Map([...gpus, ...unmanaged].flatMap(({ uuid, brand }) => (brand ? [[uuid, brand]] : []))),
@@ -157,7 +118,7 @@ export async function isInPlace({
       'hostPath' in each ? each.hostPath : [],
     ),
   ];
-  const found = await Promise.allSettled([...new Set(paths)].map((path) => stat(path)));
+  const found = await Promise.allSettled([...new Set(paths)].map((path) => stat(visiblePath(path))));
   return found.every(({ status }) => status === 'fulfilled');
 }
 
@@ -179,14 +140,14 @@ async function deviceNode(folder: string, name: string): Promise<Exposed | undef
 async function libraries(location: DriverLocation, version: string): Promise<Map<string, string>> {
   const sources = await librariesNamed(location, UNVERSIONED);
   for (const folder of location.libraryFolders) {
-    const names = (await list(folder)).filter((name) => name.startsWith('lib')).sort();
+    const names = (await location.tree.names(folder)).filter((name) => name.startsWith('lib'));
     const stems = names
       .filter((name) => name.endsWith(`.so.${version}`))
       .map((name) => name.slice(0, -version.length - 1));
     for (const name of names.filter((name) => stems.some((stem) => name.startsWith(stem)))) {
       // Programs ask for a library by its links, such as libcuda.so.1.
-      const file = await followWithin(folder, name);
-      if (file?.endsWith(`.so.${version}`) && !sources.has(name)) sources.set(name, join(folder, file));
+      const file = await location.tree.file(join(folder, name));
+      if (file?.endsWith(`.so.${version}`) && !sources.has(name)) sources.set(name, file);
     }
   }
   for (const [stem, aliases] of Object.entries(ALIASES)) {
@@ -197,50 +158,17 @@ async function libraries(location: DriverLocation, version: string): Promise<Map
 }
 
 async function librariesNamed(
-  { libraryFolders }: DriverLocation,
+  { libraryFolders, tree }: DriverLocation,
   pattern: RegExp,
 ): Promise<Map<string, string>> {
   const sources = new Map<string, string>();
   for (const folder of libraryFolders) {
-    for (const name of (await list(folder))
-      .filter((name) => pattern.test(name) && !sources.has(name))
-      .sort()) {
-      const file = await followWithin(folder, name);
-      if (file !== undefined) sources.set(name, join(folder, file));
+    for (const name of (await tree.names(folder)).filter(
+      (each) => pattern.test(each) && !sources.has(each),
+    )) {
+      const file = await tree.file(join(folder, name));
+      if (file !== undefined) sources.set(name, file);
     }
   }
   return sources;
-}
-
-/** Follows links by name within `folder`: an absolute target would lead out of a driver container's root. */
-async function followWithin(folder: string, name: string): Promise<string | undefined> {
-  for (let hops = 0; hops < 8; hops++) {
-    const target = await readlink(join(folder, name)).catch(orAbsent);
-    if (target === undefined) return (await firstFile([join(folder, name)], stat)) ? name : undefined;
-    name = basename(target);
-  }
-  return undefined;
-}
-
-async function programs({ programFolders }: DriverLocation): Promise<Map<string, string>> {
-  const found = new Map<string, string>();
-  for (const name of PROGRAMS) {
-    const candidates = programFolders.map((folder) => join(folder, name));
-    // A link, as to Debian's alternatives, may lead out of the root, so it is the last resort.
-    const hostPath = (await firstFile(candidates, lstat)) ?? (await firstFile(candidates, stat));
-    if (hostPath !== undefined) found.set(name, hostPath);
-  }
-  return found;
-}
-
-async function firstFile(
-  paths: readonly string[],
-  inspect: (path: string) => Promise<Stats>,
-): Promise<string | undefined> {
-  for (const path of paths) if ((await inspect(path).catch(orAbsent))?.isFile()) return path;
-  return undefined;
-}
-
-async function list(folder: string): Promise<string[]> {
-  return (await readdir(folder).catch(orAbsent)) ?? [];
 }

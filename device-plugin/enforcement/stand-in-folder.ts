@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
 import { readBounded } from '../../shared/service/bounded-read.js';
 import { codeOf, ignoring, messageOf, RationError } from '../../shared/service/index.js';
 import type { Exposed, Installation } from '../devices/installation.js';
@@ -84,7 +85,7 @@ export class StandInFolder {
       const file = driver.libraries.get(names.soname);
       const content = this.#built.get(names.soname);
       if (file === undefined || !content) continue;
-      const exported = await readElfExports(file).catch((cause: unknown) => {
+      const exported = await readElfExports(visiblePath(file)).catch((cause: unknown) => {
         throw new Error(`cannot read the driver's ${file}: ${messageOf(cause)}`, { cause });
       });
       const link = keep(names.stem, linkLibrary(exported, names));

@@ -1,5 +1,6 @@
 import { access, constants, mkdir, rm, symlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
+import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
 import { codeOf, RationError } from '../../shared/service/index.js';
 import type { Installation } from '../devices/installation.js';
 import { ShareFolders } from '../enforcement/share-folders.js';
@@ -172,5 +173,5 @@ async function standInLibraries({ dir, nativeDir, installation }: RigOptions): P
 
 async function linkAll(dir: string, targets: ReadonlyMap<string, string>): Promise<void> {
   await mkdir(dir, { recursive: true });
-  for (const [name, target] of targets) await symlink(target, join(dir, name));
+  for (const [name, target] of targets) await symlink(visiblePath(target), join(dir, name));
 }

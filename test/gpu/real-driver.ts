@@ -1,5 +1,5 @@
-import { resolve } from 'node:path';
-import { locateDrivers, readInstallation, usualRoots } from '../../device-plugin/devices/installation.ts';
+import { DriverSearch } from '../../shared/node/driver-libraries.ts';
+import { readInstallation } from '../../device-plugin/devices/installation.ts';
 import { NvmlClient } from '../../dist/device-plugin/devices/nvml-client.js';
 
 export const NVML_TIMEOUT_MS = 60_000;
@@ -7,9 +7,9 @@ export const NVML_TIMEOUT_MS = 60_000;
 /** The driver under `$RATION_DRIVER_ROOT` or in a usual place, with its inventory. Throws if it has no GPU. */
 export async function findDriver() {
   const { RATION_DRIVER_ROOT } = process.env;
-  const roots = RATION_DRIVER_ROOT ? [resolve(RATION_DRIVER_ROOT)] : usualRoots('/');
+  const { value, evidence } = await new DriverSearch({ driverRoot: RATION_DRIVER_ROOT || undefined }).find();
   const failures = [];
-  for (const location of await locateDrivers(roots, '/')) {
+  for (const location of value) {
     const client = new NvmlClient(location.nvml);
     try {
       const inventory = await client.inventory(NVML_TIMEOUT_MS);
@@ -25,5 +25,5 @@ export async function findDriver() {
       client.close();
     }
   }
-  throw new Error(failures.join('; ') || `there is no NVIDIA driver under ${roots.join(', ')}`);
+  throw new Error(failures.join('; ') || `there is no NVIDIA driver: ${evidence}`);
 }

@@ -9,7 +9,8 @@ import {
 } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
-import { locateDrivers, readInstallation } from '../../device-plugin/devices/installation.ts';
+import { DriverSearch } from '../../shared/node/driver-libraries.ts';
+import { readInstallation } from '../../device-plugin/devices/installation.ts';
 import { readElfExports } from '../../device-plugin/cdi/linker/elf-exports.ts';
 import { readStandIns, StandInFolder } from '../../device-plugin/enforcement/stand-in-folder.ts';
 import { attempt } from '../lab/command.ts';
@@ -78,9 +79,9 @@ async function install(unpack) {
   for (const node of ['nvidiactl', 'nvidia-uvm']) symlinkSync('/dev/null', join(root, 'dev', node));
   await unpack(root);
 
-  const [location] = await locateDrivers([root], root);
+  const [location] = (await new DriverSearch({ driverRoot: root, hostRoot: root }).find()).value;
   if (!location) throw new Error(`no driver was found under ${root}`);
-  const installation = await readInstallation(location, location.nvml.split('.so.').pop(), []);
+  const installation = await readInstallation(location, location.version, []);
   const standIns = new StandInFolder(join(dir, 'stand-ins'), await readStandIns(BUILT));
   const { libraries, realOnes } = await standIns.over(installation);
   return {

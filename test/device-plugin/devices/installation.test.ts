@@ -1,12 +1,14 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join, relative } from 'node:path';
-import { locateDrivers, readInstallation, usualRoots } from '../../../device-plugin/devices/installation.ts';
+import { readInstallation } from '../../../device-plugin/devices/installation.ts';
+import { DriverSearch } from '../../../shared/node/driver-libraries.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
 
 const VERSION = '580.178.04';
 const DEBIAN = `usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu`;
 const GPUS = [{ uuid: 'GPU-a', minor: 3, brand: 5 }];
+const locate = async (hostRoot) => (await new DriverSearch({ hostRoot }).find()).value;
 
 describe("the NVIDIA driver's files", () => {
   const scratch = useScratch();
@@ -22,7 +24,7 @@ describe("the NVIDIA driver's files", () => {
   }
 
   async function find(root) {
-    const [location] = await locateDrivers(usualRoots(root), root);
+    const [location] = await locate(root);
     const installation = await readInstallation(location, VERSION, GPUS);
     const files = Object.fromEntries(
       [...installation.libraries, ...installation.programs].map(([name, path]) => [
@@ -39,6 +41,9 @@ describe("the NVIDIA driver's files", () => {
     ["Debian 12's Tesla driver", `${DEBIAN}/nvidia/tesla`, 'usr/lib/nvidia/tesla', 'dev'],
     ["Debian 13's Tesla driver", `${DEBIAN}/nvidia/tesla-535`, 'usr/lib/nvidia/tesla-535', 'dev'],
     ['Red Hat', 'usr/lib64', 'usr/bin', 'dev'],
+    ['Talos', 'usr/local/lib', 'usr/local/bin', 'dev'],
+    ['Talos with its glibc extension', 'usr/local/glibc/usr/lib', 'usr/local/bin', 'dev'],
+    ['Bottlerocket', 'usr/lib/nvidia/tesla', 'usr/libexec/nvidia/tesla/bin', 'dev'],
     ['GKE', 'home/kubernetes/bin/nvidia/lib64', 'home/kubernetes/bin/nvidia/bin', 'dev'],
     [
       'a driver container',
@@ -104,7 +109,7 @@ describe("the NVIDIA driver's files", () => {
 
   it('are tried newest first when an upgrade has left several versions', async () => {
     const root = host(['usr/lib64/libnvidia-ml.so.95.1', `usr/lib64/libnvidia-ml.so.${VERSION}`]);
-    const names = (await locateDrivers([root], root)).map(({ nvml }) => basename(nvml));
+    const names = (await locate(root)).map(({ nvml }) => basename(nvml));
     assert.deepEqual(names, [`libnvidia-ml.so.${VERSION}`, 'libnvidia-ml.so.95.1']);
   });
 
@@ -116,7 +121,7 @@ describe("the NVIDIA driver's files", () => {
       `usr/lib/nvidia/${flavour}/nvidia-smi`,
     ];
     const root = host(Object.entries(flavours).flatMap(filesOf));
-    const tried = (await locateDrivers([root], root)).map(({ nvml }) => basename(dirname(nvml)));
+    const tried = (await locate(root)).map(({ nvml }) => basename(dirname(nvml)));
     assert.deepEqual(tried, ['tesla-580', 'current', 'tesla-535']);
     assert.deepEqual([...new Set(Object.values((await find(root)).files))], filesOf(['tesla-580', VERSION]));
   });
