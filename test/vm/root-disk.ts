@@ -36,6 +36,8 @@ function units(paths) {
     'lab.target': `[Unit]
 Requires=basic.target
 Wants=dbus.service lab-network.service lab-server.service containerd.service
+# systemd forgets how a stopped service ended, unless another unit names it.
+Before=kubelet.service
 `,
     'lab-network.service': `[Service]
 Type=oneshot
