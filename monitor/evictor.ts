@@ -35,6 +35,14 @@ interface QueuedPod {
   hasBlockedEvent: boolean;
 }
 
+interface Attempt {
+  /** After a timeout or an error of the server's own, it is unknown whether the pod was evicted. */
+  result: 'evicted' | 'refused' | 'unknown';
+  retryAfterMs?: number;
+  /** The pod's disruption budget refused, which says nothing of other pods. */
+  isBudget?: boolean;
+}
+
 /** Evicts the pods that fit no GPU, or whose GPU has failed or is draining, one at a time until `signal` aborts. */
 export async function evictPods(
   options: EvictionOptions,
@@ -80,22 +88,22 @@ export async function evictPods(
     }
     const first = due.find(({ candidate }) => candidate.replaceable);
     if (first && now >= nextEvictionAt) {
-      const result = await evict(first, dependencies, signal);
+      const { result, retryAfterMs = 0, isBudget = false } = await evict(first, dependencies, signal);
       first.urgent = false;
-      first.dueAt = result === 'evicted' ? Infinity : performance.now() + intervalMs;
+      first.dueAt = result === 'evicted' ? Infinity : performance.now() + Math.max(intervalMs, retryAfterMs);
       // A refusal disrupts nobody, so a pod that its budget protects does not use up the others' turn.
-      if (result !== 'refused') nextEvictionAt = performance.now() + intervalMs;
+      const turnMs = result === 'refused' ? 0 : intervalMs;
+      nextEvictionAt = performance.now() + Math.max(turnMs, isBudget ? 0 : retryAfterMs);
     }
     await pause(Math.min(POLL_MS, intervalMs), signal);
   }
 }
 
-/** After a timeout or an error of the server's own, it is unknown whether the pod was evicted. */
 async function evict(
   queued: QueuedPod,
   { client, events, onOutcome, log }: EvictorDependencies,
   signal: AbortSignal,
-): Promise<'evicted' | 'refused' | 'unknown'> {
+): Promise<Attempt> {
   const { pod } = queued.candidate;
   const { namespace, name, uid } = pod;
   const body = {
@@ -109,20 +117,21 @@ async function evict(
   } catch (error) {
     onOutcome('failed');
     log.warn({ pod: labelOf(pod), reason: messageOf(error) }, 'cannot evict a pod');
-    if (!(error instanceof KubeApiError)) return 'unknown';
+    if (!(error instanceof KubeApiError)) return { result: 'unknown' };
+    const { status, retryAfterMs } = error;
     // The status does not tell: an overloaded server answers 429 too, and a pod with two budgets gets 500.
     if (!/disruption budget|PodDisruptionBudget/.test(error.message))
-      return error.status < 500 ? 'refused' : 'unknown';
+      return { result: status < 500 ? 'refused' : 'unknown', retryAfterMs };
     const message = `${explain(queued)}, but its PodDisruptionBudget allows no eviction now; the monitor keeps trying`;
     if (!queued.hasBlockedEvent)
       recordEvent(events, queued, { type: 'Warning', reason: 'GpuEvictionBlocked', message });
     queued.hasBlockedEvent = true;
-    return 'refused';
+    return { result: 'refused', retryAfterMs, isBudget: true };
   }
   onOutcome('evicted');
   const message = `evicted: ${explain(queued)}`;
   recordEvent(events, queued, { type: 'Warning', reason: 'GpuShareEvicted', message });
-  return 'evicted';
+  return { result: 'evicted' };
 }
 
 function explain({ candidate: { pod, cause, detail }, delayMs }: QueuedPod): string {

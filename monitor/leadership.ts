@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import * as z from 'zod';
 import { EXTENDER_URL_KEY } from '../shared/annotation-keys.js';
+import { retryAfterOf } from '../shared/kube/api-error.js';
 import { KubeApiError, type KubeClient } from '../shared/kube/index.js';
 import { ignoring, type Logger, messageOf, pause } from '../shared/service/index.js';
 
@@ -82,6 +83,7 @@ export class Leadership {
     const stopped = (): boolean => signal.aborted;
     while (!stopped()) {
       const began = performance.now();
+      let waitMs = (leaseMs * 2) / 15;
       try {
         // Not cut short by a stop, so that a Lease that was written is known, and can be released.
         if (await this.#acquireOrRenew(election, AbortSignal.timeout(Math.min(5000, Math.ceil(leaseMs / 2)))))
@@ -93,8 +95,9 @@ export class Leadership {
         const problem = error instanceof KubeApiError && error.status === 409 ? undefined : messageOf(error);
         if (problem && problem !== this.#problem) this.#log.warn({ reason: problem }, 'cannot use the Lease');
         this.#problem = problem;
+        waitMs = Math.max(waitMs, retryAfterOf(error));
       }
-      await pause((leaseMs * 2) / 15, signal);
+      await pause(waitMs, signal);
     }
     this.#end();
     await this.#release(election).catch((error: unknown) =>

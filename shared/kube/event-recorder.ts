@@ -1,7 +1,9 @@
 import { randomBytes } from 'node:crypto';
+import { pause } from '../service/backoff.js';
 import type { Logger } from '../service/logger.js';
 import { messageOf } from '../service/ration-error.js';
-import { KubeApiError, type KubeClient } from './kube-client.js';
+import { KubeApiError, retryAfterOf } from './api-error.js';
+import type { KubeClient } from './kube-client.js';
 import { WorkQueue } from './work-queue.js';
 
 export interface EventSubject {
@@ -184,6 +186,8 @@ export class EventRecorder {
       if (!final) {
         event.failures++;
         log.debug({ reason: messageOf(error) }, 'cannot send an Event; will try again');
+        // The client holds back only this namespace's Events, and an overloaded server means them all.
+        if (retryAfterOf(error) > 0) await pause(retryAfterOf(error), this.#abort.signal);
         return false;
       }
       if (error.status !== 409) log.warn({ reason: error.message }, 'the API server refused an Event');

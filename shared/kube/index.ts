@@ -1,10 +1,11 @@
+export { KubeApiError } from './api-error.js';
 export {
   EventRecorder,
   type EventRecorderOptions,
   type EventSubject,
   type KubeEvent,
 } from './event-recorder.js';
-export { KubeApiError, KubeClient, type KubeClientOptions, type KubeRequest } from './kube-client.js';
+export { KubeClient, type KubeClientOptions, type KubeRequest } from './kube-client.js';
 export {
   kubeletUid,
   metadataSchema,

@@ -3,8 +3,10 @@ import https, { type RequestOptions } from 'node:https';
 import * as z from 'zod';
 import { linesBounded, textBounded } from '../service/bounded-read.js';
 import { codeOf, messageOf, RationError } from '../service/ration-error.js';
+import { replyError } from './api-error.js';
 import { type Credentials, loadCredentials } from './credentials.js';
 import { ListSplitter } from './list-splitter.js';
+import { RetryAfter } from './retry-after.js';
 
 const MAX_REPLY_BYTES = 256 * 2 ** 20;
 /** etcd keeps an object to 1.5 MiB, and JSON can take six bytes for one of those. */
@@ -12,18 +14,6 @@ const MAX_OBJECT_BYTES = 64 * 2 ** 20;
 
 const text = (response: IncomingMessage): Promise<string> =>
   textBounded(response, 'the reply', MAX_REPLY_BYTES);
-
-/** The API server answered with an error status. */
-export class KubeApiError extends RationError {
-  override readonly name = 'KubeApiError';
-
-  constructor(
-    readonly status: number,
-    message: string,
-  ) {
-    super(status === 404 ? 'not-found' : 'unavailable', message);
-  }
-}
 
 export interface KubeClientOptions {
   /** A file, or a list as in `$KUBECONFIG`. If absent, the pod's service account is used. */
@@ -45,8 +35,6 @@ const listSchema = z.object({
 });
 export type ListMetadata = z.infer<typeof listSchema>['metadata'];
 
-export const statusSchema = z.object({ code: z.number(), message: z.string().default('') });
-
 /**
  * A client of the API server. It makes its own requests, because client-node's watch
  * has no deadline, cannot be stopped while it connects, and hides errors.
@@ -58,6 +46,7 @@ export class KubeClient {
     http: new http.Agent({ keepAlive: true }),
     https: new https.Agent({ keepAlive: true }),
   };
+  readonly #retryAfter = new RetryAfter();
   #credentials: Credentials;
 
   constructor({ kubeconfig, timeoutMs = 15_000 }: KubeClientOptions = {}) {
@@ -87,10 +76,12 @@ export class KubeClient {
     }
   }
 
-  /** Yields each line of a streamed reply as parsed JSON, until the server ends it. */
-  async *stream(path: string, request: KubeRequest = {}): AsyncGenerator {
+  /** Yields each line of a streamed reply as parsed JSON, until the server ends it. `onOpen` is called once it accepts. */
+  async *stream(path: string, request: KubeRequest = {}, onOpen?: () => void): AsyncGenerator {
     try {
-      for await (const line of linesBounded(await this.#open('GET', path, request), MAX_OBJECT_BYTES))
+      const response = await this.#open('GET', path, request);
+      onOpen?.();
+      for await (const line of linesBounded(response, MAX_OBJECT_BYTES))
         if (line !== '') yield JSON.parse(line);
     } catch (error) {
       throw explain('GET', path, error);
@@ -102,7 +93,14 @@ export class KubeClient {
     this.#agents.https.destroy();
   }
 
-  async #open(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
+  #open(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
+    const { signal, timeoutMs = this.#timeoutMs } = request;
+    return this.#retryAfter.attempt({ method, path, signal, timeoutMs }, () =>
+      this.#accepted(method, path, request),
+    );
+  }
+
+  async #accepted(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
     let response = await this.#send(method, path, request);
     if (response.statusCode === 401) {
       // The token may have been rotated.
@@ -112,7 +110,7 @@ export class KubeClient {
     }
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
-    throw new KubeApiError(status, `${method} ${path}: HTTP ${status}: ${reasonIn(await text(response))}`);
+    throw replyError(`${method} ${path}`, status, await text(response), response.headers['retry-after']);
   }
 
   async #send(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
@@ -151,14 +149,6 @@ export class KubeClient {
       });
       outgoing.end(body === undefined ? undefined : JSON.stringify(body));
     });
-  }
-}
-
-function reasonIn(body: string): string {
-  try {
-    return statusSchema.parse(JSON.parse(body)).message;
-  } catch {
-    return body.trim().slice(0, 200);
   }
 }
 

@@ -1,8 +1,10 @@
+import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import { type Backoff, backoffDelay, pause } from '../service/backoff.js';
 import type { Logger } from '../service/logger.js';
 import { messageOf } from '../service/ration-error.js';
-import { KubeApiError, type KubeClient, type ListMetadata, statusSchema } from './kube-client.js';
+import { eventError, KubeApiError, retryAfterOf } from './api-error.js';
+import type { KubeClient, ListMetadata } from './kube-client.js';
 
 export interface WatchOptions<T> {
   client: KubeClient;
@@ -11,12 +13,12 @@ export interface WatchOptions<T> {
   fieldSelector?: string;
   /** Objects with other names are passed over. A selector cannot name more than one. */
   names?: ReadonlySet<string>;
-  /** Only what this returns is kept in memory. */
+  /** Only what this returns is kept in memory, and a rewrite that leaves it deeply equal is no change. Return plain data. */
   schema: z.ZodType<T>;
   log: Logger;
   /** `current` is `undefined` once the object is gone. Objects are keyed by UID. */
   onChange?: (uid: string, current: T | undefined, previous: T | undefined) => void;
-  /** Called after each full list, when the cache is known to be complete. */
+  /** Called when the cache is current again: after each full list, and once a broken watch has resumed. */
   onSync?: () => void;
   /** Called when `problem` changes to a new failure, in place of the warning in the log. */
   onProblem?: (error: unknown) => void;
@@ -41,21 +43,28 @@ type Cache<T> = Map<string, { resourceVersion: string; value: T }>;
 const MIN_WATCH_MS = 1000;
 /** A watch that breaks after this long starts the back-off again from its shortest wait. */
 const BACKOFF_RESET_MS = 30_000;
-/** After this many failures in a row, even a watch that ended without an error is not resumed. */
-const MAX_RESUMES = 3;
-/** Longer than the longest back-off, so that a cache that only its lists keep up to date is not stale. */
+/** More watches in a row that are accepted and bring nothing, as behind a broken proxy, lead to a list. */
+const MAX_FRUITLESS = 3;
+/** Longer than the longest back-off, so that one failure does not make a cache stale. */
 const STALE_AFTER_MS = 15_000;
+/** `stallMs` for the first watch after a break, at most. If it stays quiet, its end leads to a check of the version. */
+const RESUMED_STALL_MS = 20_000;
 
 /** A cache of a collection that keeps itself current through errors, expiry, stalls and new tokens. */
 export class Watch<T> {
   readonly #options: WatchOptions<T>;
   #objects: Cache<T> = new Map();
   #resourceVersion: string | undefined;
+  /** Since a break, the server has not shown that it has reached `#resourceVersion`. */
+  #isVersionInDoubt = false;
+  /** The watches in a row that were accepted and brought nothing, and when the first of them ended. */
+  #fruitless: { count: number; since: number } | undefined;
   #synced = false;
   #problem: string | undefined = 'not listed yet';
   #isStale = false;
+  /** Present from a break until the cache is current again. */
   #staleTimer: NodeJS.Timeout | undefined;
-  /** Ends the open watch or the back-off. Absent during a list. */
+  /** Ends the open watch or the back-off. Absent during a list, while a watch resumes, and during a Retry-After. */
   #interrupt: AbortController | undefined;
   /** `refresh` was called during this attempt, whose failure may be from before the server was back. */
   #isHurried = false;
@@ -76,12 +85,12 @@ export class Watch<T> {
 
   /** Why the cache has not been updated for 15 s or more. Unlike `problem`, it ignores a short break. */
   get stale(): string | undefined {
-    return this.#isStale ? (this.#problem ?? `${this.#options.path} is being listed again`) : undefined;
+    return this.#isStale ? (this.#problem ?? `${this.#options.path} is being read again`) : undefined;
   }
 
-  /** False while there is a `problem`, and also while a watch that has merely expired is listed again. */
+  /** False while there is a `problem`, and also while a watch that has merely expired or been refreshed catches up. */
   get current(): boolean {
-    return this.#resourceVersion !== undefined;
+    return this.#resourceVersion !== undefined && this.#staleTimer === undefined;
   }
 
   get size(): number {
@@ -96,7 +105,10 @@ export class Watch<T> {
     return [...this.#objects.values()].map(({ value }) => value);
   }
 
-  /** Ends the back-off or the open watch, and lists now. Call it on a sign that the API server is back. */
+  /**
+   * Ends the back-off or the open watch, and catches up now on a new connection. Call it on a sign that the API server
+   * is back. It does not cut a Retry-After short.
+   */
   refresh(): void {
     this.#isHurried = true;
     if (!this.#interrupt) return;
@@ -106,71 +118,83 @@ export class Watch<T> {
 
   /** Runs until `signal` aborts, and never rejects. */
   async run(signal: AbortSignal): Promise<void> {
-    const interrupt = (): void => this.#interrupt?.abort();
-    signal.addEventListener('abort', interrupt);
     this.#fallBehind();
     await this.#keepCurrent(signal);
-    signal.removeEventListener('abort', interrupt);
-    this.#interrupt = undefined;
-    this.#stopStaleTimer();
+    clearTimeout(this.#staleTimer);
+    this.#interrupt = this.#staleTimer = this.#resourceVersion = undefined;
   }
 
   async #keepCurrent(signal: AbortSignal): Promise<void> {
-    const { log, path, backoff = { initialMs: 200, maxMs: 10_000 } } = this.#options;
-    const { onProblem = (error) => log.warn({ path, reason: messageOf(error) }, 'watch failed') } =
-      this.#options;
+    const { backoff = { initialMs: 200, maxMs: 10_000 } } = this.#options;
     const stopped = (): boolean => signal.aborted;
     const hurried = (): boolean => this.#isHurried;
-    let failures = 0;
-    while (!stopped()) {
-      const interrupt = new AbortController();
+    let interrupt = new AbortController();
+    const stop = (): void => interrupt.abort();
+    signal.addEventListener('abort', stop);
+    for (let failures = 0; !stopped();) {
+      interrupt = new AbortController();
       this.#interrupt = undefined;
       this.#isHurried = false;
       let began = Infinity;
+      let retryAfterMs = 0;
       try {
-        if (!this.current) await this.#list(signal);
-        if (stopped()) return;
-        this.#interrupt = interrupt;
-        this.#isHurried = false;
+        if (this.#resourceVersion === undefined) await this.#list(signal);
+        if (stopped()) break;
         began = performance.now();
-        await this.#follow(interrupt.signal);
+        await this.#follow(interrupt);
       } catch (error) {
-        if (stopped()) return;
-        // Any break leads to a new list: a quiet watch would give no sign that the server is back.
-        this.#fallBehind();
-        if (interrupt.signal.aborted) continue;
-        if (!(error instanceof KubeApiError && error.status === 410)) {
-          if (this.#problem !== messageOf(error)) this.#guarded(() => onProblem(error));
-          this.#problem = messageOf(error);
-        }
+        if (stopped() || interrupt.signal.aborted) continue;
+        this.#fail(error);
+        retryAfterMs = retryAfterOf(error);
       }
       const lastedMs = performance.now() - began;
       if (this.current && lastedMs >= MIN_WATCH_MS) failures = 0;
       else failures = lastedMs >= BACKOFF_RESET_MS ? 1 : failures + 1;
-      if (failures > MAX_RESUMES) this.#fallBehind();
+      this.#interrupt = undefined;
+      if (retryAfterMs > 0) await pause(retryAfterMs, signal);
       this.#interrupt = interrupt;
-      if (failures > 0 && !stopped() && !hurried())
-        await pause(backoffDelay(backoff, failures), interrupt.signal);
+      if (failures > 0 && !hurried())
+        await pause(Math.max(0, backoffDelay(backoff, failures) - retryAfterMs), interrupt.signal);
     }
+    signal.removeEventListener('abort', stop);
   }
 
-  /** From now on, only a new list makes the cache current. */
+  #fail(error: unknown): void {
+    const { log, path } = this.#options;
+    const { onProblem = () => log.warn({ path, reason: messageOf(error) }, 'watch failed') } = this.#options;
+    this.#fallBehind();
+    if (hasLostVersion(error)) {
+      this.#resourceVersion = undefined;
+      return;
+    }
+    if (this.#problem !== messageOf(error)) this.#guarded(() => onProblem(error));
+    this.#problem = messageOf(error);
+  }
+
   #fallBehind(): void {
-    this.#resourceVersion = undefined;
+    this.#isVersionInDoubt = true;
     this.#staleTimer ??= setTimeout(() => {
       this.#isStale = true;
       this.#guarded(() => this.#options.onStale?.());
     }, STALE_AFTER_MS);
   }
 
-  #stopStaleTimer(): void {
+  /** Makes the cache current. `notify` reports what has changed. */
+  #catchUp(notify?: () => void): void {
+    const { onSync, onStale } = this.#options;
+    const wasStale = this.#isStale;
+    this.#problem = undefined;
+    this.#isStale = false;
     clearTimeout(this.#staleTimer);
     this.#staleTimer = undefined;
+    notify?.();
+    this.#guarded(() => onSync?.());
+    if (wasStale) this.#guarded(() => onStale?.());
   }
 
   // With no resourceVersion the list is current. A cached one could bring deleted objects back, or miss new ones.
   async #list(signal: AbortSignal): Promise<void> {
-    const { client, path, fieldSelector, pageSize, onSync, onStale } = this.#options;
+    const { client, path, fieldSelector, pageSize } = this.#options;
     const listed: Cache<T> = new Map();
     let page: ListMetadata | undefined;
     do {
@@ -180,43 +204,88 @@ export class Watch<T> {
     const previous = this.#objects;
     this.#objects = listed;
     this.#resourceVersion = page.resourceVersion;
+    this.#isVersionInDoubt = false;
+    this.#fruitless = undefined;
     this.#synced = true;
-    this.#problem = undefined;
-    const wasStale = this.#isStale;
-    this.#isStale = false;
-    this.#stopStaleTimer();
     // Handlers run only now, so that none sees half a list.
-    for (const uid of new Set([...previous.keys(), ...listed.keys()]))
-      this.#notify(uid, previous.get(uid)?.value);
-    this.#guarded(() => onSync?.());
-    if (wasStale) this.#guarded(() => onStale?.());
+    this.#catchUp(() => {
+      for (const uid of new Set([...previous.keys(), ...listed.keys()]))
+        this.#notify(uid, previous.get(uid)?.value);
+    });
   }
 
-  async #follow(signal: AbortSignal): Promise<void> {
+  /** One watch. After a break, its first event makes the cache current, and so does a second with no error. */
+  async #follow(interrupt: AbortController): Promise<void> {
     const { client, path, fieldSelector, stallMs = 40_000 } = this.#options;
+    const { signal } = interrupt;
+    const timeoutMs = this.#isVersionInDoubt ? Math.min(stallMs, RESUMED_STALL_MS) : stallMs;
+    const resourceVersion = this.#resourceVersion;
     const query = {
-      watch: 'true',
-      allowWatchBookmarks: 'true',
-      fieldSelector,
-      resourceVersion: this.#resourceVersion,
+      ...{ watch: 'true', allowWatchBookmarks: 'true', fieldSelector, resourceVersion },
       // A live server ends the watch before the stall deadline, so silence past it can only be a fault.
-      timeoutSeconds: String(Math.max(1, Math.floor((stallMs * 0.75) / 1000))),
+      timeoutSeconds: String(Math.max(1, Math.floor((timeoutMs * 0.75) / 1000))),
     };
-    for await (const line of client.stream(path, { query, signal, timeoutMs: stallMs })) {
-      const { type, object } = eventSchema.parse(line);
-      if (type === 'ERROR') {
-        const { code, message } = statusSchema.parse(object);
-        throw new KubeApiError(code, `watch of ${path}: HTTP ${code}: ${message}`);
+    const goLive = (): void => {
+      if (signal.aborted) return;
+      if (!this.current) this.#catchUp();
+      this.#interrupt = interrupt;
+      this.#isHurried = false;
+    };
+    let openedAt = Infinity;
+    let settling: NodeJS.Timeout | undefined;
+    const onOpen = (): void => {
+      openedAt = performance.now();
+      if (!this.current) settling = setTimeout(goLive, MIN_WATCH_MS);
+    };
+    const isFruitless = (): boolean => openedAt < Infinity && this.#resourceVersion === resourceVersion;
+    if (this.current) goLive();
+    try {
+      for await (const line of client.stream(path, { query, signal, timeoutMs }, onOpen)) {
+        this.#take(line);
+        goLive();
       }
-      if (type !== 'BOOKMARK') {
-        const { uid } = identified.parse(object).metadata;
-        const previous = this.get(uid);
-        if (type === 'DELETED') this.#objects.delete(uid);
-        else this.#store(object, this.#objects);
-        this.#notify(uid, previous);
-      }
-      this.#resourceVersion = versioned.parse(object).metadata.resourceVersion;
+    } catch (error) {
+      if (isFruitless() && !signal.aborted && !(error instanceof KubeApiError))
+        this.#noteFruitless(STALE_AFTER_MS);
+      throw error;
+    } finally {
+      clearTimeout(settling);
     }
+    if (isFruitless() && performance.now() - openedAt < MIN_WATCH_MS) return this.#noteFruitless(0);
+    this.#fruitless = undefined;
+    if (this.#isVersionInDoubt) await this.#checkVersion(signal);
+  }
+
+  #take(line: unknown): void {
+    const { type, object } = eventSchema.parse(line);
+    if (type === 'ERROR') throw eventError(`watch of ${this.#options.path}`, object);
+    if (type !== 'BOOKMARK') {
+      const { uid } = identified.parse(object).metadata;
+      const previous = this.get(uid);
+      if (type === 'DELETED') this.#objects.delete(uid);
+      else this.#store(object, this.#objects);
+      this.#notify(uid, previous);
+    }
+    this.#resourceVersion = versioned.parse(object).metadata.resourceVersion;
+    this.#isVersionInDoubt = false;
+    this.#fruitless = undefined;
+  }
+
+  /** Gives the version up once too many watches have brought nothing, for `patienceMs`. */
+  #noteFruitless(patienceMs: number): void {
+    const fruitless = (this.#fruitless ??= { count: 0, since: performance.now() });
+    if (++fruitless.count <= MAX_FRUITLESS || performance.now() - fruitless.since < patienceMs) return;
+    this.#fallBehind();
+    this.#resourceVersion = undefined;
+  }
+
+  /** A server that was restored from a backup accepts a watch from its future, and says nothing. It refuses such a list. */
+  async #checkVersion(signal: AbortSignal): Promise<void> {
+    const { client, path, fieldSelector } = this.#options;
+    const resourceVersion = this.#resourceVersion;
+    const query = { fieldSelector, limit: '1', resourceVersion, resourceVersionMatch: 'NotOlderThan' };
+    await client.list(path, { query, signal }, () => undefined);
+    this.#isVersionInDoubt = false;
   }
 
   /** An object that does not fit the schema keeps its last good form, and does not stop the others. */
@@ -228,8 +297,13 @@ export class Watch<T> {
     if (known) into.set(uid, known);
     if (known?.resourceVersion === resourceVersion) return;
     const parsed = schema.safeParse(object);
-    if (parsed.success) into.set(uid, { resourceVersion, value: parsed.data });
-    else log.warn({ path, uid, reason: z.prettifyError(parsed.error) }, 'skipped an object of unknown shape');
+    if (!parsed.success)
+      return log.warn(
+        { path, uid, reason: z.prettifyError(parsed.error) },
+        'skipped an object of unknown shape',
+      );
+    const value = known && isDeepStrictEqual(known.value, parsed.data) ? known.value : parsed.data;
+    into.set(uid, { resourceVersion, value });
   }
 
   #notify(uid: string, previous: T | undefined): void {
@@ -244,4 +318,12 @@ export class Watch<T> {
       this.#options.log.error({ err, path: this.#options.path }, 'a watch handler failed');
     }
   }
+}
+
+/** The server's history no longer has the resourceVersion, or, after a restore, does not have it yet. */
+function hasLostVersion(error: unknown): boolean {
+  return (
+    error instanceof KubeApiError &&
+    (error.status === 410 || /too large resource version/i.test(error.message))
+  );
 }

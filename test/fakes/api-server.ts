@@ -17,7 +17,7 @@ function merged(target, patch) {
 
 /**
  * An API server in this process: get, list, watch, create and patch, over real HTTP with a token. Tests change its
- * objects directly with `put`, `annotate` and `remove`, and break it with `failWith`, `stall` and `expire`.
+ * objects directly with `put`, `annotate` and `remove`, and break it with `failWith`, `stall`, `expire` and `restore`.
  */
 export class ApiServer {
   /** Every request so far, as `{ method, path, query }`. */
@@ -26,6 +26,8 @@ export class ApiServer {
   denied = [];
   /** While set, every request gets this HTTP status. A function decides by request. */
   failWith;
+  /** The header Retry-After of those failures. */
+  retryAfter;
   /** While set, each new watch ends at once, with no event and no error. */
   emptyWatches = false;
   #objects = new Map();
@@ -124,6 +126,22 @@ export class ApiServer {
     this.#oldest = this.#version;
   }
 
+  backup() {
+    return { objects: structuredClone(this.#objects), version: this.#version };
+  }
+
+  /** Goes back to a `backup`, and breaks every connection. */
+  restore({ objects, version }) {
+    this.#objects = objects;
+    this.#version = this.#history.length = version;
+    this.breakConnections();
+  }
+
+  breakConnections() {
+    this.stall();
+    this.#server.closeAllConnections();
+  }
+
   closeIdleConnections() {
     this.#server.closeIdleConnections();
   }
@@ -151,6 +169,7 @@ export class ApiServer {
     const reply = (code, body) => response.writeHead(code).end(JSON.stringify(body));
     const refuse = (code, message) => reply(code, { kind: 'Status', code, message });
     const failure = typeof this.failWith === 'function' ? this.failWith(seen) : this.failWith;
+    if (failure && this.retryAfter !== undefined) response.setHeader('retry-after', this.retryAfter);
     if (failure) return refuse(failure, 'the fake is set to fail');
     if (request.headers.authorization !== `Bearer ${this.#token}`) return refuse(401, 'Unauthorized');
 
@@ -177,6 +196,11 @@ export class ApiServer {
       (!namespace || object.metadata.namespace === namespace) &&
       (!field || field.split('.').reduce((value, part) => value?.[part], object) === wanted);
     if (seen.query.watch) return this.#watch(response, seen.query, matches);
+    if (Number(seen.query.resourceVersion) > this.#version)
+      return refuse(
+        504,
+        `Timeout: Too large resource version: ${seen.query.resourceVersion}, current: ${this.#version}`,
+      );
     const items = [...this.#objects.values()].filter(matches);
     return reply(200, { metadata: { resourceVersion: String(this.#version) }, items });
   }
@@ -196,7 +220,9 @@ export class ApiServer {
       this.#watchers.delete(watcher);
       response.end();
     };
-    const watcher = { response, matches, timer: setTimeout(end, timeoutSeconds * 1000) };
+    const isNews = (object) =>
+      matches(object) && Number(object.metadata.resourceVersion) > Number(resourceVersion ?? 0);
+    const watcher = { response, matches: isNews, timer: setTimeout(end, timeoutSeconds * 1000) };
     this.#watchers.add(watcher);
     return response.on('close', end);
   }

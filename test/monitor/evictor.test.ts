@@ -100,6 +100,17 @@ describe('the evictor, on a fake clock', () => {
     assert.deepEqual(attempts, ['one at 60', 'two at 70']);
   });
 
+  it("keeps a budget's Retry-After to its pod, and an overloaded server's to all", async () => {
+    errors.one = new KubeApiError(429, BUDGET.message, 20_000);
+    errors.two = new KubeApiError(429, 'Too many requests', 5000);
+    set({ draining: ['one', 'two', 'three'] });
+    start({ intervalMs: 2000 });
+    await clock.tickAsync(6500);
+    delete errors.two;
+    await clock.tickAsync(15_000);
+    assert.deepEqual(attempts, ['one at 0', 'two at 1', 'three at 6', 'two at 8', 'one at 20']);
+  });
+
   it('begins a drain at once, and puts a pod on a failed GPU ahead of the rest of it', async () => {
     start();
     await clock.tickAsync(4500);

@@ -1,12 +1,25 @@
 import assert from 'node:assert/strict';
 import sinon from 'sinon';
 import { Leadership } from '../../monitor/leadership.ts';
+import { KubeApiError } from '../../shared/kube/index.ts';
 import { RationError } from '../../shared/service/index.ts';
 import { eventually } from '../eventually.ts';
 import { recordingLog } from '../fakes/agent-service.ts';
 
 describe('leader election', () => {
   afterEach(() => sinon.restore());
+
+  it('asks for the Lease again only after a Retry-After', async () => {
+    const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
+    const [times, abort] = [[], new AbortController()];
+    const request = () => (times.push(clock.now), Promise.reject(new KubeApiError(429, 'busy', 30_000)));
+    const election = { client: { request }, namespace: 'a', identity: 'one', leaseSeconds: 15 };
+    const running = new Leadership(recordingLog(), assert.fail).runElection(election, abort.signal);
+    await clock.tickAsync(70_000);
+    abort.abort();
+    await running;
+    assert.deepEqual(times, [0, 30_000, 60_000]);
+  });
 
   it("starts one term at a time, shows a standby the leader's URL, and hands over when the leader stops", async () => {
     // No Lease expires, however slow the machine.

@@ -75,16 +75,116 @@ describe('the watch on pods', () => {
     await begin();
     api.failWith = 503;
     api.endWatches();
-    await eventually(() => assert.ok(lists() > 3));
+    await eventually(() => assert.ok(api.requests.length > 8));
     assert.match(watch.problem, /HTTP 503/);
     api.put(pod('b'));
     await holds('a');
     api.failWith = undefined;
     await holds('a', 'b');
-    assert.equal(watch.problem, undefined);
+    assert.deepEqual([watch.problem, watch.current, lists()], [undefined, true, 1]);
   });
 
-  it('is stale once it has failed for 15 s, and no longer when it has listed again', async () => {
+  it('resumes after a broken connection, and is current again although nothing happens', async () => {
+    const clock = runningClock(scratch);
+    let syncs = 0;
+    await begin({ onSync: () => syncs++ });
+    api.breakConnections();
+    await eventually(() => assert.deepEqual([api.openWatches, watch.current], [1, false]));
+    await eventually(async () => (await clock.tickAsync(1000), assert.equal(watch.problem, undefined)));
+    assert.deepEqual([watch.current, syncs, lists()], [true, 2, 1]);
+    assert.equal(api.requests.at(-1).query.resourceVersion, '1');
+  });
+
+  const tooMany = { kind: 'Status', code: 429, message: 'wait', details: { retryAfterSeconds: 30 } };
+  for (const [where, refuse] of Object.entries({
+    'a header': () => (Object.assign(api, { failWith: 429, retryAfter: 30 }), api.endWatches()),
+    'an ERROR event': () => api.endWatches(`${JSON.stringify({ type: 'ERROR', object: tooMany })}\n`),
+  }))
+    it(`waits for the Retry-After of ${where} even if it is refreshed, shows that it is stale, and resumes`, async () => {
+      const clock = runningClock(scratch);
+      await begin();
+      refuse();
+      await eventually(() => assert.match(watch.problem, /HTTP 429/));
+      api.failWith = undefined;
+      api.put(pod('b'));
+      const sent = api.requests.length;
+      for (let i = 0; i < 20; i++) await (watch.refresh(), clock.tickAsync(1000));
+      assert.match(watch.stale, /HTTP 429/);
+      assert.equal(api.requests.length, sent);
+      await clock.tickAsync(10_000);
+      await holds('a', 'b');
+      assert.deepEqual([watch.stale, lists()], [undefined, 1]);
+    });
+
+  it('shows a lost right to watch, although it may still list', async () => {
+    const clock = runningClock(scratch);
+    await begin();
+    api.failWith = ({ query }) => query.watch && 403;
+    api.endWatches();
+    await eventually(() => assert.match(watch.problem, /HTTP 403/));
+    await clock.tickAsync(15_000);
+    assert.match(watch.stale, /HTTP 403/);
+  });
+
+  it('lists again when the server has been restored to before its version', async () => {
+    const clock = runningClock(scratch);
+    await begin({ stallMs: 400_000 });
+    const backup = api.backup();
+    for (const name of ['b', 'c']) api.put(pod(name));
+    await holds('a', 'b', 'c');
+    api.restore(backup);
+    api.put(pod('d'));
+    await eventually(() => assert.equal(api.openWatches, 1));
+    await clock.tickAsync(15_000);
+    await holds('a', 'd');
+  });
+
+  it('checks the version of a quiet resumed watch once, and keeps it', async () => {
+    const clock = runningClock(scratch);
+    await begin();
+    api.breakConnections();
+    const watching = (sent) =>
+      eventually(() => assert.deepEqual([api.requests.length, api.openWatches], [sent, 1]));
+    for (const sent of [3, 5]) {
+      await watching(sent);
+      for (let i = 0; i < 3; i++) await clock.tickAsync(1000);
+      assert.ok(watch.current);
+      api.endWatches();
+    }
+    await watching(6);
+    assert.deepEqual(
+      api.requests.slice(1).map(({ query }) => [query.resourceVersion, query.limit]),
+      [undefined, undefined, '1', undefined, undefined].map((limit) => ['1', limit]),
+    );
+  });
+
+  it('lists again when resumed watches have long brought only what cannot be read', async () => {
+    const clock = runningClock(scratch);
+    await begin();
+    const spoil = async (times) => {
+      for (let i = 0; i < times; i++) {
+        await eventually(() => assert.equal(api.openWatches, 1));
+        api.endWatches('broken\n');
+      }
+    };
+    await spoil(6);
+    assert.equal(lists(), 1);
+    await clock.tickAsync(15_000);
+    await spoil(1);
+    await eventually(() => assert.equal(lists(), 2));
+  });
+
+  it('reports no rewrite that leaves the fields of its schema as they were', async () => {
+    await begin();
+    const [before] = watch.values();
+    api.update(pod('a'), ({ spec }) => (spec.containers[0].env = []));
+    api.put(pod('b'));
+    await holds('a', 'b');
+    assert.deepEqual(changes, ['+a', '+b']);
+    assert.equal(watch.values()[0], before);
+  });
+
+  it('is stale once it has failed for 15 s, and no longer when it has caught up', async () => {
     const clock = runningClock(scratch);
     const seen = [];
     await begin({ onStale: () => seen.push(watch.stale), backoff: { initialMs: 5000, maxMs: 5000 } });
@@ -100,7 +200,7 @@ describe('the watch on pods', () => {
     assert.deepEqual([/HTTP 403/.test(seen[0]), seen[1], watch.stale], [true, undefined, undefined]);
   });
 
-  it('lists at once when it is refreshed, from a dead connection or from its back-off', async () => {
+  it('catches up at once when it is refreshed, from a dead connection or from its back-off', async () => {
     await begin({ backoff: { initialMs: 3_600_000, maxMs: 3_600_000 } });
     api.stall();
     api.put(pod('b'));
@@ -112,6 +212,7 @@ describe('the watch on pods', () => {
     api.put(pod('c'));
     watch.refresh();
     await holds('a', 'b', 'c');
+    assert.equal(lists(), 1);
   });
 
   it('lists again if every watch ends at once and empty, as behind a broken proxy', async () => {
@@ -172,7 +273,7 @@ describe('the watch on pods', () => {
 describe("a watch's back-off", () => {
   afterEach(() => sinon.restore());
 
-  /** The waits before each new list, where the watches break with `error` after these times. */
+  /** The waits before each new watch, where the watches break with `error` after these times. */
   async function waitsAfter(error, lifetimesMs) {
     const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
     sinon.stub(Math, 'random').returns(0);
@@ -180,12 +281,10 @@ describe("a watch's back-off", () => {
     const waits = [];
     let brokeAt;
     const client = {
-      async list() {
-        if (brokeAt !== undefined) waits.push(clock.now - brokeAt);
-        if (waits.length === lifetimesMs.length) abort.abort();
-        return { resourceVersion: '1' };
-      },
+      list: async () => ({ resourceVersion: '1' }),
       async *stream() {
+        if (brokeAt !== undefined) waits.push(clock.now - brokeAt);
+        if (waits.length === lifetimesMs.length) return abort.abort();
         yield { type: 'BOOKMARK', object: { metadata: { resourceVersion: '2' } } };
         await new Promise((resolve) => setTimeout(resolve, lifetimesMs[waits.length]));
         brokeAt = clock.now;
