@@ -24,23 +24,46 @@ const COUNTERS: [keyof IoUsage, v2Key: string, v1File: string, v1Key: string][] 
   ['writes', 'wios', 'blkio.throttle.io_serviced_recursive', 'Write'],
 ];
 
+/** What io.cost prints of a cgroup. The kernel prints all but `usage` only with `blk_cgroup.blkcg_debug_stats=1`. */
+const IO_COST_FIELDS = ['usage', 'wait', 'indebt', 'indelay'] as const;
+
+/** In seconds. */
+export interface IoCostTime {
+  device: string;
+  field: (typeof IO_COST_FIELDS)[number];
+  seconds: number;
+}
+
+export const NO_IO: Readonly<IoUsage> = { readBytes: 0, writeBytes: 0, reads: 0, writes: 0 };
+
 /**
  * The IO done by a cgroup and all below it, by `major:minor`. On v1 a child's counts go when it does, and
- * newer kernels count only on disks that have had a throttle.
+ * kernels from 6.10 on count only on devices that have had a rule.
  */
-export async function readIoUsage(fs: CgroupFs, { hierarchy, dir }: Cgroup): Promise<Map<string, IoUsage>> {
-  const devices = new Map<string, IoUsage>();
+export async function readIoUsage(fs: CgroupFs, cgroup: Cgroup): Promise<Map<string, IoUsage>> {
+  return (await readIoStat(fs, cgroup)).usage;
+}
+
+/** As `readIoUsage`, and from the same read the times on disks that have io.cost on. */
+export async function readIoStat(
+  fs: CgroupFs,
+  { hierarchy, dir }: Cgroup,
+): Promise<{ usage: Map<string, IoUsage>; cost: IoCostTime[] }> {
+  const usage = new Map<string, IoUsage>();
   const files = new Map<string, DeviceCount[]>();
   for (const [counter, v2Key, v1File, v1Key] of COUNTERS) {
     const [file, wanted] = hierarchy.version === 2 ? ['io.stat', v2Key] : [v1File, v1Key];
     const counts = files.get(file) ?? (await readDeviceCounts(fs, dir, file));
     files.set(file, counts);
-    for (const { device, digits } of counts.filter(({ name }) => name === wanted)) {
-      const usage = devices.get(device) ?? { readBytes: 0, writeBytes: 0, reads: 0, writes: 0 };
-      devices.set(device, { ...usage, [counter]: Number(digits) });
-    }
+    for (const { device, name, digits } of counts)
+      if (name === wanted) usage.set(device, { ...(usage.get(device) ?? NO_IO), [counter]: Number(digits) });
   }
-  return devices;
+  const cost: IoCostTime[] = [];
+  for (const { device, name, digits } of files.get('io.stat') ?? []) {
+    const field = name.startsWith('cost.') && IO_COST_FIELDS.find((each) => name === `cost.${each}`);
+    if (field) cost.push({ device, field, seconds: Number(digits) / 1e6 });
+  }
+  return { usage, cost };
 }
 
 const THROTTLED: Record<IoKey, [v2Key: string, v1File: string, v1Key: string]> = {
