@@ -62,6 +62,14 @@ export class DriverTree {
     return namesIn(this.own.view + folder);
   }
 
+  /** What a folder below the root leads to. A link that leads to nothing within the root is followed on the host. */
+  async folder(below: string): Promise<string | undefined> {
+    const inRoot = await this.own.hostPath(below);
+    if (inRoot !== undefined && existsSync(this.own.view + inRoot)) return inRoot;
+    const onHost = this.host.within(join(this.own.root, below));
+    return onHost && this.host.hostPath(onHost);
+  }
+
   /**
    * The regular file that `path` leads to, unless it is built for another processor, as 32-bit copies are. A link is
    * followed within the root, as in a driver container; by name in its folder, as on GKE, whose links are for pods;

@@ -158,22 +158,25 @@ export class DriverSearch {
 }
 
 /** The folders that the root's linker searches, and those of the host's linker that lie in the root. */
-async function linkerLeads({ own, host }: DriverTree): Promise<Leads> {
+async function linkerLeads(tree: DriverTree): Promise<Leads> {
+  const { own, host } = tree;
   const leads: Leads = new Map();
-  const add = async (tree: FileTree, folder: string, lead: string): Promise<void> => {
-    const path = await tree.hostPath(folder);
-    const parts = path && own.within(path)?.split('/');
-    if (path && parts && !leads.has(path) && !parts.some((part) => NOT_THE_DRIVER.test(part)))
+  const add = (path: string | undefined, lead: string): void => {
+    if (path === undefined || leads.has(path)) return;
+    if (!(own.within(path) ?? path).split('/').some((part) => NOT_THE_DRIVER.test(part)))
       leads.set(path, lead);
   };
-  for (const tree of own.root === host.root ? [own] : [own, host]) {
-    for (const { folder, namedBy } of await linkerFolders(tree, NVML))
-      await add(tree, folder, `named by ${join(tree.root, namedBy)}`);
+  for (const system of own.root === host.root ? [own] : [own, host]) {
+    for (const { folder, namedBy } of await linkerFolders(system, NVML)) {
+      const path = await system.hostPath(folder);
+      if (path !== undefined && own.within(path)) add(path, `named by ${join(system.root, namedBy)}`);
+    }
   }
   // Debian installs drivers side by side, each in a folder such as nvidia/current or nvidia/tesla-535.
-  const flavours = await own.names(`${DEBIAN_LIBRARIES}/nvidia`);
+  const ofDebian = await tree.folder(`${DEBIAN_LIBRARIES}/nvidia`);
+  const flavours = ofDebian === undefined ? [] : await tree.names(ofDebian);
   for (const folder of [...flavours.map((name) => `${DEBIAN_LIBRARIES}/nvidia/${name}`), ...STANDARD_FOLDERS])
-    await add(own, folder, 'a standard library folder');
+    add(await tree.folder(folder), 'a standard library folder');
   return leads;
 }
 

@@ -79,7 +79,7 @@ async function install(unpack) {
   for (const node of ['nvidiactl', 'nvidia-uvm']) symlinkSync('/dev/null', join(root, 'dev', node));
   await unpack(root);
 
-  const [location] = (await new DriverSearch({ driverRoot: root, hostRoot: root }).find()).value;
+  const [location] = (await new DriverSearch({ driverRoot: root }).find()).value;
   if (!location) throw new Error(`no driver was found under ${root}`);
   const installation = await readInstallation(location, location.version, []);
   const standIns = new StandInFolder(join(dir, 'stand-ins'), await readStandIns(BUILT));

@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { chmodSync, mkdirSync, symlinkSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { readInstallation } from '../../../device-plugin/devices/installation.ts';
-import { DriverSearch } from '../../../shared/node/driver-libraries.ts';
+import { DEBIAN_LIBRARIES, DriverSearch } from '../../../shared/node/driver-libraries.ts';
 import { addLibrary } from '../../images/cuda-compat.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
 
@@ -116,6 +116,17 @@ describe("the search for the driver's libraries", () => {
       links: { [`${driver}/usr/lib64`]: '/real', [`${driver}/real/libcuda.so.1`]: `/usr/lib64/${CUDA}` },
     });
     assert.equal((await search(root)).files['libcuda.so.1'], `${driver}/real/${CUDA}`);
+  });
+
+  it("follows a given root's absolute links on the host, where they lead to nothing within it", async () => {
+    const libraries = `srv/550/${DEBIAN_LIBRARIES}/nvidia/current`;
+    const paths = [
+      `${libraries}/${NVML}`,
+      `${libraries}/${CUDA}`,
+      'srv/550/usr/lib/nvidia/current/nvidia-smi',
+    ];
+    const { files } = await search(host(paths, { links: { 'driver/usr': '/srv/550/usr' } }), 'driver');
+    assert.deepEqual([files['libnvidia-ml.so.1'], files['libcuda.so.1'], files['nvidia-smi']], paths);
   });
 
   it('never finds a copy that a pod or a user could have written', async () => {
