@@ -27,14 +27,15 @@ export interface MountedVolume {
 
 /** Where kubelet has put each pod's volumes. No filesystem volume is ever touched, so a dead one cannot hang us. */
 export class KubeletVolumes {
-  readonly #kubeletRoot: string;
+  readonly #root: () => Promise<string>;
   readonly #table: MountTable;
   readonly #mounts = coalesce(() => this.#readMounts());
   readonly #changes: MountChanges;
-  #byVolume: Map<string, Mount> | undefined;
+  #last: { root: string; byVolume: Map<string, Mount> } | undefined;
 
-  constructor(kubeletRoot: string, procRoot: string) {
-    this.#kubeletRoot = kubeletRoot;
+  /** A function is asked at each use, since kubelet's root may be found later. */
+  constructor(kubeletRoot: string | (() => Promise<string>), procRoot: string) {
+    this.#root = typeof kubeletRoot === 'string' ? () => Promise.resolve(kubeletRoot) : kubeletRoot;
     this.#table = new MountTable(procRoot);
     this.#changes = new MountChanges(procRoot);
   }
@@ -45,7 +46,7 @@ export class KubeletVolumes {
 
   /** kubelet's `pods` folder as mountinfo spells it: links resolved. */
   async podsFolder(): Promise<string> {
-    const path = join(this.#kubeletRoot, 'pods');
+    const path = join(await this.#root(), 'pods');
     return realpath(path).catch((cause: unknown) => {
       const why = codeOf(cause) ?? messageOf(cause);
       throw new RationError('not-found', `cannot read ${path} (${why}): mount it, or set --kubelet-root`, {
@@ -70,12 +71,13 @@ export class KubeletVolumes {
   /** The `major:minor` of a raw block volume. */
   async deviceOf(podUid: string, folder: string): Promise<string | undefined> {
     if (!SAFE_NAME.test(podUid) || !SAFE_NAME.test(folder)) return undefined;
-    const links = join(this.#kubeletRoot, 'pods', podUid, 'volumeDevices');
+    const root = await this.#root();
+    const links = join(root, 'pods', podUid, 'volumeDevices');
     const plugins = await namesIn(links);
     // The pod's links come last: they may lead into /dev, and ours need not be the host's.
     const paths = [
-      join(this.#kubeletRoot, 'plugins/kubernetes.io/csi/volumeDevices/publish', folder, podUid),
-      join(this.#kubeletRoot, 'plugins/kubernetes.io~local-volume/volumeDevices', folder, podUid),
+      join(root, 'plugins/kubernetes.io/csi/volumeDevices/publish', folder, podUid),
+      join(root, 'plugins/kubernetes.io~local-volume/volumeDevices', folder, podUid),
       ...plugins.map((plugin) => join(links, plugin, folder)),
     ];
     for (const path of paths) {
@@ -88,7 +90,8 @@ export class KubeletVolumes {
   /** A pod's volumes that a throttle could reach, found without the API server. */
   async onDevices(podUid: string): Promise<MountedVolume[]> {
     if (!SAFE_NAME.test(podUid)) return [];
-    const pod = join(this.#kubeletRoot, 'pods', podUid);
+    const root = await this.#root();
+    const pod = join(root, 'pods', podUid);
     const mounts = (await this.#mounts().catch(ignoring('not-found'))) ?? [];
     const found: Promise<MountedVolume>[] = [];
     const add = (plugin: string, folder: string, csiData: string): void => {
@@ -103,7 +106,7 @@ export class KubeletVolumes {
     }
     for (const plugin of await namesIn(join(pod, 'volumeDevices'))) {
       for (const folder of await namesIn(join(pod, 'volumeDevices', plugin))) {
-        const data = join(this.#kubeletRoot, 'plugins/kubernetes.io/csi/volumeDevices', folder, 'data');
+        const data = join(root, 'plugins/kubernetes.io/csi/volumeDevices', folder, 'data');
         add(plugin.replace('kubernetes.io~', ''), folder, data);
       }
     }
@@ -111,8 +114,9 @@ export class KubeletVolumes {
   }
 
   async #readMounts(): Promise<Map<string, Mount>> {
-    if (!this.#changes.take() && this.#byVolume) return this.#byVolume;
-    this.#byVolume = undefined;
+    const root = await this.#root();
+    if (!this.#changes.take() && this.#last?.root === root) return this.#last.byVolume;
+    this.#last = undefined;
     const pods = await this.podsFolder();
     const mounts = this.#table.read();
     const byVolume = new Map<string, Mount>();
@@ -124,7 +128,8 @@ export class KubeletVolumes {
       const plugin = csi ?? /^kubernetes\.io~(.+)/.exec(other)?.[1] ?? 'flexVolume';
       if (uid !== undefined) byVolume.set(`${uid}/${plugin}/${folder ?? ''}`, mount);
     }
-    return (this.#byVolume = byVolume);
+    this.#last = { root, byVolume };
+    return byVolume;
   }
 }
 

@@ -1,6 +1,7 @@
 import { basename, join } from 'node:path';
 import {
   type Cgroup,
+  type CgroupFs,
   type Cgroups,
   type ContainerClues,
   containerIdOfName,
@@ -13,6 +14,8 @@ import type { StoragePod } from './storage-pod.js';
 export interface ThrottleTargets {
   /** The folder of the pod's own cgroup. */
   own?: string;
+  /** The runtime has made the pod's sandbox, which kubelet asks for once all volumes are mounted. */
+  hasSandbox?: boolean;
   /** Where the limits must be written. */
   cgroups: Cgroup[];
   /** Cgroups that do not overlap, and between them count all of the pod's IO. */
@@ -72,29 +75,43 @@ export class PodCgroups {
 
   async #find(pod: StoragePod, latest: ContainerClues | undefined): Promise<ThrottleTargets> {
     const { fs } = this.#cgroups;
-    const own = await this.#cgroups.ofPod(pod.kubeletUid, 'io');
-    const at = (dir: string): Cgroup => ({ hierarchy: own.hierarchy, dir });
-    const children = await fs.children(own.dir);
+    const hierarchy = this.#cgroups.hierarchy('io');
+    const at = (dir: string): Cgroup => ({ hierarchy, dir });
     const containers = containersOf(pod, latest);
+    // Without `cgroupsPerQOS`, kubelet gives a pod no cgroup, and only its containers have one.
+    let absence: unknown;
+    const own = await this.#cgroups.ofPod(pod.kubeletUid, 'io').catch((error: unknown) => {
+      if (codeOf(error) !== 'not-found') throw error;
+      absence = error;
+      return undefined;
+    });
+    const owns = own ? [own] : [];
+    const children = own ? await fs.children(own.dir) : [];
     const outside = [
       ...(await this.#outsideCgroupsOf(pod, own, children, containers, latest)),
-      ...(await this.#kataOverheadOf(own, children)),
+      ...(own ? await kataOverheadOf(fs, own, children) : []),
     ];
-    const notes = outside.map(
-      ({ dir }) => `${dir} lies outside the pod's cgroup, and gets a share of its limits`,
-    );
-    if (own.hierarchy.version === 2) {
-      this.#watch(pod.metadata.uid, [own.dir]);
-      const cgroups = [own, ...outside];
-      return { own: own.dir, cgroups, tops: cgroups, users: cgroups.map(({ dir }) => dir), notes };
+    if (!own && outside.length === 0) throw absence;
+    const notes = own
+      ? outside.map(({ dir }) => `${dir} lies outside the pod's cgroup, and gets a share of its limits`)
+      : ['the pod has no cgroup of its own, so its containers share its limits'];
+    const found = { own: own?.dir, hasSandbox: children.length + outside.length > 0, notes };
+    if (hierarchy.version === 2) {
+      this.#watch(
+        pod.metadata.uid,
+        owns.map(({ dir }) => dir),
+      );
+      const cgroups = [...owns, ...outside];
+      return { ...found, cgroups, tops: cgroups, users: cgroups.map(({ dir }) => dir) };
     }
 
     // v1 throttles are flat: a rule on the pod's cgroup is accepted, reads back, and limits nothing.
     const tops = [...children.map(at), ...outside];
     const subtrees = await Promise.all(tops.map(({ dir }) => fs.subtree(dir).catch(ignoring('not-found'))));
     const dirs = subtrees.flatMap((subtree) => subtree ?? []);
-    this.#watch(pod.metadata.uid, [own.dir, ...dirs]);
-    const condition = dirs.length === 0 ? pending('NoCgroup', `${own.dir} has no container yet`) : undefined;
+    this.#watch(pod.metadata.uid, [...owns.map(({ dir }) => dir), ...dirs]);
+    const condition =
+      dirs.length === 0 ? pending('NoCgroup', `${own?.dir ?? 'the pod'} has no container yet`) : undefined;
     // No API names the sandbox's cgroup without the runtime, so one that no container is known by is taken for it.
     const named = children.filter((dir) => containerIdOfName(basename(dir)) !== undefined);
     const unknown = named.filter((dir) => !containers.has(containerIdOfName(basename(dir)) ?? ''));
@@ -107,24 +124,13 @@ export class PodCgroups {
       // crun keeps a container's processes in a child of this name, and none in the parent.
       return isUser && !below.includes(join(top, 'container')) ? [top, ...below] : below;
     });
-    return { own: own.dir, cgroups: dirs.map(at), tops, users, notes, condition };
-  }
-
-  /** With `sandbox_cgroup_only=false`, Kata does a VM's IO in a cgroup outside the pod's. */
-  async #kataOverheadOf({ hierarchy }: Cgroup, children: readonly string[]): Promise<Cgroup[]> {
-    const found: Cgroup[] = [];
-    for (const child of children) {
-      const [, sandboxId] = /^kata_([\da-f]{64})$/.exec(basename(child)) ?? [];
-      const dir = sandboxId && join(hierarchy.mountPoint, 'kata_overhead', sandboxId);
-      if (dir && (await this.#cgroups.fs.exists(dir))) found.push({ hierarchy, dir });
-    }
-    return found;
+    return { ...found, cgroups: dirs.map(at), tops, users, condition };
   }
 
   /** Where kubelet and the runtime disagree on the cgroup driver, containers run outside their pod's cgroup. */
   async #outsideCgroupsOf(
     pod: StoragePod,
-    own: Cgroup,
+    own: Cgroup | undefined,
     children: readonly string[],
     isRunning: ReadonlyMap<string, boolean>,
     latest: ContainerClues | undefined,
@@ -139,7 +145,7 @@ export class PodCgroups {
       const clues = id === latest?.id ? latest : (details ?? { id, podUid: pod.kubeletUid });
       // Having no cgroup at all is fine: it has exited, or runs inside its sandbox, as under gVisor.
       const cgroup = await this.#cgroups.ofContainer(clues, 'io').catch(ignoring('not-found'));
-      if (cgroup && !cgroup.dir.startsWith(`${own.dir}/`)) outside.push(cgroup);
+      if (cgroup && !(own && cgroup.dir.startsWith(`${own.dir}/`))) outside.push(cgroup);
     }
     return outside;
   }
@@ -170,6 +176,21 @@ export class PodCgroups {
     if (watches.size > 0) this.#watches.set(podUid, watches);
     else this.#watches.delete(podUid);
   }
+}
+
+/** With `sandbox_cgroup_only=false`, Kata does a VM's IO in a cgroup outside the pod's. */
+export async function kataOverheadOf(
+  fs: CgroupFs,
+  { hierarchy }: Cgroup,
+  children: readonly string[],
+): Promise<Cgroup[]> {
+  const found: Cgroup[] = [];
+  for (const child of children) {
+    const [, sandboxId] = /^kata_([\da-f]{64})$/.exec(basename(child)) ?? [];
+    const dir = sandboxId && join(hierarchy.mountPoint, 'kata_overhead', sandboxId);
+    if (dir && (await fs.exists(dir))) found.push({ hierarchy, dir });
+  }
+  return found;
 }
 
 /**
