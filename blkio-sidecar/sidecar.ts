@@ -22,7 +22,7 @@ import { PodCgroups } from './targets/pod-cgroups.js';
 import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
-import { type DeviceSources, findDevices } from './targets/volume-devices.js';
+import type { DeviceSources } from './targets/volume-devices.js';
 
 interface SidecarDependencies {
   service: Service;
@@ -44,8 +44,9 @@ interface SidecarDependencies {
 /** A live pod of this node, limited or not. */
 export interface NodePod {
   pod: StoragePod;
-  /** Those of its volumes that are mounted from a block device, with their whole devices as `major:minor`. */
-  volumes: { name: string; devices: string[] }[];
+  volumes: PodVolume[];
+  /** Its latest, if it has anything to report. */
+  pass: Pass | undefined;
 }
 
 const PODS_PATH = '/api/v1/pods';
@@ -182,19 +183,16 @@ export class Sidecar {
     await checkpoint.stop();
   }
 
-  /** This node's live pods. Their volumes are found now, from memory and the mount table. */
-  pods(): Promise<NodePod[]> {
-    const history = { wasLive: true, isLaunched: false };
-    const resolve = async (pod: StoragePod): Promise<NodePod> => {
-      const volumes: NodePod['volumes'] = [];
-      for (const volume of this.#volumesOf(pod)) {
-        const { devices } = await findDevices(pod, volume, this.#deps.devices, history);
-        if (devices.length > 0) volumes.push({ name: volume.name, devices });
-      }
-      return { pod, volumes };
-    };
-    const live = this.#pods.values().filter((pod) => !podHasEnded(pod));
-    return Promise.all(live.map(resolve));
+  /** This node's live pods, from memory. */
+  pods(): NodePod[] {
+    return this.#pods
+      .values()
+      .filter((pod) => !podHasEnded(pod))
+      .map((pod) => ({
+        pod,
+        volumes: this.#volumesOf(pod),
+        pass: this.#reconciler.passOf(pod.metadata.uid),
+      }));
   }
 
   /** `actual` is read from the kernel now, not remembered. */
