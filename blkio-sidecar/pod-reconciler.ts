@@ -6,6 +6,7 @@ import type { BlkioCheckpoint, PodEntry } from './checkpoint.js';
 import { lateWrites } from './controls/late-writes.js';
 import type { ReservationControl } from './controls/reservation-control.js';
 import { loosest, type ApplyResult, readActualLimits, type Write } from './controls/throttles.js';
+import { unsupported } from './model/condition.js';
 import { deferLoosening, planDevices } from './plan.js';
 import { decidePod, type PodPolicy, type PolicyOptions, type VolumePolicy } from './policy/pod-policy.js';
 import type { ReservationStatus, VolumeStatus } from './report/blkio-status.js';
@@ -40,6 +41,11 @@ interface PodReconcilerDependencies {
   /** How long a limit may be pending before an Event says so. */
   pendingGraceMs: number;
 }
+
+const NO_POD_CGROUP = unsupported(
+  'NoPodCgroup',
+  "the pod has no cgroup of its own; turn on kubelet's cgroupsPerQOS",
+);
 
 /** One pass for one pod: observe, decide, apply, report. */
 export class PodReconciler {
@@ -192,7 +198,8 @@ export class PodReconciler {
       all.map(({ volume, reservations = [], capacity = {}, devices, condition }) => ({
         ...{ name: volume.name, reservations, capacity, devices },
         claimName: pod.volumes.find(({ name }) => name === volume.name)?.claimName,
-        condition: condition ?? (targets.own === undefined ? targets.condition : undefined),
+        condition:
+          condition ?? (targets.own === undefined ? (targets.condition ?? NO_POD_CGROUP) : undefined),
       })),
     );
     const pass: Pass = {

@@ -28,6 +28,8 @@ export interface ReservationOutcome extends Omit<ReservationDecision, 'changed'>
   volume: string;
   changed?: Omit<Condition, 'state'>;
   disks: string[];
+  /** What is in force. */
+  held: bigint;
   /** Absent if `value` was read back from the kernel, or is 0. */
   condition?: Condition;
   /** The condition is one that every starting pod has for a moment. */
@@ -90,7 +92,7 @@ export class ReservationControl {
         if (held && !amounts.has(claimName)) amounts.set(claimName, held);
       }
       return volume.reservations.map((decision): ReservationOutcome => {
-        const outcome = { ...decision, volume: name, disks: [], isWaiting: false };
+        const outcome = { ...decision, volume: name, disks: [], held: 0n, isWaiting: false };
         const { key, value } = decision;
         if (value === 0n) return outcome;
         if (condition) return { ...outcome, condition, isWaiting: condition.state === 'pending' };
@@ -159,16 +161,16 @@ export class ReservationControl {
   #answerTo(
     uid: string,
     request: ReservationRequest,
-  ): Pick<ReservationOutcome, 'disks' | 'condition' | 'isWaiting'> {
+  ): Pick<ReservationOutcome, 'disks' | 'held' | 'condition' | 'isWaiting'> {
     const { requests = [], results = [], failure } = this.#answers.get(uid) ?? {};
     const result = results.find(({ volume, key }) => volume === request.volume && key === request.key);
     if (result && requests.some((each) => isDeepStrictEqual(each, request)))
-      return { disks: result.disks, condition: result.condition, isWaiting: false };
+      return { disks: result.disks, held: result.held, condition: result.condition, isWaiting: false };
     const condition = pending(
       failure === undefined ? 'Writing' : 'WriteFailed',
       failure ?? 'it is being written',
     );
-    return { disks: [], condition, isWaiting: true };
+    return { disks: result?.disks ?? [], held: result?.held ?? 0n, condition, isWaiting: true };
   }
 
   /** One call for a pod is under way at a time, and only the latest waits behind it. */

@@ -20,6 +20,8 @@ export interface ReservationResult {
   key: IoKey;
   /** The physical disks, as `major:minor`. */
   disks: string[];
+  /** What is in the kernel: with a condition 0, or the old value while a raise has no room. */
+  held: bigint;
   /** Absent if the reservation was read back from the kernel. */
   condition?: Condition;
 }

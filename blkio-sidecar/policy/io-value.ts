@@ -6,6 +6,9 @@ export type ParsedIoValue = { value: IoValue; fix?: undefined } | { value?: unde
 /** Per-GiB values are parsed in thousandths, because 0.75 IOPS for each GiB is a real rate. */
 export const PER_GIB_PRECISION = 1000n;
 
+/** A whole disk is held to its capacity, so `200` for `200M` would stall the node. */
+const MIN_CAPACITY = { bps: 2n ** 20n, iops: 20n };
+
 const MAX = /^(max|unlimited)$/i;
 /** It also bounds the backtracking of the two patterns below. */
 const MAX_IO_VALUE_LENGTH = 64;
@@ -28,7 +31,10 @@ export function parseReservation(typed: string, key: IoKey, mayBeMax: boolean): 
 /** Reads what a disk can do. */
 export function parseCapacity(typed: string, key: IoKey): ParsedIoValue {
   const parsed = parseAmount(typed, key, 1n, '');
-  return parsed.value === 0n ? { fix: 'it is zero; write what `ration calibrate` prints' } : parsed;
+  const least = key.endsWith('bps') ? MIN_CAPACITY.bps : MIN_CAPACITY.iops;
+  return typeof parsed.value === 'bigint' && parsed.value < least
+    ? { fix: `no disk does less than ${formatIoValue(least, key)}; write what \`ration calibrate\` prints` }
+    : parsed;
 }
 
 /** `orNone` ends the advice for a value that may have been meant as no value. */

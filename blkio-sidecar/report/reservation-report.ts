@@ -6,11 +6,11 @@ import { formatIoValue } from '../policy/io-value.js';
 import type { ReservationStatus } from './blkio-status.js';
 
 export function reportReservation(outcome: ReservationOutcome): ReservationStatus {
-  const { volume, key, asked, value, source, disks, condition } = outcome;
+  const { volume, key, asked, held, source, disks } = outcome;
   return {
     ...{ volume, key, disks, source },
     wanted: String(asked),
-    actual: String(condition ? 0n : value),
+    actual: String(held),
     ...stateOf(outcome),
   };
 }

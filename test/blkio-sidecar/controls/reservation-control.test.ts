@@ -7,7 +7,7 @@ function setUp() {
   const reservations = {
     reconcile: async ({ uid, requests, unresolved }) => {
       if (unresolved.length === 0) held.set(uid, requests.map(({ value }) => value).join());
-      return requests.map(({ volume, key }) => ({ volume, key, disks: ['8:0'] }));
+      return requests.map(({ volume, key, value }) => ({ volume, key, held: value, disks: ['8:0'] }));
     },
     forget: (uid) => held.delete(uid),
     podUids: () => [...held.keys()],

@@ -80,7 +80,7 @@ describe('what a volume may reserve', () => {
   for (const [key, text, fix] of [
     [RESERVED, 'max', /not a number/],
     [RESERVED, '-1', /or 0 for none/],
-    ['kube-ration.io/disk-read-iops', '0', /it is zero/],
+    ['kube-ration.io/disk-read-iops', '19', /no disk does less than 20/],
     ['kube-ration.io/disk-read-iops', 'max', /not a number/],
   ]) {
     it(`refuses ${text} for ${key}, and keeps the last good value`, () => {
