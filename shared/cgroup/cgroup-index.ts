@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { coalesce } from '../service/coalesce.js';
 import { codeOf, RationError } from '../service/ration-error.js';
-import { containerIdOfName, podUidOfName } from './cgroup-names.js';
+import { containerIdOfName, isNamedAfterPod, podUidOfPath } from './cgroup-names.js';
 import type { CgroupFs } from './cgroupfs.js';
 
 const MAX_DEPTH = 12;
@@ -29,6 +29,14 @@ export class CgroupIndex {
     return (await this.#search()).get(id) ?? [];
   }
 
+  /** Every cgroup of this pod. */
+  async ofPod(uid: string): Promise<string[]> {
+    const lists = await Promise.all(
+      [...new Set([uid, uid.replaceAll('_', '-')])].map((id) => this.named(id)),
+    );
+    return lists.flat().filter((dir) => isNamedAfterPod(dir, uid));
+  }
+
   /** What `named` gives, for every name. */
   all(): Promise<ReadonlyMap<string, readonly string[]>> {
     return this.#search();
@@ -41,11 +49,11 @@ export class CgroupIndex {
       return children.flat().filter((dir) => containerIdOfName(basename(dir)) === id);
     };
     if (podUid) {
-      const found = await inside(await this.named(podUid));
+      const found = await inside(await this.ofPod(podUid));
       return found.length > 0 ? found : this.named(id);
     }
     const all = await this.#search();
-    const found = await inside([...all.values()].flat().filter((dir) => podUidOfName(basename(dir))));
+    const found = await inside([...all.values()].flat().filter(podUidOfPath));
     return found.length > 0 ? found : (all.get(id) ?? []);
   }
 
@@ -72,7 +80,7 @@ export class CgroupIndex {
       }
       const outsidePods: string[] = [];
       for (const dir of level) {
-        const podUid = podUidOfName(basename(dir));
+        const podUid = podUidOfPath(dir);
         const id = podUid ?? containerIdOfName(basename(dir));
         if (id !== undefined) findings.set(id, [...(findings.get(id) ?? []), dir]);
         if (podUid === undefined) outsidePods.push(dir);

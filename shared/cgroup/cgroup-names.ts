@@ -1,5 +1,10 @@
 // How kubelet and the runtimes name cgroups. These functions only recognise names; none makes one up.
 
+import { basename, dirname } from 'node:path';
+
+export const CGROUP_DRIVERS = ['systemd', 'cgroupfs'] as const;
+export type CgroupDriver = (typeof CGROUP_DRIVERS)[number];
+
 /** The kernel's PATH_MAX. */
 const MAX_CGROUP_PATH_LENGTH = 4096;
 /** systemd's own limit. A slice's path grows with the square of its name. */
@@ -19,6 +24,30 @@ export function podUidOfName(name: string): string | undefined {
   if (name.length > MAX_CGROUP_PATH_LENGTH) return undefined;
   const match = POD_NAME.exec(name);
   return match?.[1] ?? match?.[2]?.replaceAll('_', '-');
+}
+
+/**
+ * As `podUidOfName`, for a UID of any shape, which a static pod may have. Only its place tells such a pod's cgroup from
+ * one like Talos's `podruntime`. Under systemd, an underscore in the UID is read as a dash.
+ */
+export function podUidOfPath(path: string): string | undefined {
+  const name = basename(path);
+  if (name.length > MAX_CGROUP_PATH_LENGTH) return undefined;
+  const slice = /(?:^|-)kubepods-(?:burstable-|besteffort-)?pod([^-]+)\.slice$/.exec(name)?.[1];
+  if (slice !== undefined) return slice.replaceAll('_', '-');
+  const isInKubepods = /\/kubepods(?:\/burstable|\/besteffort)?$/.test(dirname(path));
+  return (isInKubepods ? /^pod(.+)$/.exec(name)?.[1] : undefined) ?? podUidOfName(name);
+}
+
+/** Whether a cgroup is named after this pod, wherever it lies. */
+export function isNamedAfterPod(path: string, uid: string): boolean {
+  const name = basename(path);
+  return name === `pod${uid}` || name.endsWith(`-pod${uid.replaceAll('-', '_')}.slice`);
+}
+
+/** The driver that spells a pod's or a container's cgroup like this. */
+export function driverOfPath(path: string): CgroupDriver {
+  return /\.(slice|scope)$/.test(path) ? 'systemd' : 'cgroupfs';
 }
 
 /** The path that an OCI `cgroupsPath` stands for, or `undefined` if it is relative, leaves the tree or cannot exist. */

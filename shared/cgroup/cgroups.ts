@@ -1,6 +1,7 @@
+import type { CriClient } from '../cri/index.js';
 import { codeOf, ignoring, messageOf, RationError } from '../service/ration-error.js';
 import { CgroupIndex } from './cgroup-index.js';
-import { containerIdOfName, expandRuntimePath } from './cgroup-names.js';
+import { type CgroupDriver, containerIdOfName, driverOfPath, expandRuntimePath } from './cgroup-names.js';
 import { CgroupFs } from './cgroupfs.js';
 import {
   type Cgroup,
@@ -13,6 +14,7 @@ import {
 } from './hierarchy.js';
 import { readMounts } from './mountinfo.js';
 import { cgroupPathOfPid, pidOfThread } from './process-cgroup.js';
+import { RuntimePodCgroups } from './runtime-pod-cgroups.js';
 
 /** What v2 prints for a process that our pid namespace cannot see. */
 const HIDDEN_PID = 0;
@@ -20,6 +22,10 @@ const HIDDEN_PID = 0;
 export interface CgroupsOptions {
   procRoot?: string;
   fs?: CgroupFs;
+  /** Asked for a pod's cgroup before any search by name. */
+  cri?: Pick<CriClient, 'cgroupsPathInPod'>;
+  /** Decides where a pod has a cgroup in each driver's spelling. By default the runtime does, and then which has processes. */
+  driver?: CgroupDriver | undefined;
 }
 
 /** What is known of a container. `CriClient.inspect` gives all of it; the ID alone is enough for a search. */
@@ -33,15 +39,25 @@ export interface ContainerClues {
 /** This node's cgroup trees. Whatever cannot be found or read is an error that names what was tried. */
 export class Cgroups {
   readonly #indexes = new Map<Hierarchy, CgroupIndex>();
+  readonly #runtime: RuntimePodCgroups | undefined;
+  readonly #driver: CgroupDriver | undefined;
 
   private constructor(
     readonly fs: CgroupFs,
     readonly procRoot: string,
     readonly hierarchies: readonly Hierarchy[],
-  ) {}
+    { cri, driver }: CgroupsOptions,
+  ) {
+    this.#runtime = cri && new RuntimePodCgroups(cri);
+    this.#driver = driver;
+  }
 
-  static async discover({ procRoot = '/proc', fs = new CgroupFs() }: CgroupsOptions = {}): Promise<Cgroups> {
-    return new Cgroups(fs, procRoot, await findHierarchies(await readMounts(procRoot), fs));
+  static async discover({
+    procRoot = '/proc',
+    fs = new CgroupFs(),
+    ...rest
+  }: CgroupsOptions = {}): Promise<Cgroups> {
+    return new Cgroups(fs, procRoot, await findHierarchies(await readMounts(procRoot), fs), rest);
   }
 
   /** The tree that has `controller`. Without one, a tree that shows which process is in which container. */
@@ -59,11 +75,25 @@ export class Cgroups {
     );
   }
 
-  /** `uid` is kubelet's: see `kubeletUid` for static pods. */
+  /** `uid` is kubelet's: see `kubeletUid` for static pods. Without `cgroupsPerQOS`, kubelet gives a pod no cgroup. */
   async ofPod(uid: string, controller?: Controller): Promise<Cgroup> {
+    return (await this.locatePod(uid, controller)).cgroup;
+  }
+
+  /** As `ofPod`, with the way in which it was found. */
+  async locatePod(
+    uid: string,
+    controller?: Controller,
+  ): Promise<{ cgroup: Cgroup; by: 'runtime' | 'search' }> {
     const hierarchy = this.hierarchy(controller);
-    const found = await this.#theOne(hierarchy, await this.#index(hierarchy).named(uid), `pod ${uid}`);
-    if (found) return found;
+    const path = await this.#runtime?.pathOf(uid);
+    if (path !== undefined && driverOfPath(path) === (this.#driver ?? driverOfPath(path))) {
+      const dir = this.#dirFromRuntime(hierarchy, path);
+      if (await this.fs.exists(dir)) return { cgroup: { hierarchy, dir }, by: 'runtime' };
+      this.#runtime?.distrust(uid);
+    }
+    const cgroup = await this.#theOne(hierarchy, await this.#index(hierarchy).ofPod(uid), `pod ${uid}`);
+    if (cgroup) return { cgroup, by: 'search' };
     throw new RationError('not-found', `found no cgroup for pod ${uid}: searched ${hierarchy.mountPoint}`);
   }
 
@@ -139,7 +169,8 @@ export class Cgroups {
 
   /** An empty twin is left behind when kubelet's cgroup driver or root changes. */
   async #theOne(hierarchy: Hierarchy, dirs: string[], what: string): Promise<Cgroup | undefined> {
-    const cgroups = dirs.map((dir) => ({ hierarchy, dir }));
+    const spelt = dirs.filter((dir) => driverOfPath(dir) === this.#driver);
+    const cgroups = (spelt.length > 0 ? spelt : dirs).map((dir) => ({ hierarchy, dir }));
     if (cgroups.length <= 1) return cgroups[0];
     const inUse: Cgroup[] = [];
     for (const cgroup of cgroups) {

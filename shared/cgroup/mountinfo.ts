@@ -44,8 +44,8 @@ export class MountTable {
   readonly #path: string;
   #last: { text: string; mounts: readonly Mount[] } | undefined;
 
-  constructor(procRoot = '/proc') {
-    this.#path = `${procRoot}/self/mountinfo`;
+  constructor(procRoot = '/proc', pid: number | string = 'self') {
+    this.#path = `${procRoot}/${pid}/mountinfo`;
   }
 
   read(): readonly Mount[] {

@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import * as z from 'zod';
 
 export type ContainerState = 'created' | 'running' | 'exited' | 'unknown';
@@ -19,6 +20,13 @@ export interface ContainerDetails extends Container {
   pid?: number;
   /** As the runtime spells it: a path, or systemd's `slice:prefix:name`. cri-dockerd gives none. */
   cgroupsPath?: string;
+}
+
+export interface RuntimeMount {
+  /** As kubelet has named it. Empty for a mount of the runtime's own. */
+  hostPath: string;
+  /** As in the OCI spec, with its links resolved. */
+  source: string | undefined;
 }
 
 export const POD_UID_LABEL = 'io.kubernetes.pod.uid';
@@ -66,4 +74,31 @@ export function readVerboseInfo(json: string | undefined): Pick<ContainerDetails
   } catch {
     return {};
   }
+}
+
+const specMounts = z.object({
+  runtimeSpec: z.object({
+    mounts: z.array(z.object({ destination: z.string(), source: z.string().optional() })),
+  }),
+});
+
+/** Joins the mounts that kubelet asked for with those in the verbose status. Parse errors are dropped here too. */
+export function readContainerMounts(
+  asked: readonly { containerPath: string; hostPath: string }[],
+  json: string | undefined,
+): RuntimeMount[] {
+  let sources = new Map<string, string | undefined>();
+  try {
+    const { mounts } = specMounts.parse(JSON.parse(json ?? '{}')).runtimeSpec;
+    sources = new Map(mounts.map(({ destination, source }) => [resolve('/', destination), source]));
+  } catch {
+    // kubelet's are still known.
+  }
+  const hostPaths = new Map(
+    asked.map(({ containerPath, hostPath }) => [resolve('/', containerPath), hostPath]),
+  );
+  return [...new Set([...hostPaths.keys(), ...sources.keys()])].map((path) => ({
+    hostPath: hostPaths.get(path) ?? '',
+    source: sources.get(path),
+  }));
 }

@@ -1,24 +1,30 @@
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
 import { type MessageCodec, ProtoFile } from '../grpc/proto-service.js';
 import { isTooLarge, UnixClient } from '../grpc/unix-client.js';
-import { messageOf, RationError } from '../service/ration-error.js';
+import { codeOf, ignoring, RationError } from '../service/ration-error.js';
 import {
   type Container,
   type ContainerDetails,
+  type RuntimeMount,
   containerSchema,
   type ContainerState,
   POD_UID_LABEL,
+  readContainerMounts,
   readVerboseInfo,
 } from './container.js';
 import { bareContainerId, containerIdPrefix } from './container-id.js';
 import { criSocketPath, DEFAULT_CRI_ENDPOINTS } from './endpoint.js';
-import { readFeatures, type RuntimeFeatures } from './features.js';
+import { readFeatures, readHandlers, type RuntimeFeatures, type RuntimeHandlers } from './features.js';
+import { RuntimeChoice, type RuntimeClues } from './runtime-choice.js';
 import { type RuntimePod, SandboxDecoder } from './sandbox.js';
 
 export interface CriOptions {
-  /** If absent, the first of `candidates` that speaks CRI v1 is used from then on. */
+  /** If absent, it is the one of `candidates` that runs pods, or else the first that speaks CRI v1. */
   endpoint?: string;
   candidates?: readonly string[];
+  /** Asked whenever a socket must be chosen. It must not reject. */
+  clues?: () => Promise<RuntimeClues>;
   /** The deadline of each call. Default 5,000. */
   timeoutMs?: number;
   /** Above this size, `inspect` does without a container's spec. By default it is that of any reply. */
@@ -39,6 +45,7 @@ export interface LinuxResources {
   cpuShares?: number;
   cpusetCpus?: string;
   cpusetMems?: string;
+  /** CRI-O sets the limit on memory and swap together to this too, and ignores the next field. */
   memoryLimitInBytes?: number;
   memorySwapLimitInBytes?: number;
   /** cgroup v2 files by name. CRI-O before 1.36 ignores them. */
@@ -50,10 +57,18 @@ export const AGENT_MAX_SPEC_BYTES = 2 ** 20;
 const NAMELESS = { uid: '', name: '', namespace: '' };
 
 const versionReply = z.object({ runtimeName: z.string(), runtimeVersion: z.string() });
-const runtimeStatusReply = z.object({ info: z.record(z.string(), z.string()) });
+const infoReply = z.object({ info: z.record(z.string(), z.string()) });
+const handlersReply = infoReply.extend({ runtimeHandlers: z.array(z.object({ name: z.string() })) });
+const configReply = z.object({ linux: z.object({ cgroupDriver: z.coerce.string() }).nullable() });
+const mountsReply = infoReply.extend({
+  status: z.object({ mounts: z.array(z.object({ containerPath: z.string(), hostPath: z.string() })) }),
+});
+const filesystems = z.array(z.object({ fsId: z.object({ mountpoint: z.string() }).nullable() }));
+const filesystemsReply = z.object({ imageFilesystems: filesystems, containerFilesystems: filesystems });
 const listReply = z.object({ containers: z.array(containerSchema) });
 const sandboxesReply = z.object({ items: z.array(z.instanceof(Buffer)) });
 const sandbox = z.object({
+  id: z.string(),
   metadata: z.object({ name: z.string(), uid: z.string(), namespace: z.string() }).nullable(),
 });
 const statusReply = z.object({ status: containerSchema, info: z.record(z.string(), z.string()) });
@@ -62,43 +77,104 @@ const statusReply = z.object({ status: containerSchema, info: z.record(z.string(
 export class CriClient {
   readonly #sandbox: MessageCodec;
   readonly #sandboxes = new SandboxDecoder();
-  readonly #sockets: UnixClient[];
+  readonly #service: ServiceDefinition;
+  readonly #choice: RuntimeChoice;
   /** By path, for verbose statuses: gRPC limits replies by connection. */
-  readonly #verboseSockets: Map<string, UnixClient>;
+  readonly #verboseSockets = new Map<string, UnixClient>();
+  readonly #maxSpecBytes: number | undefined;
   readonly #timeoutMs: number;
-  #chosen: Promise<UnixClient> | undefined;
 
   constructor({
     endpoint,
     candidates = DEFAULT_CRI_ENDPOINTS,
+    clues,
     timeoutMs = 5000,
     maxSpecBytes,
   }: CriOptions = {}) {
-    const endpoints = endpoint === undefined ? candidates : [endpoint];
     const proto = new ProtoFile('cri.proto');
-    const service = proto.service('runtime.v1.RuntimeService');
-    const paths = endpoints.map(criSocketPath);
+    this.#service = {
+      ...proto.service('runtime.v1.RuntimeService'),
+      ...proto.service('runtime.v1.ImageService'),
+    };
     this.#sandbox = proto.message('runtime.v1.PodSandbox');
-    this.#sockets = paths.map((path) => new UnixClient(path, service));
-    this.#verboseSockets = new Map(paths.map((path) => [path, new UnixClient(path, service, maxSpecBytes)]));
+    this.#maxSpecBytes = maxSpecBytes;
     this.#timeoutMs = timeoutMs;
+    this.#choice = new RuntimeChoice({
+      candidates: (endpoint === undefined ? candidates : [endpoint]).map(criSocketPath),
+      isGiven: endpoint !== undefined,
+      clues,
+      timeoutMs,
+      connect: (path) => new UnixClient(path, this.#service),
+      readyPods: async (...args) =>
+        (await this.#readySandboxes(...args)).map(({ metadata }) => metadata?.uid ?? ''),
+    });
   }
 
   /** The same value for as long as the runtime has not restarted. Undefined until it next answers a call. */
   get connection(): symbol | undefined {
-    return this.#sockets.find((socket) => socket.connection)?.connection;
+    return this.#choice.current?.socket.connection;
   }
 
   async version(): Promise<RuntimeVersion> {
-    const { runtimeName, runtimeVersion } = versionReply.parse(await this.#call('Version', {}));
-    const { socketPath } = await this.#socket();
-    return { endpoint: `unix://${socketPath}`, name: runtimeName, version: runtimeVersion };
+    const { socket } = await this.#choice.chosen();
+    const { runtimeName, runtimeVersion } = versionReply.parse(await this.#callOn(socket, 'Version', {}));
+    return { endpoint: `unix://${socket.socketPath}`, name: runtimeName, version: runtimeVersion };
+  }
+
+  /** Why this socket is taken for kubelet's runtime. */
+  async evidence(): Promise<string> {
+    return (await this.#choice.chosen()).evidence;
   }
 
   /** What the runtime is set up to do. Ask again when `connection` has changed. */
   async features(): Promise<RuntimeFeatures> {
     const [runtime, status] = await Promise.all([this.version(), this.#call('Status', { verbose: true })]);
-    return readFeatures(runtime, runtimeStatusReply.parse(status).info.config);
+    return readFeatures(runtime, infoReply.parse(status).info.config);
+  }
+
+  async handlers(): Promise<RuntimeHandlers> {
+    const { info, runtimeHandlers } = handlersReply.parse(await this.#call('Status', { verbose: true }));
+    return readHandlers(
+      runtimeHandlers.map(({ name }) => name),
+      info.config,
+    );
+  }
+
+  /** Undefined if the runtime does not say, as containerd before 2 does not. */
+  async cgroupDriver(): Promise<'systemd' | 'cgroupfs' | undefined> {
+    const reply = await this.#call('RuntimeConfig', {}).catch(ignoring('unsupported'));
+    const driver = configReply.safeParse(reply).data?.linux?.cgroupDriver.toLowerCase();
+    return driver === 'systemd' || driver === 'cgroupfs' ? driver : undefined;
+  }
+
+  /** The `cgroupsPath` of a pod's ready sandbox, or else of one of its live containers. */
+  async cgroupsPathInPod(podUid: string): Promise<string | undefined> {
+    const { socket } = await this.#choice.chosen();
+    for (const { id } of await this.#readySandboxes(socket, this.#timeoutMs, podUid)) {
+      const reply = await this.#callVerbose('PodSandboxStatus', { podSandboxId: id }).catch(
+        ignoring('not-found', 'unsupported'),
+      );
+      const { cgroupsPath } = readVerboseInfo(infoReply.safeParse(reply).data?.info.info);
+      if (cgroupsPath !== undefined) return cgroupsPath;
+    }
+    const live = (await this.list({ podUid })).find(({ state }) => state !== 'exited');
+    return live && (await this.inspect(live.id).catch(ignoring('not-found')))?.cgroupsPath;
+  }
+
+  /** A container's mounts. One with a huge environment gets only kubelet's, and no `source`. */
+  async mountsOf(id: string): Promise<RuntimeMount[]> {
+    const reply = await this.#callVerbose('ContainerStatus', { containerId: bareContainerId(id) });
+    const { status, info } = mountsReply.parse(reply);
+    return readContainerMounts(status.mounts, info.info);
+  }
+
+  /** A folder of the node on the filesystem that holds what containers write to their root filesystems. */
+  async rootFsFolder(): Promise<string | undefined> {
+    const { containerFilesystems, imageFilesystems } = filesystemsReply.parse(
+      await this.#call('ImageFsInfo', {}),
+    );
+    return [...containerFilesystems, ...imageFilesystems].find(({ fsId }) => fsId?.mountpoint)?.fsId
+      ?.mountpoint;
   }
 
   /** A list that is too large for one reply is read pod by pod. */
@@ -125,13 +201,7 @@ export class CriClient {
   /** Takes a full ID, with or without its `containerd://`. One with a huge environment gets no pid or cgroup. */
   async inspect(id: string): Promise<ContainerDetails> {
     const containerId = bareContainerId(id);
-    const socket = await this.#socket();
-    const reply = await (this.#verboseSockets.get(socket.socketPath) ?? socket)
-      .call('ContainerStatus', { containerId, verbose: true }, this.#timeoutMs)
-      .catch((error: unknown) => {
-        if (!isTooLarge(error)) throw error;
-        return this.#call('ContainerStatus', { containerId });
-      });
+    const reply = await this.#callVerbose('ContainerStatus', { containerId });
     const { status, info } = statusReply.parse(reply);
     return { ...status, ...readVerboseInfo(info.info) };
   }
@@ -141,7 +211,7 @@ export class CriClient {
     const prefix = containerIdPrefix(reference);
     const [match, ...others] = (await this.list()).filter(({ id }) => id.startsWith(prefix));
     if (!match) {
-      const { socketPath } = await this.#socket();
+      const { socketPath } = (await this.#choice.chosen()).socket;
       throw new RationError('not-found', `no container's ID begins with ${prefix} at ${socketPath}`);
     }
     if (others.length > 0) {
@@ -158,7 +228,8 @@ export class CriClient {
   }
 
   close(): void {
-    for (const socket of [...this.#sockets, ...this.#verboseSockets.values()]) socket.close();
+    this.#choice.close();
+    for (const socket of this.#verboseSockets.values()) socket.close();
   }
 
   async #containers(state?: ContainerState, podUid?: string): Promise<Container[]> {
@@ -180,34 +251,38 @@ export class CriClient {
     });
   }
 
-  async #call(method: string, request: object): Promise<unknown> {
-    return (await this.#socket()).call(method, request, this.#timeoutMs);
+  async #readySandboxes(
+    socket: UnixClient,
+    timeoutMs: number,
+    podUid?: string,
+  ): Promise<z.infer<typeof sandbox>[]> {
+    const filter = { state: { state: 'SANDBOX_READY' }, labelSelector: selectorFor(podUid) };
+    const { items } = sandboxesReply.parse(await socket.call('ListPodSandbox', { filter }, timeoutMs));
+    return items.map((bytes) => sandbox.parse(this.#sandbox.deserialize(bytes)));
   }
 
-  #socket(): Promise<UnixClient> {
-    this.#chosen ??= this.#firstLive().catch((error: unknown) => {
-      this.#chosen = undefined;
+  async #call(method: string, request: object): Promise<unknown> {
+    return this.#callOn((await this.#choice.chosen()).socket, method, request);
+  }
+
+  /** Gives the plain reply if the verbose one is too large. */
+  async #callVerbose(method: string, request: object): Promise<unknown> {
+    const { socket } = await this.#choice.chosen();
+    const path = socket.socketPath;
+    const verbose = this.#verboseSockets.get(path) ?? new UnixClient(path, this.#service, this.#maxSpecBytes);
+    this.#verboseSockets.set(path, verbose);
+    if (this.#choice.isClosed) verbose.close();
+    return this.#callOn(verbose, method, { ...request, verbose: true }).catch((error: unknown) => {
+      if (!isTooLarge(error)) throw error;
+      return this.#callOn(socket, method, request);
+    });
+  }
+
+  #callOn(socket: UnixClient, method: string, request: object): Promise<unknown> {
+    return socket.call(method, request, this.#timeoutMs).catch((error: unknown) => {
+      if (codeOf(error) === 'unavailable' && !isTooLarge(error)) this.#choice.doubt();
       throw error;
     });
-    return this.#chosen;
-  }
-
-  // Docker's own containerd has a socket but serves no CRI, so only an answer proves a socket live.
-  async #firstLive(): Promise<UnixClient> {
-    const failures: string[] = [];
-    for (const socket of this.#sockets) {
-      try {
-        await socket.call('Version', {}, this.#timeoutMs);
-        return socket;
-      } catch (error) {
-        const reason = /\bE[A-Z]{4,}\b/.exec(messageOf(error))?.[0];
-        failures.push(reason ? `${socket.socketPath}: ${reason}` : messageOf(error));
-      }
-    }
-    throw new RationError(
-      'unavailable',
-      `no container runtime answers CRI v1 (${failures.join('; ')}): start it, or set --cri-endpoint`,
-    );
   }
 }
 

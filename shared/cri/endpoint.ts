@@ -1,10 +1,17 @@
 import { RationError } from '../service/ration-error.js';
 
-/** containerd, CRI-O, k3s and cri-dockerd, in the order in which they are tried. */
+/** k3s's and RKE2's, k0s's and MicroK8s's. Such a runtime is there for kubelet alone. */
+export const BUNDLED_CRI_ENDPOINTS: readonly string[] = [
+  '/run/k3s/containerd/containerd.sock',
+  '/run/k0s/containerd.sock',
+  '/var/snap/microk8s/common/run/containerd.sock',
+];
+
+/** In the order of preference, where nothing shows which is kubelet's. */
 export const DEFAULT_CRI_ENDPOINTS: readonly string[] = [
   '/run/containerd/containerd.sock',
   '/run/crio/crio.sock',
-  '/run/k3s/containerd/containerd.sock',
+  ...BUNDLED_CRI_ENDPOINTS,
   '/run/cri-dockerd.sock',
 ];
 

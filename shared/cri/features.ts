@@ -14,6 +14,13 @@ export interface RuntimeFeatures {
   defaultRuntime: { name: string; program: string | undefined } | undefined;
 }
 
+/** The OCI runtimes that a RuntimeClass can name. */
+export interface RuntimeHandlers {
+  handlers: { name: string; program: string | undefined }[];
+  /** The folders in which CRI-O looks for OCI hooks, if it says. */
+  hookDirs: string[] | undefined;
+}
+
 const lenient = <T>(schema: z.ZodType<T>): z.ZodType<T | undefined> => schema.optional().catch(undefined);
 const text = lenient(z.string().min(1));
 const folders = lenient(z.array(z.string()));
@@ -33,6 +40,7 @@ const containerdConfig = z.object({
 const crioConfig = z.object({
   crio: z.object({
     CDISpecDirs: folders,
+    HooksDir: folders,
     DefaultRuntime: text,
     Runtimes: lenient(z.record(z.string(), z.object({ RuntimePath: text }))),
   }),
@@ -62,6 +70,21 @@ export function readFeatures(
     defaultRuntime: defaultRuntimeName
       ? { name: defaultRuntimeName, program: runtimes?.[defaultRuntimeName]?.options?.BinaryName }
       : undefined,
+  };
+}
+
+/** `names` are those that the status lists, from containerd 2 and CRI-O 1.30 on. Only its settings name their programs. */
+export function readHandlers(names: readonly string[], json: string | undefined): RuntimeHandlers {
+  const config = parse(json);
+  const { Runtimes = {}, HooksDir } = crioConfig.safeParse(config).data?.crio ?? {};
+  const runtimes = containerdConfig.safeParse(config).data?.containerd?.runtimes ?? {};
+  const all = new Set([...names, ...Object.keys(Runtimes), ...Object.keys(runtimes)].filter(Boolean));
+  return {
+    handlers: [...all].map((name) => ({
+      name,
+      program: Runtimes[name]?.RuntimePath ?? runtimes[name]?.options?.BinaryName,
+    })),
+    hookDirs: HooksDir,
   };
 }
 

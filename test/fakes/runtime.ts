@@ -26,6 +26,12 @@ export class Runtime {
   version = '0.0.0-fake';
   /** The settings in its verbose Status, as containerd spells them. A string is sent as it is. */
   config = { enableCDI: true };
+  /** `SYSTEMD` or `CGROUPFS`. Without one it lacks the call, as containerd 1.7 does. */
+  cgroupDriver = undefined;
+  isNetworkReady = true;
+  /** The names in its Status. */
+  handlers = [];
+  rootFsFolder = undefined;
   #server;
 
   constructor(socketPath, name = 'containerd') {
@@ -39,6 +45,7 @@ export class Runtime {
   /**
    * Records a container of `pod`. `pid` and `cgroupsPath` go into the verbose status, which `info` replaces.
    * `state` is `running` unless given, and may be changed on the result, as may `sandboxStopped`.
+   * Its sandbox has the same ID, and `sandboxCgroupsPath`. `mounts` is a list of `{ hostPath, source }`.
    */
   add(pod, name, { id = randomBytes(32).toString('hex'), state = 'running', ...details } = {}) {
     const labels = {
@@ -64,7 +71,19 @@ export class Runtime {
     this.#server = new Server();
     this.#server.addService(CRI.service('runtime.v1.RuntimeService'), {
       Version: unary(() => ({ runtimeName: this.name, runtimeVersion: this.version })),
-      Status: unary(({ verbose }) => ({ info: verbose ? { config: asText(this.config) } : {} })),
+      Status: unary(({ verbose }) => ({
+        status: { conditions: [{ type: 'NetworkReady', status: this.isNetworkReady }] },
+        info: verbose ? { config: asText(this.config) } : {},
+        runtimeHandlers: this.handlers.map((name) => ({ name })),
+      })),
+      RuntimeConfig: (call, done) =>
+        this.cgroupDriver
+          ? done(null, { linux: { cgroupDriver: this.cgroupDriver } })
+          : done({ code: status.UNIMPLEMENTED }),
+      PodSandboxStatus: unary(({ podSandboxId }) => {
+        const cgroupsPath = this.containers.get(podSandboxId)?.sandboxCgroupsPath;
+        return { info: { info: JSON.stringify({ runtimeSpec: { linux: { cgroupsPath } } }) } };
+      }),
       ListPodSandbox: unary(({ filter }) => ({
         items: [...this.containers.values()]
           .filter(({ sandboxStopped }) => !(filter?.state && sandboxStopped))
@@ -79,6 +98,9 @@ export class Runtime {
         if (this.refuseUpdates) return done({ code: status.UNKNOWN, details: this.refuseUpdates });
         update(call, done);
       },
+    });
+    this.#server.addService(CRI.service('runtime.v1.ImageService'), {
+      ImageFsInfo: unary(() => ({ imageFilesystems: [{ fsId: { mountpoint: this.rootFsFolder } }] })),
     });
     await promisify(this.#server.bindAsync.bind(this.#server))(
       this.endpoint,
@@ -102,7 +124,15 @@ export class Runtime {
     if (!container) return undefined;
     if (!verbose) return { status: summary(container) };
     const { pid, cgroupsPath, info } = container;
-    const runtimeSpec = cgroupsPath && { process: { env: ['PASSWORD=hunter2'] }, linux: { cgroupsPath } };
+    const mounts = container.mounts?.map(({ hostPath, source = hostPath }, index) => ({
+      destination: `/${index}`,
+      source,
+    }));
+    const runtimeSpec = (cgroupsPath ?? mounts) && {
+      process: { env: ['PASSWORD=hunter2'] },
+      linux: { cgroupsPath },
+      mounts,
+    };
     return { status: summary(container), info: { info: info ?? JSON.stringify({ pid, runtimeSpec }) } };
   }
 }
@@ -112,10 +142,16 @@ const asText = (value) => (typeof value === 'string' ? value : JSON.stringify(va
 const isSelected = ({ labels }, filter) =>
   Object.entries(filter?.labelSelector ?? {}).every(([key, value]) => labels[key] === value);
 
-function sandbox({ pod: { metadata } }) {
-  return Buffer.concat([CRI.message('runtime.v1.PodSandbox').serialize({ metadata }), encodeMaps(metadata)]);
+function sandbox({ id, pod: { metadata } }) {
+  return Buffer.concat([
+    CRI.message('runtime.v1.PodSandbox').serialize({ id, metadata }),
+    encodeMaps(metadata),
+  ]);
 }
 
-function summary({ id, name, state, labels }) {
-  return { id, metadata: { name }, state: `CONTAINER_${state.toUpperCase()}`, labels };
+function summary({ id, name, state, labels, mounts: all = [] }) {
+  const mounts = all.flatMap(({ hostPath }, index) =>
+    hostPath ? { containerPath: `/${index}`, hostPath } : [],
+  );
+  return { id, metadata: { name }, state: `CONTAINER_${state.toUpperCase()}`, labels, mounts };
 }

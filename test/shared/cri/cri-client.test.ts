@@ -167,6 +167,20 @@ describe('CriClient', () => {
     await assert.rejects(cri.inspect('ff'), { code: 'not-found' });
   });
 
+  it("joins kubelet's mounts with the spec's, and tells where root filesystems lie", async () => {
+    const { runtime, cri } = await connected();
+    const mounts = [
+      { hostPath: '/link', source: '/data' },
+      { hostPath: '', source: '/sandbox/hostname' },
+    ];
+    assert.deepEqual(await cri.mountsOf(runtime.add(pod, 'main', { mounts }).id), mounts);
+    const broken = runtime.add(pod, 'main', { mounts, info: '{' });
+    assert.deepEqual(await cri.mountsOf(broken.id), [{ hostPath: '/link', source: undefined }]);
+    assert.equal(await cri.rootFsFolder(), undefined);
+    runtime.rootFsFolder = '/var/lib/snapshots';
+    assert.equal(await cri.rootFsFolder(), '/var/lib/snapshots');
+  });
+
   it('finds a container by a unique prefix, and lists the candidates of an ambiguous one', async () => {
     const { runtime, cri } = await connected();
     const first = runtime.add(pod, 'one', { id: 'ab1'.padEnd(64, '0') });
