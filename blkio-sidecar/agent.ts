@@ -1,10 +1,9 @@
-import { type CgroupFs, Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
 import { AGENT_MAX_SPEC_BYTES } from '../shared/cri/cri-client.js';
-import { CriClient } from '../shared/cri/index.js';
 import { Hooks } from '../shared/hooks/index.js';
 import { registerNriMetric } from '../shared/hooks/nri-metric.js';
 import { EventRecorder, KubeClient } from '../shared/kube/index.js';
+import { type LayoutOptions, NodeLayout } from '../shared/node/layout.js';
 import { messageOf, type Service } from '../shared/service/index.js';
 import { BlkioCheckpoint, BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
 import { inherit, isManagedElsewhere } from './inheritance.js';
@@ -13,19 +12,15 @@ import { Sidecar } from './sidecar.js';
 import { statePath } from './state-files.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
 
-interface BlkioOptions extends PolicyOptions {
+interface BlkioOptions extends LayoutOptions, PolicyOptions {
   nodeName: string;
   kubeconfig?: string;
-  kubeletRoot: string;
-  criEndpoint?: string;
   /** If absent, NRI is not used. */
   nriSocket?: string;
   /** The period in which every limited pod is reconciled once. */
   resyncMs: number;
   pendingGraceMs?: number;
-  procRoot?: string;
   sysRoot?: string;
-  cgroupFs?: CgroupFs;
 }
 
 /** Starts the storage sidecar. It runs until `service` stops. */
@@ -35,14 +30,11 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
-  // The runtime only helps to find containers outside their pod's cgroup, so a slow one must not delay a pass for long.
-  const cri = new CriClient({
-    endpoint: options.criEndpoint,
-    timeoutMs: 1000,
-    maxSpecBytes: AGENT_MAX_SPEC_BYTES,
-  });
-  service.onStop(() => cri.close());
-  const cgroups = await Cgroups.discover({ procRoot, fs: options.cgroupFs });
+  // The runtime only helps to find cgroups and kubelet's root, so a slow one must not delay a pass for long.
+  const layout = new NodeLayout(options, { timeoutMs: 1000, maxSpecBytes: AGENT_MAX_SPEC_BYTES });
+  const { cri } = layout;
+  service.onStop(() => layout.close());
+  const cgroups = await layout.cgroups();
   try {
     const { version, mountPoint } = cgroups.hierarchy('io');
     log.info({ version, mountPoint }, 'found the io controller');
@@ -64,7 +56,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   await inherit(checkpoint, self, cgroups, log);
   const events = new EventRecorder({ client, component: 'ration-blkio', nodeName, log });
   service.onStop(() => events.stop());
-  const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
+  const kubelet = new KubeletVolumes((await layout.kubeletRoot()).value, procRoot);
   service.onStop(() => kubelet.close());
 
   const hooks = new Hooks({

@@ -1,7 +1,7 @@
-import { type CgroupFs, Cgroups, type IoKey } from '../shared/cgroup/index.js';
+import type { Cgroups, IoKey } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
-import { CriClient } from '../shared/cri/index.js';
 import { KubeClient, podLabel } from '../shared/kube/index.js';
+import { type LayoutOptions, NodeLayout } from '../shared/node/layout.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
 import { BLKIO_CHECKPOINT_FORMAT, type CheckpointData } from './checkpoint.js';
@@ -13,16 +13,12 @@ import { PodCgroups } from './targets/pod-cgroups.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 
-interface IoLiftOptions {
+interface IoLiftOptions extends LayoutOptions {
   nodeName: string;
   kubeconfig?: string;
-  kubeletRoot: string;
-  criEndpoint?: string;
   stateDir: string;
   log: Logger;
-  procRoot?: string;
   sysRoot?: string;
-  cgroupFs?: CgroupFs;
 }
 
 /** What the state files that could be opened say. */
@@ -53,10 +49,11 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
       result.failures.push(isLocked ? `a sidecar still holds ${path}: stop it first` : messageOf(error));
     }
   }
+  const layout = new NodeLayout(options);
   try {
     const states = stores.map(({ value }) => value);
     const isLost = instances.length === 0 || states.some(({ inherited }) => inherited === null);
-    const done = await liftPods({ states, allStopped, isLost }, options, result);
+    const done = await liftPods({ states, allStopped, isLost }, layout, options, result);
     for (const store of stores) {
       // Last good values stay. A sidecar that starts again must record its Events again.
       await store.update((state) => ({
@@ -69,25 +66,30 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
   } catch (error) {
     result.failures.push(messageOf(error));
   } finally {
+    layout.close();
     for (const store of stores) await store.close();
   }
   return result;
 }
 
 /** Returns the UIDs of the pods that have none of our limits left. */
-async function liftPods(records: Records, options: IoLiftOptions, result: LiftResult): Promise<Set<string>> {
+async function liftPods(
+  records: Records,
+  layout: NodeLayout,
+  options: IoLiftOptions,
+  result: LiftResult,
+): Promise<Set<string>> {
   const { nodeName, procRoot = '/proc', sysRoot = '/sys' } = options;
   const owners = records.states.flatMap(({ pods }) => pods).filter(({ owned }) => owned.length > 0);
   const done = new Set<string>();
   if (owners.length === 0 && process.platform !== 'linux') return done;
-  const cgroups = await Cgroups.discover({ procRoot, fs: options.cgroupFs });
-  const kubelet = new KubeletVolumes(options.kubeletRoot, procRoot);
+  const cgroups = await layout.cgroups();
+  const kubelet = new KubeletVolumes((await layout.kubeletRoot()).value, procRoot);
   const throttles = records.allStopped ? await throttlesOfPods(cgroups, kubelet) : [];
   if (owners.length + throttles.length === 0) return done;
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
-  const cri = new CriClient({ endpoint: options.criEndpoint });
-  const podCgroups = new PodCgroups(cgroups, cri, options.log, () => undefined);
+  const podCgroups = new PodCgroups(cgroups, layout.cri, options.log, () => undefined);
   try {
     const pods = await listPods(client, nodeName);
     const deps: PodLiftDependencies = {
@@ -123,7 +125,6 @@ async function liftPods(records: Records, options: IoLiftOptions, result: LiftRe
   } finally {
     kubelet.close();
     podCgroups.close();
-    cri.close();
     client.close();
   }
 }

@@ -46,8 +46,8 @@ async function adopt(
   if (theirs.format === OWN_FORMAT)
     throw new RationError('invalid', `${file} is the GPU agent's own; --import takes a file of kubelet's`);
   const { adoptKubeletState } = await loadCpuStateImport();
-  const { CriClient } = await import('../shared/cri/index.js');
-  const cri = new CriClient({ endpoint: criEndpoint });
+  const { NodeLayout } = await import('../shared/node/layout.js');
+  const { cri } = new NodeLayout({ criEndpoint });
   try {
     const { policy, defaultCpus, pins } = await adoptKubeletState(theirs, stateDir, cri);
     return {

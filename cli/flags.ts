@@ -1,8 +1,10 @@
 import { hostname } from 'node:os';
 import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import { CGROUP_DRIVERS, type CgroupDriver } from '../shared/cgroup/cgroup-names.js';
 import { criSocketPath } from '../shared/cri/endpoint.js';
 import { DEFAULT_NRI_SOCKET } from '../shared/hooks/nri/socket.js';
+import { DEFAULT_DEVICE_PLUGIN_DIR, DEFAULT_KUBELET_ROOT } from '../shared/node/usual-paths.js';
 import { type ListenAddress, parseListenAddress } from '../shared/service/listen-address.js';
 import { LOG_LEVELS, type LogLevel } from '../shared/service/log-level.js';
 import { messageOf } from '../shared/service/ration-error.js';
@@ -12,8 +14,9 @@ import type { MetricsAccess } from '../shared/service/service.js';
 export interface AgentFlags {
   nodeName: string;
   kubeconfig?: string;
-  kubeletRoot: string;
+  kubeletRoot?: string;
   criEndpoint?: string;
+  cgroupDriver?: CgroupDriver;
   stateDir: string;
   listen: ListenAddress;
   /** The monitor has no such flag, since its metrics name no pod. */
@@ -83,8 +86,16 @@ export function stateDirFlag(): Option {
 export function criEndpointFlag(): Option {
   return flag(
     '--cri-endpoint <socket>',
-    "the runtime's socket (default: the first live one of containerd, CRI-O, k3s, cri-dockerd)",
+    "the runtime's socket; if unset, the one that kubelet uses comes first (default: the first live one of containerd, CRI-O, k3s, cri-dockerd)",
     criSocketPath,
+  );
+}
+
+export function devicePluginDirFlag(): Option {
+  return flag(
+    '--device-plugin-dir <dir>',
+    `where kubelet meets device plugins, whatever its root (default: ${DEFAULT_DEVICE_PLUGIN_DIR})`,
+    parseFolder,
   );
 }
 
@@ -117,8 +128,17 @@ export function addAgentFlags(command: Command, port: number): Command {
         '$KUBECONFIG, else in-cluster',
       ),
     )
-    .addOption(flag('--kubelet-root <dir>', "kubelet's --root-dir", parseFolder).default('/var/lib/kubelet'))
+    .addOption(
+      flag(
+        '--kubelet-root <dir>',
+        `kubelet's --root-dir; if unset, one that the node shows comes first (default: ${DEFAULT_KUBELET_ROOT})`,
+        parseFolder,
+      ),
+    )
     .addOption(criEndpointFlag())
+    .addOption(
+      flag('--cgroup-driver <name>', "kubelet's cgroup driver (default: found)").choices(CGROUP_DRIVERS),
+    )
     .addOption(stateDirFlag())
     .addOption(
       flag('--listen <address>', 'serves /metrics, /healthz and /readyz', parseListenAddress).default(

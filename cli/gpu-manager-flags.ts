@@ -1,8 +1,8 @@
-import { basename, dirname, resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import type { GpuManagerOptions } from '../device-plugin/index.js';
+import { CGROUP_DRIVERS } from '../shared/cgroup/cgroup-names.js';
 import { criSocketPath } from '../shared/cri/endpoint.js';
-import { asUsage, flag, parseBoolean, parseNodeName, parseSeconds } from './flags.js';
+import { asUsage, flag, parseBoolean, parseFolder, parseNodeName, parseSeconds } from './flags.js';
 
 const GROUP = 'Options of gpu-manager, with --compat gpu-manager:';
 const DOCKERSHIM = /(^|\/)dockershim\.sock$/;
@@ -16,7 +16,6 @@ const NOTED: Readonly<Record<string, string>> = {
   '--virtual-manager-path <dir>': 'all state is kept under --state-dir',
   '--checkpoint-path <dir>': 'all state is kept under --state-dir',
   '--allocation-check-period <seconds>': 'a share is freed as soon as its pod ends',
-  '--cgroup-driver <name>': 'cgroups are discovered',
   '--wait-timeout <duration>': 'the agent waits for as long as it takes, and /readyz says for what',
   '--logtostderr [boolean]': LOGS,
   '--alsologtostderr [boolean]': LOGS,
@@ -32,6 +31,7 @@ const NOTED: Readonly<Record<string, string>> = {
 };
 
 interface GpuManagerFlags {
+  cgroupDriver?: string;
   compat?: string;
   queryAddr?: string;
   queryPort: number;
@@ -60,14 +60,17 @@ export function addGpuManagerFlags(command: Command): void {
     flag('--node-labels <list>', 'labels for this node: key=value,…', parseLabels),
     flag('--runtime-request-timeout <duration>', 'of each call to the runtime (default: 5s)', parseDuration),
     flag('--hostname-override <name>', 'sets --node-name', (text) => text.trim() && parseNodeName(text)),
-    flag('--device-plugin-path <dir>', 'sets --kubelet-root', parsePluginPath),
+    flag('--device-plugin-path <dir>', 'sets --device-plugin-dir', parseFolder),
     flag('--container-runtime-endpoint <socket>', 'sets --cri-endpoint', criSocketPath),
     flag('--sample-period <seconds>', 'sets --sample-seconds', parseSeconds),
     new Option('-v, --v <level>', 'from 5 up, sets --log-level to debug').argParser(asUsage(parseVerbosity)),
   ];
   const noted = Object.keys(NOTED).map((spec) => new Option(spec).hideHelp());
-  for (const option of [...mapped, ...noted]) {
-    command.addOption(option.helpGroup(GROUP));
+  for (const option of [...mapped, ...noted]) command.addOption(option.helpGroup(GROUP));
+  const shared = command.options.filter((option) => option.name() === 'cgroup-driver');
+  // Its value is checked once it is known whether --compat is given.
+  for (const option of shared) option.parseArg = undefined;
+  for (const option of [...mapped, ...noted, ...shared]) {
     // gpu-manager takes underscores for dashes.
     const name = option.name();
     if (!name.includes('-')) continue;
@@ -90,7 +93,10 @@ export function applyGpuManagerFlags(command: Command): GpuManagerSettings {
     (option) =>
       option.helpGroupHeading === GROUP && command.getOptionValueSource(option.attributeName()) === 'cli',
   );
+  const { cgroupDriver } = flags;
+  const isUnknownDriver = cgroupDriver !== undefined && !CGROUP_DRIVERS.some((each) => each === cgroupDriver);
   if (!flags.compat) {
+    if (isUnknownDriver) command.error(`error: --cgroup-driver takes ${CGROUP_DRIVERS.join(' or ')}`);
     if (given[0])
       command.error(`error: --${given[0].name()} is a flag of gpu-manager; add --compat gpu-manager`);
     return { notes: [] };
@@ -100,12 +106,16 @@ export function applyGpuManagerFlags(command: Command): GpuManagerSettings {
     const why = NOTED[option.flags];
     return why ? `--${option.name()} has no effect: ${why}` : [];
   });
+  if (isUnknownDriver) {
+    command.setOptionValue('cgroupDriver', undefined);
+    notes.push('--cgroup-driver has no effect: it names no known driver, so the driver is discovered');
+  }
   const map = (ours: string, value: string | number | undefined): void => {
     const source = command.getOptionValueSource(ours);
     if (value && (source === undefined || source === 'default')) command.setOptionValue(ours, value);
   };
   map('nodeName', flags.hostnameOverride);
-  map('kubeletRoot', flags.devicePluginPath);
+  map('devicePluginDir', flags.devicePluginPath);
   map('sampleSeconds', flags.samplePeriod);
   map('logLevel', flags.v);
   if (DOCKERSHIM.test(flags.containerRuntimeEndpoint ?? '')) {
@@ -129,13 +139,6 @@ function parsePort(text: string): number {
 function parseVerbosity(text: string): string {
   if (!/^\d*$/.test(text)) throw new Error('write a whole number');
   return Number(text) >= 5 ? 'debug' : 'info';
-}
-
-function parsePluginPath(text: string): string {
-  const path = resolve(text);
-  if (basename(path) !== 'device-plugins')
-    throw new Error("write the folder device-plugins under kubelet's root");
-  return dirname(path);
 }
 
 /** Go's notation, in milliseconds. */

@@ -10,6 +10,7 @@ import { keepEngineSmall } from '../shared/service/small-engine.js';
 import {
   addAgentFlags,
   type AgentFlags,
+  devicePluginDirFlag,
   flag,
   nriSocketFlag,
   nriSocketOf,
@@ -24,6 +25,7 @@ import { metricsAccessFlag } from './metrics-access.js';
 
 interface GpuFlags extends AgentFlags {
   driverRoot?: string;
+  devicePluginDir?: string;
   cdiDir: string;
   linkerHook: boolean;
   gpus: GpuSelection;
@@ -61,6 +63,7 @@ export function addGpuCommand(program: Command): void {
         parseFolder,
       ),
     )
+    .addOption(devicePluginDirFlag())
     .addOption(
       flag('--cdi-dir <dir>', 'where the runtime looks for CDI specs', parseFolder).default('/var/run/cdi'),
     )

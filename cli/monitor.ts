@@ -5,7 +5,7 @@ import { type ListenAddress, parseListenAddress } from '../shared/service/listen
 import { addAgentFlags, type AgentFlags, flag, parseBoolean, parseFolder, parseSeconds } from './flags.js';
 
 /** Every agent takes these, but the monitor has no node. */
-const NODE_FLAGS = ['node-name', 'kubelet-root', 'cri-endpoint', 'state-dir'];
+const NODE_FLAGS = ['node-name', 'kubelet-root', 'cri-endpoint', 'cgroup-driver', 'state-dir'];
 
 interface MonitorFlags extends AgentFlags {
   leaderElect: boolean;

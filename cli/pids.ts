@@ -9,14 +9,14 @@ export function addPidsCommand(program: Command): void {
     .argument('<container-id>', 'an ID, containerd://ID or a unique prefix', asUsage(containerIdPrefix))
     .addOption(criEndpointFlag())
     .action(async (reference: string) => {
-      const { Cgroups, ContainerPids } = await import('../shared/cgroup/index.js');
-      const { CriClient } = await import('../shared/cri/index.js');
-      const cri = new CriClient({ endpoint: command.opts<{ criEndpoint?: string }>().criEndpoint });
+      const { ContainerPids } = await import('../shared/cgroup/index.js');
+      const { NodeLayout } = await import('../shared/node/layout.js');
+      const layout = new NodeLayout(command.opts<{ criEndpoint?: string }>());
       try {
-        const pids = await new ContainerPids(cri, await Cgroups.discover()).pidsOf(reference);
+        const pids = await new ContainerPids(layout.cri, await layout.cgroups()).pidsOf(reference);
         console.log(pids.join('\n'));
       } finally {
-        cri.close();
+        layout.close();
       }
     });
 }

@@ -1,8 +1,8 @@
 import { join, resolve } from 'node:path';
-import { Cgroups, ContainerPids } from '../shared/cgroup/index.js';
+import { ContainerPids } from '../shared/cgroup/index.js';
 import { AGENT_MAX_SPEC_BYTES } from '../shared/cri/cri-client.js';
-import { CriClient } from '../shared/cri/index.js';
 import { EventRecorder, KubeClient, type KubeEvent } from '../shared/kube/index.js';
+import { NodeLayout } from '../shared/node/layout.js';
 import { coalesce, messageOf, RationError, type Service } from '../shared/service/index.js';
 import { PodCache } from './allocations/pod-cache.js';
 import { Reconciler } from './allocations/reconciler.js';
@@ -29,7 +29,7 @@ import { LostMounts } from './enforcement/lost-mounts.js';
 import { Watchdog } from './enforcement/watchdog.js';
 import { DevicePlugin } from './kubelet/device-plugin.js';
 import { NodeLock } from './kubelet/node-lock.js';
-import { PluginFolder } from './kubelet/plugin-folder.js';
+import { openPluginFolder } from './kubelet/open-plugin-folder.js';
 import { groupByGpu } from './model/allocation.js';
 import { type GpuAgentStatus, IDLE_STATUS } from './model/status.js';
 import { type GpuAgentOptions, profileOf } from './options.js';
@@ -58,19 +58,19 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   service.onStop(() => client.close());
-  const cri = new CriClient({
-    endpoint: options.criEndpoint,
+  const layout = new NodeLayout(options, {
     timeoutMs: options.criTimeoutMs,
     maxSpecBytes: AGENT_MAX_SPEC_BYTES,
   });
-  service.onStop(() => cri.close());
+  const { cri } = layout;
+  service.onStop(() => layout.close());
   const events = new EventRecorder({ client, component: 'ration-gpu', nodeName, log });
   service.onStop(() => events.stop());
   // kubelet gives a node's name for its UID in Events, and `kubectl describe` looks for that.
   const recordNodeEvent = (event: KubeEvent): void =>
     events.record({ kind: 'Node', namespace: '', name: nodeName, uid: nodeName }, event);
   const writeFailures = new WriteFailures(registry, recordNodeEvent);
-  const cgroups = await Cgroups.discover({ procRoot });
+  const cgroups = await layout.cgroups();
   const pids = new ContainerPids(cri, cgroups);
 
   // These four warm up while an older agent still holds the state, so that taking over from it is quick.
@@ -94,6 +94,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const driver = new Driver({
     driverRoot: options.driverRoot && resolve(options.driverRoot),
     hostRoot,
+    procRoot,
     gpus: options.gpus,
     released,
     headroomBytes: options.headroomBytes,
@@ -111,7 +112,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   const onWait = (): void => {
     log.info({ stateDir }, 'waiting for another GPU agent to stop');
     void import('./preflight.js').then(({ runPreflight }) =>
-      runPreflight(service, options, { client, cri, cgroups, pods, cdi, driver }, waiting.signal),
+      runPreflight(service, options, { client, layout, pods, cdi, driver }, waiting.signal),
     );
   };
   const store = await AllocationStore.open(
@@ -123,9 +124,10 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   readiness.set('agent', 'starting');
   service.onStop(() => store.close());
 
-  const folder = new PluginFolder(resolve(options.kubeletRoot));
+  const serveIdle = (): Promise<void> => service.serveStatus(() => IDLE_STATUS);
+  const folder = await openPluginFolder(service, layout, serveIdle);
   const nodeLock = new NodeLock(service, { folder, cdiDir: options.cdiDir, pods, periodMs: sampleMs });
-  await nodeLock.acquire(() => service.serveStatus(() => IDLE_STATUS));
+  await nodeLock.acquire(serveIdle);
   const statuses = new StatusCache(store.saved, events);
 
   const allocatedGpus = (): Set<string> => new Set(groupByGpu(statuses.all).keys());
@@ -195,7 +197,7 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   readiness.follow('shares', () => reconciler.problem);
 
   const cpus = await startCpus(service, options, {
-    ...{ names, pods, statuses, devices, cri, cgroups, events },
+    ...{ names, pods, statuses, devices, cri, cgroups, events, layout },
     onWrite: writeFailures.listenerFor('cpus.json'),
   });
 

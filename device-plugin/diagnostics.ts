@@ -2,7 +2,7 @@
 export { isAmongFolders } from './cdi/cdi-support.js';
 export { LINKER_ERROR_FILE } from './cdi/spec.js';
 export { kubeletCpuStatePath, readKubeletCpuPolicy } from './cpus/kubelet-policy.js';
-export { locateDrivers, readInstallation, usualRoots } from './devices/installation.js';
+export { readInstallation } from './devices/installation.js';
 export { NvmlClient, START_TIMEOUT_MS } from './devices/nvml-client.js';
 export { restrictionOf } from './devices/restrictions.js';
 export { checkCgroupTree, checkDriverVersion } from './enforcement/driver-limit/support.js';

@@ -5,7 +5,6 @@ export { parseCheckNames } from './verify/check-names.js';
 
 export type { GpuManagerOptions } from './compat/gpu-manager.js';
 export type { KubeletState } from './cpus/kubelet-state.js';
-export type { DriverLocation } from './devices/installation.js';
 export type { Inventory } from './devices/nvml-messages.js';
 export type { OveruseAction } from './enforcement/options.js';
 export type { PluginFolder } from './kubelet/plugin-folder.js';

@@ -1,9 +1,8 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Cgroups } from '../shared/cgroup/index.js';
 import { CheckpointStore } from '../shared/checkpoint/index.js';
-import { CriClient } from '../shared/cri/index.js';
 import { CORE_PER_GPU } from '../shared/gpu/resources.js';
+import { type LayoutOptions, NodeLayout } from '../shared/node/layout.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
 import { liftCpus } from './cpus/lift.js';
@@ -13,10 +12,8 @@ import { allocationId, type Share, shareOf } from './model/allocation.js';
 import { HealthFile } from './devices/health-file.js';
 import { allocationsIn, PLACEMENTS_FORMAT } from './allocations/placements-format.js';
 
-export interface GpuLiftOptions {
+export interface GpuLiftOptions extends LayoutOptions {
   stateDir: string;
-  kubeletRoot: string;
-  criEndpoint?: string;
   log: Logger;
   signal: AbortSignal;
 }
@@ -83,11 +80,17 @@ async function liftShare(
 }
 
 async function liftPins(options: GpuLiftOptions, result: LiftResult): Promise<void> {
-  const cri = new CriClient({ endpoint: options.criEndpoint });
+  const layout = new NodeLayout(options);
   try {
-    const count = await liftCpus({ ...options, cri, cgroups: await Cgroups.discover() });
+    const { value: kubeletRoot } = await layout.kubeletRoot();
+    const count = await liftCpus({
+      ...options,
+      kubeletRoot,
+      cri: layout.cri,
+      cgroups: await layout.cgroups(),
+    });
     if (count > 0) result.lifted.push(`the CPU sets of ${count} containers`);
   } finally {
-    cri.close();
+    layout.close();
   }
 }

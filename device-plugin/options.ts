@@ -1,25 +1,20 @@
 import { DEFAULT_PROFILE, GPU_MANAGER_PROFILE, type Profile } from '../shared/gpu/profile.js';
+import type { LayoutOptions } from '../shared/node/layout.js';
 import type { GpuManagerOptions } from './compat/gpu-manager.js';
 import type { CpuOptions } from './cpus/policy.js';
 import type { GpuSelection } from './devices/gpu-selection.js';
 import type { EnforcementOptions } from './enforcement/options.js';
 
-export interface GpuAgentOptions extends EnforcementOptions, CpuOptions {
+export interface GpuAgentOptions extends EnforcementOptions, CpuOptions, Omit<LayoutOptions, 'hostRoot'> {
   nodeName: string;
   kubeconfig?: string;
-  kubeletRoot: string;
-  criEndpoint?: string;
   criTimeoutMs?: number | undefined;
   /** A folder in which the runtime looks for CDI specs. */
   cdiDir: string;
   /** Whether specs have the hook that puts the driver first in a container's linker cache. */
   linkerHook?: boolean;
-  /** If absent, the usual places under `hostRoot` are searched. */
-  driverRoot?: string;
   /** Default `/`. */
   hostRoot?: string;
-  /** Default `/proc`. Its mountinfo leads to the cgroup trees. */
-  procRoot?: string;
   nvmlTimeoutMs?: number;
   /** Default all. */
   gpus?: GpuSelection;

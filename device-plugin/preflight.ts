@@ -1,15 +1,15 @@
+import { existsSync } from 'node:fs';
 import * as z from 'zod';
-import type { Cgroups } from '../shared/cgroup/index.js';
-import type { CriClient } from '../shared/cri/index.js';
 import { gpuRequestsOf } from '../shared/gpu/pod-requests.js';
 import { type KubeClient, KubeApiError, podHasEnded, podLabel } from '../shared/kube/index.js';
 import { missingRights, NODE_AGENT_RIGHTS } from '../shared/kube/rights.js';
+import type { NodeLayout } from '../shared/node/layout.js';
 import { HttpEndpoint } from '../shared/service/http-endpoint.js';
 import { backoffDelay, messageOf, pause, type Service } from '../shared/service/index.js';
 import { whyUnwritable } from '../shared/service/writable-folder.js';
 import type { PodCache } from './allocations/pod-cache.js';
 import type { CdiSupport } from './cdi/cdi-support.js';
-import { checkNode } from './cpus/exclusive.js';
+import { checkKubeletPolicy, checkReservedCpus } from './cpus/exclusive.js';
 import { machineReader } from './cpus/machine.js';
 import type { Driver } from './devices/driver.js';
 import { selectGpus } from './devices/gpu-selection.js';
@@ -30,8 +30,7 @@ const list = z.object({ items: z.array(z.unknown()).nullish() });
 
 export interface PreflightDependencies {
   client: KubeClient;
-  cri: CriClient;
-  cgroups: Cgroups;
+  layout: NodeLayout;
   pods: PodCache;
   cdi: CdiSupport;
   driver: Driver;
@@ -86,22 +85,25 @@ export async function runPreflight(
   }
 }
 
-async function checkFolders({ service, options }: Subject): Promise<string | undefined> {
+async function checkFolders({ service, options, layout }: Subject): Promise<string | undefined> {
   const problem =
     (await whyUnwritable(service.stateDir, '--state-dir')) ??
     (await whyUnwritable(options.cdiDir, '--cdi-dir')) ??
-    (await whyUnwritable(new PluginFolder(options.kubeletRoot).path, '--kubelet-root'));
+    (await whyUnwritable((await layout.devicePluginDir()).value, '--device-plugin-dir'));
   return problem && `${problem.detail}; ${problem.fix}`;
 }
 
-async function checkKubelet({ options }: Subject): Promise<undefined> {
-  const folder = new PluginFolder(options.kubeletRoot);
-  checkSocketPath(folder.socketOf('memory'));
+async function checkKubelet({ options, layout }: Subject): Promise<undefined> {
+  const root = options.kubeletRoot === undefined ? undefined : (await layout.kubeletRoot()).value;
+  if (root !== undefined && !existsSync(root))
+    throw new Error(`cannot reach kubelet at ${root}, which does not exist; check --kubelet-root`);
+  const folder = new PluginFolder((await layout.devicePluginDir()).value);
+  checkSocketPath(folder.newSocket('memory'));
   await expectListener(folder.kubeletSocket);
   await probeCheckpoint(folder.checkpoint);
 }
 
-async function checkRuntime({ cri, cdi }: Subject): Promise<undefined> {
+async function checkRuntime({ layout: { cri }, cdi }: Subject): Promise<undefined> {
   await cri.features();
   // Its result has a line of its own.
   await cdi.currentProblem();
@@ -115,7 +117,7 @@ async function checkRights({ client }: Subject): Promise<string | undefined> {
 /** Under a wrong name the watch of pods works, and is empty or shows another node's. */
 async function checkNodeName({
   client,
-  cri,
+  layout: { cri },
   pods,
   options: { nodeName },
 }: Subject): Promise<string | undefined> {
@@ -148,10 +150,12 @@ function checkSelection({ driver: { loaded }, options, stored }: Subject): strin
   return `--gpus names ${unmatched.join(', ')}, which this node lacks, and leaves out GPU ${indexes}, which is in service`;
 }
 
-async function checkCpus({ service, options, cgroups }: Subject): Promise<undefined> {
+async function checkCpus({ service, options, layout }: Subject): Promise<undefined> {
   if (options.cpuPolicy !== 'exclusive') return;
-  const machine = await machineReader(cgroups, options.hostRoot ?? '/')();
-  await checkNode(service.log.child({}, { level: 'silent' }), options, machine);
+  const machine = await machineReader(await layout.cgroups(), options.hostRoot ?? '/')();
+  const log = service.log.child({}, { level: 'silent' });
+  await checkKubeletPolicy(log, (await layout.kubeletRoot()).value);
+  checkReservedCpus(log, options, machine);
 }
 
 async function checkCompat({ service, options, pods, stored }: Subject): Promise<string | undefined> {

@@ -22,7 +22,7 @@ spec:
         - { key: nvidia.com/gpu, operator: Exists }
         - { key: kube-ration.io/gpu-core, operator: Exists }
         - { key: kube-ration.io/gpu-memory, operator: Exists }
-      # NVML reports the node's pids.
+      # NVML reports the node's pids, and /proc shows kubelet's settings and the node's own mounts.
       hostPID: true
       containers:
         - name: ration-gpu
@@ -76,9 +76,10 @@ spec:
               readOnly: true
               mountPropagation: HostToContainer
             - { name: ration-cdi, mountPath: /var/run/cdi }
+            # kubelet keeps this folder here, whatever its --root-dir is.
             - { name: ration-kubelet-devices, mountPath: /var/lib/kubelet/device-plugins }
             - { name: ration-cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
-            # Folders, since a runtime makes its socket anew at each start. The first live one is used.
+            # Folders, since a runtime makes its socket anew at each start. Any other is reached through /proc.
             - name: ration-containerd
               mountPath: /run/containerd
               readOnly: true
@@ -89,6 +90,10 @@ spec:
               mountPropagation: HostToContainer
             - name: ration-k3s
               mountPath: /run/k3s/containerd
+              readOnly: true
+              mountPropagation: HostToContainer
+            - name: ration-k0s
+              mountPath: /run/k0s
               readOnly: true
               mountPropagation: HostToContainer
             - { name: ration-nri, mountPath: /var/run/nri, readOnly: true }
@@ -116,5 +121,7 @@ spec:
           hostPath: { path: /run/crio, type: DirectoryOrCreate }
         - name: ration-k3s
           hostPath: { path: /run/k3s/containerd, type: DirectoryOrCreate }
+        - name: ration-k0s
+          hostPath: { path: /run/k0s, type: DirectoryOrCreate }
         - name: ration-nri
           hostPath: { path: /var/run/nri, type: DirectoryOrCreate }

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { KubeApiError, type KubeClient } from '../../shared/kube/index.js';
 import { may, missingRights, NODE_AGENT_RIGHTS, type Right } from '../../shared/kube/rights.js';
-import { failed, ok, skipped, type Outcome } from './finding.js';
+import { failed, ok, skipped, type Outcome, warning } from './finding.js';
 
 export const AGENTS = ['gpu', 'blkio'] as const;
 export type AgentName = (typeof AGENTS)[number];
@@ -18,6 +18,8 @@ const RIGHTS: Record<AgentName, Right[]> = {
 
 /** The first release in which kubelet passes a plugin's CDI devices on by default. */
 const CDI_MINOR_VERSION = 29;
+/** The releases in which kubelet lists a pod's device IDs in its status, in an order that changes. */
+const UNORDERED_IDS_MINOR_VERSIONS = [36, 37];
 
 const nodeReply = z.object({
   status: z.object({
@@ -65,11 +67,26 @@ export function checkNode(
     );
   }
   const { kubeletVersion } = node.nodeInfo;
-  if (agents.includes('gpu') && Number(/^v1\.(\d+)/.exec(kubeletVersion)?.[1]) < CDI_MINOR_VERSION) {
+  if (agents.includes('gpu') && minorOf(kubeletVersion) < CDI_MINOR_VERSION) {
     return failed(
       `kubelet ${kubeletVersion} does not pass CDI devices on`,
       `upgrade to Kubernetes 1.${CDI_MINOR_VERSION} or later`,
     );
   }
   return ok(`${name}, with kubelet ${kubeletVersion}`);
+}
+
+export function checkPodStatus(node: NodeStatus | 'missing' | 'forbidden'): Outcome {
+  if (typeof node === 'string') return skipped("kubelet's release is not known");
+  const { kubeletVersion } = node.nodeInfo;
+  if (!UNORDERED_IDS_MINOR_VERSIONS.includes(minorOf(kubeletVersion)))
+    return ok(`kubelet ${kubeletVersion} does not write a GPU pod's status again for its device IDs`);
+  return warning(
+    `unless ResourceHealthStatus is off, kubelet ${kubeletVersion} lists each unit of a GPU pod in its status, and may write that again at each sync`,
+    "turn kubelet's feature gate ResourceHealthStatus off, or leave gpu-memory off pods with whole GPUs",
+  );
+}
+
+function minorOf(version: string): number {
+  return Number(/^v1\.(\d+)/.exec(version)?.[1]);
 }

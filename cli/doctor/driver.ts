@@ -1,10 +1,11 @@
-import { type DriverLocation, type Inventory, loadDiagnostics } from '../../device-plugin/index.js';
+import { type Inventory, loadDiagnostics } from '../../device-plugin/index.js';
 import { wordingOf } from '../../shared/gpu/restriction.js';
+import type { Answer } from '../../shared/node/answer.js';
+import type { DriverLocation } from '../../shared/node/driver-libraries.js';
 import { messageOf } from '../../shared/service/index.js';
 import { failed, ok, skipped, type Outcome, warning } from './finding.js';
 
-const { locateDrivers, readInstallation, usualRoots, NvmlClient, START_TIMEOUT_MS, restrictionOf } =
-  await loadDiagnostics();
+const { readInstallation, NvmlClient, START_TIMEOUT_MS, restrictionOf } = await loadDiagnostics();
 
 export interface ExaminedDriver {
   readonly outcome: Outcome;
@@ -13,13 +14,12 @@ export interface ExaminedDriver {
 }
 
 /** Tries each copy of the driver as the agent does, and judges by the first that works. */
-export async function examineDriver(
-  driverRoot: string | undefined,
-  hostRoot: string,
-): Promise<ExaminedDriver> {
-  const roots = driverRoot === undefined ? usualRoots(hostRoot) : [driverRoot];
+export async function examineDriver({
+  value: locations,
+  evidence,
+}: Answer<DriverLocation[]>): Promise<ExaminedDriver> {
   let firstFailure: ExaminedDriver | undefined;
-  for (const location of await locateDrivers(roots, hostRoot)) {
+  for (const location of locations) {
     const client = new NvmlClient(location.nvml);
     const copy = await examineCopy(client, location).finally(() => client.close());
     if (copy.outcome.status !== 'failed') return copy;
@@ -28,7 +28,7 @@ export async function examineDriver(
   return (
     firstFailure ?? {
       outcome: failed(
-        `there is no libnvidia-ml.so.VERSION under ${roots.join(', ')}`,
+        `there is ${evidence}`,
         'install the NVIDIA driver, or set --driver-root; on a node without GPUs, use --agent blkio',
       ),
     }
@@ -77,7 +77,7 @@ async function checkCopy(
       'turn MIG off with `nvidia-smi -i INDEX -mig 0`; for a GPU that does not answer, look for Xid errors in dmesg',
     );
   }
-  if (libraries.has('libcuda.so.1')) return ok(summary);
+  if (libraries.has('libcuda.so.1')) return ok(`${summary}: ${location.evidence}`);
   return warning(
     `${summary}, but no libcuda.so.${driverVersion}`,
     "install the driver's CUDA library, such as libcuda1 or nvidia-driver-cuda-libs",

@@ -1,10 +1,9 @@
 import { type CpuPolicy, loadDiagnostics } from '../../device-plugin/index.js';
-import { Cgroups } from '../../shared/cgroup/index.js';
-import { CriClient } from '../../shared/cri/index.js';
 import { KubeClient } from '../../shared/kube/index.js';
+import { type LayoutOptions, NodeLayout } from '../../shared/node/layout.js';
 import { messageOf } from '../../shared/service/index.js';
-import { type AgentName, AGENTS, checkNode, checkRights, readNode } from './api.js';
-import { checkCgroups, checkIoController, checkPids } from './cgroups.js';
+import { type AgentName, AGENTS, checkNode, checkPodStatus, checkRights, readNode } from './api.js';
+import { checkCgroupDriver, checkCgroups, checkIoController, checkPids, checkPodCgroup } from './cgroups.js';
 import { checkDriverLimit } from './driver-limit.js';
 import { checkSharing, examineDriver } from './driver.js';
 import { failed, type Finding, ok, skipped, type Outcome, warning } from './finding.js';
@@ -13,9 +12,11 @@ import {
   checkKubeletCheckpoint,
   checkKubeletCpus,
   checkKubeletPods,
+  checkKubeletRoot,
   checkKubeletSocket,
   checkRivals,
 } from './kubelet.js';
+import { checkCdiVariables, checkNvidiaRuntime } from './nvidia-runtime.js';
 import { checkCdi, checkDefaultRuntime, checkNri } from './runtime.js';
 import { checkBlkioState, checkGpuState } from './state.js';
 
@@ -23,22 +24,17 @@ const { PluginFolder } = await loadDiagnostics();
 
 const API_TIMEOUT_MS = 10_000;
 
-export interface ExaminationOptions {
+export interface ExaminationOptions extends LayoutOptions {
   /** If absent, the node is checked for every agent. */
   agent?: AgentName;
   nodeName: string;
   kubeconfig?: string;
-  kubeletRoot: string;
-  criEndpoint?: string;
   nriSocket: string;
   stateDir: string;
   cdiDir: string;
-  driverRoot?: string;
   integratedGpuMemory?: number;
   driverMemoryLimit?: boolean;
   cpuPolicy?: CpuPolicy;
-  hostRoot?: string;
-  procRoot?: string;
 }
 
 interface Check {
@@ -56,17 +52,17 @@ interface Check {
 
 /** Runs every check, whatever the others find, and changes nothing on the node. */
 export async function examine(options: ExaminationOptions): Promise<Finding[]> {
-  const cri = new CriClient({ endpoint: options.criEndpoint });
+  const layout = new NodeLayout(options);
   let client: KubeClient | undefined;
   const api = (): KubeClient =>
     (client ??= new KubeClient({ kubeconfig: options.kubeconfig, timeoutMs: API_TIMEOUT_MS }));
 
   const findings: Finding[] = [];
-  for (const each of checks(options, cri, api)) {
+  for (const each of checks(options, layout, api)) {
     if (options.agent && each.agent && each.agent !== options.agent) continue;
     findings.push({ check: each.check, ...(await outcomeOf(each, findings)) });
   }
-  cri.close();
+  layout.close();
   client?.close();
   return findings;
 }
@@ -86,14 +82,16 @@ async function outcomeOf(
   }
 }
 
-function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClient): Check[] {
-  const { nodeName, kubeletRoot, stateDir, cdiDir, hostRoot = '/', procRoot = '/proc' } = options;
+function checks(options: ExaminationOptions, layout: NodeLayout, api: () => KubeClient): Check[] {
+  const { nodeName, stateDir, cdiDir, procRoot = '/proc' } = options;
   const agents = options.agent ? [options.agent] : AGENTS;
-  const folder = new PluginFolder(kubeletRoot);
-  const cgroups = once(() => Cgroups.discover({ procRoot }));
+  const { cri, cgroups } = layout;
+  const kubeletRoot = once(() => layout.kubeletRoot());
+  const pluginDir = once(() => layout.devicePluginDir());
+  const folder = once(async () => new PluginFolder((await pluginDir()).value));
   const runtime = once(() => cri.version());
   const features = once(() => cri.features());
-  const driver = once(() => examineDriver(options.driverRoot, hostRoot));
+  const driver = once(async () => examineDriver(await layout.driverLibraries()));
   const node = once(() => readNode(api(), nodeName));
   const allocatable = async (): Promise<Record<string, string> | undefined> => {
     const found = await node().catch(() => undefined);
@@ -113,8 +111,8 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
     {
       check: 'runtime',
       run: async () => {
-        const { name, version, endpoint } = await runtime();
-        return ok(`${name} ${version} at ${endpoint}`);
+        const { value, evidence } = await layout.runtime();
+        return ok(`${value.name} ${value.version} at ${value.endpoint}: ${evidence}`);
       },
       otherwise:
         'start containerd or CRI-O with CRI on, run as root, and mount its socket or set --cri-endpoint',
@@ -122,6 +120,17 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
         options.agent === 'blkio'
           ? "IO limits work without it, but not for a container outside its pod's cgroup"
           : undefined,
+    },
+    {
+      check: 'cgroup-driver',
+      after: ['cgroups'],
+      run: async () => checkCgroupDriver(await layout.cgroupDriver()),
+    },
+    {
+      check: 'pod-cgroup',
+      agent: 'blkio',
+      after: ['cgroups', 'io-controller', 'runtime'],
+      run: async () => checkPodCgroup(await cgroups(), cri),
     },
     {
       check: 'pids',
@@ -143,20 +152,36 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
       after: ['runtime'],
       run: async () => checkDefaultRuntime(await runtime(), await features()),
     },
-    { check: 'kubelet-socket', agent: 'gpu', run: () => checkKubeletSocket(folder) },
+    { check: 'nvidia-runtime', agent: 'gpu', after: ['runtime'], run: () => checkNvidiaRuntime(layout, api) },
+    {
+      check: 'cdi-variables',
+      agent: 'gpu',
+      after: ['runtime'],
+      run: async () => checkCdiVariables(await runtime()),
+    },
+    { check: 'kubelet-root', run: async () => checkKubeletRoot(await kubeletRoot()) },
+    {
+      check: 'kubelet-socket',
+      agent: 'gpu',
+      run: async () => checkKubeletSocket(await folder(), (await pluginDir()).evidence),
+    },
     {
       check: 'kubelet-checkpoint',
       agent: 'gpu',
       after: ['kubelet-socket'],
-      run: () => checkKubeletCheckpoint(folder),
+      run: async () => checkKubeletCheckpoint(await folder()),
     },
-    { check: 'kubelet-cpus', agent: 'gpu', run: () => checkKubeletCpus(kubeletRoot, options.cpuPolicy) },
-    { check: 'kubelet-pods', agent: 'blkio', run: () => checkKubeletPods(kubeletRoot) },
+    {
+      check: 'kubelet-cpus',
+      agent: 'gpu',
+      run: async () => checkKubeletCpus((await kubeletRoot()).value, options.cpuPolicy),
+    },
+    { check: 'kubelet-pods', agent: 'blkio', run: async () => checkKubeletPods((await kubeletRoot()).value) },
     {
       check: 'rival-plugin',
       agent: 'gpu',
       after: ['kubelet-socket'],
-      run: async () => checkRivals(folder, await allocatable()),
+      run: async () => checkRivals(await folder(), await allocatable()),
     },
     { check: 'driver', agent: 'gpu', run: async () => (await driver()).outcome },
     {
@@ -189,6 +214,13 @@ function checks(options: ExaminationOptions, cri: CriClient, api: () => KubeClie
       run: () => checkLinkerHook(stateDir, procRoot),
     },
     { check: 'node', run: async () => checkNode(nodeName, await node(), agents), otherwise: reachApi },
+    {
+      check: 'pod-status',
+      agent: 'gpu',
+      after: ['node'],
+      run: async () => checkPodStatus(await node()),
+      otherwise: reachApi,
+    },
     { check: 'api-rights', run: () => checkRights(api(), agents), otherwise: reachApi },
   ];
 }

@@ -1,9 +1,9 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { loadDiagnostics } from '../../device-plugin/index.js';
-import { mountOptionsOf } from '../../shared/cgroup/mountinfo.js';
+import { hostMayExecute } from '../../shared/node/host-exec.js';
 import { ignoring } from '../../shared/service/index.js';
-import { nearestExisting, whyUnwritable } from '../../shared/service/writable-folder.js';
+import { whyUnwritable } from '../../shared/service/writable-folder.js';
 import { failed, ok, type Outcome, warning } from './finding.js';
 
 const { LINKER_ERROR_FILE } = await loadDiagnostics();
@@ -14,10 +14,10 @@ export async function checkWritable(folder: string, flag: string): Promise<Outco
 }
 
 export async function checkLinkerHook(stateDir: string, procRoot: string): Promise<Outcome> {
-  const folder = await nearestExisting(join(stateDir, 'gpu/hooks'));
-  if ((await mountOptionsOf(folder, procRoot)).includes('noexec')) {
+  const { value: mayExecute, evidence } = await hostMayExecute(join(stateDir, 'gpu/hooks'), procRoot);
+  if (mayExecute === false) {
     return warning(
-      `${stateDir} is mounted noexec, so an image's own libcuda may hide the driver's`,
+      `the host may run nothing from ${stateDir}, so an image's own libcuda may hide the driver's: ${evidence}`,
       'set --state-dir to a folder in which programs may run',
     );
   }
@@ -29,7 +29,7 @@ export async function checkLinkerHook(stateDir: string, procRoot: string): Promi
     ),
   );
   const errors = reasons.flatMap((reason) => reason?.trim() ?? []);
-  if (errors.length === 0) return ok('it has failed for no container');
+  if (errors.length === 0) return ok(`it has failed for no container; ${evidence}`);
   return warning(
     `it failed for ${errors.length} of ${tokens.length} containers: ${[...new Set(errors)].join('; ')}`,
     `those have /etc/kube-ration/${LINKER_ERROR_FILE}; run ldconfig when building their images`,

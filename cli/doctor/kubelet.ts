@@ -1,21 +1,38 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type CpuPolicy, loadDiagnostics, type PluginFolder } from '../../device-plugin/index.js';
+import type { KubeletRoot } from '../../shared/node/kubelet-root.js';
 import { codeOf, ignoring, messageOf } from '../../shared/service/index.js';
 import { failed, ok, type Outcome, warning } from './finding.js';
 import { whyUnreachable } from './socket.js';
 
 const { kubeletCpuStatePath, readKubeletCpuPolicy, probeCheckpoint } = await loadDiagnostics();
 
-const FIND_KUBELET = "start kubelet, run as root, and set --kubelet-root to kubelet's --root-dir";
+const FIND_ROOT =
+  "start kubelet, run as root, and set --kubelet-root to kubelet's --root-dir; in a pod, mount that folder, as the component k0s or host-root does";
+const FIND_SOCKET =
+  'start kubelet, run as root, and mount its folder for device plugins or set --device-plugin-dir';
 
 /** Those of NVIDIA's plugin, GKE's, HAMi, gpu-manager, Volcano and Aliyun's gpushare. */
 const RIVAL_SOCKET = /^(nvidia|vcore|vmemory|volcano|aliyungpushare).*\.sock$/i;
 const RIVAL_RESOURCE = /^(nvidia\.com\/(gpu|mig-)|volcano\.sh\/v?gpu|aliyun\.com\/gpu)/;
 
-export async function checkKubeletSocket({ kubeletSocket }: PluginFolder): Promise<Outcome> {
+export function checkKubeletRoot({ value, state, evidence }: KubeletRoot): Outcome {
+  if (state !== 'hidden') return ok(`${value}: ${evidence}`);
+  return warning(
+    `${value}: ${evidence}; its files cannot be seen from here, so volumes get no limits and kubelet's CPU policy is unknown`,
+    FIND_ROOT,
+  );
+}
+
+export async function checkKubeletSocket(
+  { kubeletSocket }: PluginFolder,
+  evidence: string,
+): Promise<Outcome> {
   const problem = await whyUnreachable(kubeletSocket);
-  return problem === undefined ? ok(`it listens at ${kubeletSocket}`) : failed(problem, FIND_KUBELET);
+  return problem === undefined
+    ? ok(`it listens at ${kubeletSocket}: ${evidence}`)
+    : failed(problem, FIND_SOCKET);
 }
 
 export async function checkKubeletCheckpoint({ checkpoint }: PluginFolder): Promise<Outcome> {
@@ -23,7 +40,7 @@ export async function checkKubeletCheckpoint({ checkpoint }: PluginFolder): Prom
     const exists = await probeCheckpoint(checkpoint);
     return ok(exists ? 'its format is known' : 'there is none until a device plugin registers');
   } catch (error) {
-    return failed(messageOf(error), codeOf(error) === 'unsupported' ? 'upgrade kube-ration' : FIND_KUBELET);
+    return failed(messageOf(error), codeOf(error) === 'unsupported' ? 'upgrade kube-ration' : FIND_SOCKET);
   }
 }
 
@@ -33,7 +50,7 @@ export async function checkKubeletCpus(kubeletRoot: string, ours: CpuPolicy = 'o
   if (ours === 'off')
     return ok(theirs === 'static' ? `${found}, which rules out --cpu-policy exclusive` : found);
   if (theirs === undefined)
-    return warning(`${found}: ${kubeletCpuStatePath(kubeletRoot)} does not tell`, FIND_KUBELET);
+    return warning(`${found}: ${kubeletCpuStatePath(kubeletRoot)} does not tell`, FIND_ROOT);
   if (theirs !== 'static') return ok(found);
   return failed(
     `${found}, so it may give any CPU to any pod`,
@@ -47,7 +64,7 @@ export async function checkKubeletPods(kubeletRoot: string): Promise<Outcome> {
   try {
     return ok(`${folder} has ${(await readdir(folder)).length}`);
   } catch (error) {
-    return failed(`${folder} cannot be read (${codeOf(error) ?? messageOf(error)})`, FIND_KUBELET);
+    return failed(`${folder} cannot be read (${codeOf(error) ?? messageOf(error)})`, FIND_ROOT);
   }
 }
 

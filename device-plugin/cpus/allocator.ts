@@ -19,9 +19,11 @@ export const KUBELET_STATIC = cpuCondition(
 
 const RETRY = { initialMs: 500, maxMs: 30_000 };
 
-interface CpuAllocatorOptions extends Pick<CpuDependencies, 'pods' | 'statuses' | 'devices' | 'onWrite'> {
+interface CpuAllocatorOptions extends Pick<
+  CpuDependencies,
+  'pods' | 'statuses' | 'devices' | 'layout' | 'onWrite'
+> {
   store: CheckpointStore<CpuState>;
-  kubeletRoot: string;
   reserved: CpuSet;
   /** As read when the agent started. */
   machine: Machine;
@@ -94,12 +96,15 @@ export class CpuAllocator {
   }
 
   async #pass(): Promise<void> {
-    const { store, kubeletRoot, reserved, readMachine, onPass, onWrite, signal } = this.#options;
+    const { store, layout, reserved, readMachine, onPass, onWrite, signal } = this.#options;
     if (signal.aborted) return;
     const failures: string[] = [];
     const addFailure = (error: unknown): undefined => void failures.push(messageOf(error));
     const [kubelet, found] = await Promise.all([
-      readKubeletCpuPolicy(kubeletRoot).catch(addFailure),
+      layout
+        .kubeletRoot()
+        .then(({ value }) => readKubeletCpuPolicy(value))
+        .catch(addFailure),
       readMachine().catch(addFailure),
     ]);
     const machine = found ?? this.machine;

@@ -4,6 +4,7 @@ import { CpuSet } from '../../shared/cgroup/cpuset.js';
 import { Hooks } from '../../shared/hooks/index.js';
 import { registerNriMetric } from '../../shared/hooks/nri-metric.js';
 import { kubeletUid } from '../../shared/kube/index.js';
+import { DEFAULT_KUBELET_ROOT } from '../../shared/node/usual-paths.js';
 import { RationError, type Service } from '../../shared/service/index.js';
 import type { CpuStatus } from '../model/cpu-status.js';
 import { CpuAllocator, KUBELET_STATIC } from './allocator.js';
@@ -29,11 +30,15 @@ export async function startExclusiveCpus(
   dependencies: CpuDependencies,
 ): Promise<CpuAgent> {
   const { log, signal, readiness } = service;
-  const { kubeletRoot, nriSocket, hostRoot = '/', reservedCpus: reserved = DEFAULT_RESERVED } = options;
+  const { nriSocket, hostRoot = '/', reservedCpus: reserved = DEFAULT_RESERVED } = options;
   const { pods, statuses, cri, cgroups } = dependencies;
   const readMachine = machineReader(cgroups, hostRoot);
   const machine = await readMachine();
-  await checkNode(log, options, machine);
+  const { value: kubeletRoot } = await dependencies.layout.kubeletRoot();
+  // A static policy under a root that nobody named costs only the pins, which /readyz says, and not the node's GPUs.
+  if (options.kubeletRoot !== undefined || kubeletRoot === DEFAULT_KUBELET_ROOT)
+    await checkKubeletPolicy(log, kubeletRoot);
+  checkReservedCpus(log, options, machine);
   const store = await openCpuState(service.stateDir, 'exclusive', { signal });
   service.onStop(() => store.close());
   await restoreLiftedPins(store, service.stateDir);
@@ -44,7 +49,7 @@ export async function startExclusiveCpus(
   const emitter = new EventEmitter<{ change: [] }>();
   let notified = store.value;
   const allocator: CpuAllocator = new CpuAllocator({
-    ...{ ...dependencies, store, kubeletRoot, reserved, machine, readMachine, signal },
+    ...{ ...dependencies, store, reserved, machine, readMachine, signal },
     runningPods: () => {
       const running = hooks.containers().filter(({ state }) => state === 'running');
       return isListed ? new Set(running.map(({ pod }) => pod.uid)) : undefined;
@@ -150,12 +155,8 @@ export async function startExclusiveCpus(
   };
 }
 
-/** Throws if the node rules the policy out. */
-export async function checkNode(
-  log: Service['log'],
-  { kubeletRoot, reservedCpus: reserved = DEFAULT_RESERVED }: CpuOptions,
-  { cpus }: Machine,
-): Promise<void> {
+/** Throws if kubelet's own policy rules ours out. */
+export async function checkKubeletPolicy(log: Service['log'], kubeletRoot: string): Promise<void> {
   const path = kubeletCpuStatePath(kubeletRoot);
   const kubelet = await readKubeletCpuPolicy(kubeletRoot);
   if (kubelet === 'static') {
@@ -164,6 +165,13 @@ export async function checkNode(
   }
   if (kubelet === undefined)
     log.warn({ path }, "cannot tell kubelet's CPU manager policy, which must be none");
+}
+
+export function checkReservedCpus(
+  log: Service['log'],
+  { reservedCpus: reserved = DEFAULT_RESERVED }: CpuOptions,
+  { cpus }: Machine,
+): void {
   const mismatch = `--reserved-cpus is ${String(reserved)}, and pods may use CPUs ${String(cpus)}`;
   if (!reserved.overlaps(cpus))
     throw new RationError('invalid', `${mismatch}; reserve at least one of those`);

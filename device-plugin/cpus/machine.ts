@@ -4,7 +4,7 @@ import { ignoring } from '../../shared/service/index.js';
 import { readCores, readNumaTopology } from './topology.js';
 
 const KUBEPODS = /^(.+-)?kubepods(\.slice)?$/;
-const MAX_DEPTH = 4;
+const MAX_DEPTH = 10;
 
 /** The part of the machine that pods may use. */
 export interface Machine {

@@ -12,7 +12,8 @@ export interface CpuOptions {
   reservedCpus?: CpuSet;
   /** If absent, NRI is not used. */
   nriSocket?: string | undefined;
-  kubeletRoot: string;
+  /** If absent, it is found. */
+  kubeletRoot?: string | undefined;
   /** Default `/`. */
   hostRoot?: string;
 }

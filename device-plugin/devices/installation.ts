@@ -1,7 +1,7 @@
 import { realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
-import { type DriverLocation, DriverSearch } from '../../shared/node/driver-libraries.js';
+import type { DriverLocation } from '../../shared/node/driver-libraries.js';
 import { ignoring } from '../../shared/service/index.js';
 import { type DataFile, readGraphicsFiles } from './graphics.js';
 import type { Gpu } from './nvml-messages.js';
@@ -45,17 +45,6 @@ export interface Graphics {
   /** By their paths in a container. */
   readonly files: ReadonlyMap<string, DataFile>;
   readonly devices: readonly Exposed[];
-}
-
-export type { DriverLocation };
-
-export function usualRoots(hostRoot: string): string[] {
-  return [hostRoot];
-}
-
-export async function locateDrivers([root]: readonly string[], hostRoot: string): Promise<DriverLocation[]> {
-  return (await new DriverSearch({ driverRoot: root === hostRoot ? undefined : root, hostRoot }).find())
-    .value;
 }
 
 /**

@@ -1,9 +1,10 @@
 import { type FileHandle, mkdir } from 'node:fs/promises';
 import { isLockOn, tryLock } from '../../shared/checkpoint/file-lock.js';
 import { RESOURCE_KINDS } from '../../shared/gpu/resources.js';
+import { listenerAt } from '../../shared/node/socket-listener.js';
 import { backoffDelay, messageOf, pause, RationError, type Service } from '../../shared/service/index.js';
 import type { PodCache } from '../allocations/pod-cache.js';
-import { describeAgent, listenerAt, lockerOf, type OtherAgent } from './other-agent.js';
+import { describeAgent, lockerOf, type OtherAgent } from './other-agent.js';
 import type { PluginFolder } from './plugin-folder.js';
 
 const POLL = { initialMs: 20, maxMs: 1000 };
@@ -94,8 +95,8 @@ export class NodeLock {
 
   /** Takes all the locks, or none and gives the agent that is in the way. */
   async #tryLock(): Promise<OtherAgent | undefined> {
-    for (const kind of RESOURCE_KINDS) {
-      const listener = await listenerAt(this.#options.folder.socketOf(kind));
+    for (const socket of RESOURCE_KINDS.flatMap((kind) => this.#options.folder.sockets(kind))) {
+      const listener = await listenerAt(socket);
       if (listener) return listener;
     }
     const locker = await this.#lockFolders();

@@ -1,4 +1,5 @@
-import { statSync } from 'node:fs';
+import { randomBytes } from 'node:crypto';
+import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { watch } from 'chokidar';
 import type { ResourceKind } from '../../shared/gpu/resources.js';
@@ -47,15 +48,30 @@ export class PluginFolder {
   readonly kubeletSocket: string;
   readonly checkpoint: string;
 
-  constructor(kubeletRoot: string) {
-    this.path = join(kubeletRoot, 'device-plugins');
+  constructor(path: string) {
+    this.path = path;
     this.kubeletSocket = join(this.path, 'kubelet.sock');
     this.checkpoint = join(this.path, 'kubelet_internal_checkpoint');
   }
 
-  /** Ours. The name is the same under every profile. */
-  socketOf(kind: ResourceKind): string {
+  /** A path that no registration has had. kubelet may refuse, until it restarts, one that it still holds. */
+  newSocket(kind: ResourceKind): string {
+    return join(this.path, `ration-gpu-${kind}.${randomBytes(4).toString('hex')}.sock`);
+  }
+
+  /** The one path of release 0.1.0, which takes no lock. */
+  fixedSocket(kind: ResourceKind): string {
     return join(this.path, `ration-gpu-${kind}.sock`);
+  }
+
+  /** Those of any release and profile, live or not. Whoever uses the folder reports why it cannot be read. */
+  sockets(kind: ResourceKind): string[] {
+    try {
+      const ours = new RegExp(`^ration-gpu-${kind}(\\.[\\da-f]+)?\\.sock$`);
+      return readdirSync(this.path).flatMap((name) => (ours.test(name) ? join(this.path, name) : []));
+    } catch {
+      return [];
+    }
   }
 
   /**

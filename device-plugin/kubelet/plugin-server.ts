@@ -1,6 +1,4 @@
 import { once } from 'node:events';
-import { statSync } from 'node:fs';
-import { rm } from 'node:fs/promises';
 import { createServer, type Socket } from 'node:net';
 import {
   type sendUnaryData,
@@ -22,16 +20,10 @@ export const PRE_START_MS = 25_000;
 
 export function checkSocketPath(path: string): void {
   if (Buffer.byteLength(path) > MAX_SOCKET_PATH)
-    throw new RationError('invalid', `${path} is too long for a unix socket; use a shorter --kubelet-root`);
-}
-
-/** Undefined if there is no file to be seen. A listener keeps its socket's inode from being reused. */
-export function inodeAt(path: string): bigint | undefined {
-  try {
-    return statSync(path, { bigint: true, throwIfNoEntry: false })?.ino;
-  } catch {
-    return undefined;
-  }
+    throw new RationError(
+      'invalid',
+      `${path} is too long for a unix socket; use a shorter --device-plugin-dir`,
+    );
 }
 
 export interface AllocateReply {
@@ -86,8 +78,6 @@ export class PluginServer {
 
   static async listen(path: string, api: DevicePluginApi, handlers: PluginHandlers): Promise<PluginServer> {
     checkSocketPath(path);
-    // A killed agent leaves its socket behind.
-    await rm(path, { force: true });
     const server = new PluginServer(api, handlers);
     try {
       await once(server.#listener.listen(path), 'listening');
@@ -108,7 +98,7 @@ export class PluginServer {
     for (const stream of this.#streams) stream.write(this.#list());
   }
 
-  /** Unlinks the socket's path, even if another server has bound it since. */
+  /** Unlinks the socket's path too. */
   close(): void {
     this.#listener.close();
     for (const socket of this.#sockets) socket.destroy();

@@ -1,12 +1,15 @@
 import { once } from 'node:events';
+import { rm } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { basename } from 'node:path';
+import type { ResourceKind } from '../../shared/gpu/resources.js';
 import { UnixClient } from '../../shared/grpc/unix-client.js';
+import { listenerAt } from '../../shared/node/socket-listener.js';
 import { coalesce, codeOf, type Logger, messageOf } from '../../shared/service/index.js';
 import { API_VERSION, type DevicePluginApi } from './api.js';
-import { listenerAt, type OtherAgent } from './other-agent.js';
+import type { OtherAgent } from './other-agent.js';
 import { fileIdentity, type PluginFolder } from './plugin-folder.js';
-import { inodeAt, PLUGIN_OPTIONS, type PluginHandlers, PluginServer } from './plugin-server.js';
+import { PLUGIN_OPTIONS, type PluginHandlers, PluginServer } from './plugin-server.js';
 
 /** kubelet dials back before it answers, and allows itself 10 s for that. */
 const REGISTER_TIMEOUT_MS = 12_000;
@@ -16,14 +19,13 @@ const RETRY_MS = 500;
 
 export interface RegistrationOptions {
   resourceName: string;
-  /** Its path, in `folder`. */
-  socket: string;
+  kind: ResourceKind;
   folder: PluginFolder;
   api: DevicePluginApi;
   handlers: PluginHandlers;
   /** Until there is a GPU, nothing is registered. A GPU that reports no memory gives that resource no IDs. */
   hasGpu: () => boolean;
-  /** Another process listens at `socket`. Taking it back would start a fight that fails every new pod. */
+  /** Another process serves this resource. Registering again would start a fight that fails every new pod. */
   onOtherAgent: (other: OtherAgent) => Promise<void>;
   log: Logger;
 }
@@ -32,17 +34,16 @@ export interface RegistrationOptions {
 interface Attempt {
   readonly server: PluginServer;
   readonly client: UnixClient;
-  /** The identities of both sockets when it began. */
+  /** Its path. */
+  readonly socket: string;
+  /** The identities of the sockets when it began. */
   readonly sockets: string;
-  /** Of our socket. */
-  readonly inode: bigint | undefined;
   answer?: { readonly at: number; readonly accepted: boolean };
 }
 
 /** Keeps one resource served, and registered with whichever kubelet is running. */
 export class Registration {
   readonly #options: RegistrationOptions;
-  readonly #socket: string;
   #attempt: Attempt | undefined;
   #failure: string | undefined;
   #stopped = false;
@@ -52,7 +53,6 @@ export class Registration {
 
   constructor(options: RegistrationOptions) {
     this.#options = options;
-    this.#socket = options.socket;
   }
 
   get resourceName(): string {
@@ -78,22 +78,28 @@ export class Registration {
   }
 
   async #mend(): Promise<void> {
-    const { folder, api, handlers, hasGpu, onOtherAgent } = this.#options;
+    const { kind, folder, api, handlers, hasGpu, onOtherAgent } = this.#options;
     if (this.#stopped || !hasGpu()) return;
-    if (this.#attempt && this.#attempt.sockets === this.#identifySockets() && isAlive(this.#attempt)) return;
+    const last = this.#attempt;
+    if (last && last.sockets === this.#identifySockets(last.socket) && isAlive(last)) return;
 
-    const inode = inodeAt(this.#socket);
-    const other = inode !== undefined && inode !== this.#attempt?.inode && (await listenerAt(this.#socket));
-    if (other) return onOtherAgent(other);
+    const others = folder.sockets(kind).filter((path) => path !== last?.socket);
+    for (const path of others) {
+      const other = await listenerAt(path);
+      if (other) return onOtherAgent(other);
+    }
 
     // kubelet keys disconnects by resource name, so an old stream must not outlive a new registration.
     this.#abandon();
     // A starting kubelet deletes every socket before it listens. If ours were among them, Register would
     // hang for 10 s, and kubelet would fail running pods meanwhile.
     await expectListener(folder.kubeletSocket);
-    const server = await PluginServer.listen(this.#socket, api, handlers);
+    // A killed agent leaves its socket behind.
+    for (const path of others) await rm(path, { force: true });
+    const socket = folder.newSocket(kind);
+    const server = await PluginServer.listen(socket, api, handlers);
     const client = new UnixClient(folder.kubeletSocket, api.registration);
-    this.#attempt = { server, client, sockets: this.#identifySockets(), inode: inodeAt(this.#socket) };
+    this.#attempt = { server, client, socket, sockets: this.#identifySockets(socket) };
     void this.#register(this.#attempt);
   }
 
@@ -102,7 +108,7 @@ export class Registration {
     try {
       const request = {
         version: API_VERSION,
-        endpoint: basename(this.#socket),
+        endpoint: basename(attempt.socket),
         resourceName,
         options: PLUGIN_OPTIONS,
       };
@@ -118,8 +124,10 @@ export class Registration {
     }
   }
 
-  #identifySockets(): string {
-    return [this.#options.folder.kubeletSocket, this.#socket].map(fileIdentity).join(' ');
+  /** An agent that takes no lock shows only by its socket. */
+  #identifySockets(ours: string): string {
+    const { folder, kind } = this.#options;
+    return [folder.kubeletSocket, ours, folder.fixedSocket(kind)].map(fileIdentity).join(' ');
   }
 
   #abandon(): void {
@@ -148,7 +156,9 @@ export async function expectListener(path: string): Promise<void> {
     await once(socket, 'connect');
   } catch (cause) {
     const why = codeOf(cause) ?? messageOf(cause);
-    throw new Error(`cannot reach kubelet at ${path} (${why}); start it, or set --kubelet-root`, { cause });
+    throw new Error(`cannot reach kubelet at ${path} (${why}); start it, or set --device-plugin-dir`, {
+      cause,
+    });
   } finally {
     socket.destroy();
   }

@@ -27,7 +27,7 @@ export function serveResource(
 ): Registration {
   const registration = new Registration({
     resourceName: names[kind],
-    socket: folder.socketOf(kind),
+    kind,
     folder,
     api,
     log: service.log,

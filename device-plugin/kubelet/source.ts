@@ -31,7 +31,9 @@ export class KubeletSource implements AllocationSource {
   /** One token serves both resources. Variables in this reply, unlike those in a CDI spec, yield to the pod's own. */
   allocate(kind: ResourceKind): AllocateReply {
     if (kind !== 'core') return {};
-    return { cdiDevices: [{ name: cdiName(this.#issueToken()) }], envs: this.#profile.env };
+    // Older CRI-O lets an image's own value override the CDI spec's, but not this reply's.
+    const envs = { ...this.#profile.env, NVIDIA_VISIBLE_DEVICES: 'void' };
+    return { cdiDevices: [{ name: cdiName(this.#issueToken()) }], envs };
   }
 
   async list(): Promise<RequestedPods | undefined> {
@@ -52,7 +54,7 @@ export class KubeletSource implements AllocationSource {
       .map((pod) => [pod.uid, tokensOf(pod)] as const);
     if (pods.length > 0) return new Map(pods);
     throw new Error(
-      `kubelet's checkpoint has no container with these ${deviceIds.length} ${this.#profile.resourceNames[kind]}; check --kubelet-root`,
+      `kubelet's checkpoint has no container with these ${deviceIds.length} ${this.#profile.resourceNames[kind]}; check --device-plugin-dir`,
     );
   }
 }

@@ -11,7 +11,7 @@ const STATUS_IS_FRESH_MS = 15_000;
  * both resources. Both times are the kernel's, on kubelet's own files: it saves its checkpoint after each listing.
  */
 export async function registrationMs(lab) {
-  const { kubeletSocket, checkpoint } = new PluginFolder(lab.kubeletRoot);
+  const { kubeletSocket, checkpoint } = new PluginFolder('/var/lib/kubelet/device-plugins');
   await lab.kubelet.stop();
   const stoppedAt = Date.now();
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { appendFileSync, existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
@@ -44,6 +44,8 @@ describe('ration doctor', () => {
       const { verb, resource } = (await json(request)).spec.resourceAttributes;
       return reply(201, { status: { allowed: !cluster.denied.includes(`${verb} ${resource}`) } });
     }
+    if (request.url.includes('/runtimeclasses'))
+      return reply(200, { metadata: { resourceVersion: '1' }, items: cluster.classes });
     if (cluster.denied.includes('get nodes')) return reply(403, {});
     const { allocatable, kubeletVersion } = cluster;
     return reply(request.url === '/api/v1/nodes/node' ? 200 : 404, {
@@ -68,6 +70,7 @@ describe('ration doctor', () => {
     tree.container(runtime, pod, 'main', [4242]);
     cluster = {
       denied: [],
+      classes: [{ metadata: { name: 'gvisor' }, handler: 'runsc' }],
       kubeletVersion: 'v1.34.3',
       allocatable: { 'nvidia.com/gpu': '0', 'amd.com/gpu': '1' },
     };
@@ -111,6 +114,20 @@ describe('ration doctor', () => {
     assert.deepEqual([options.stateDir, options.cdiDir].filter(existsSync), []);
   });
 
+  it('gives each answer about the node with its evidence', async () => {
+    const findings = await examine({ ...options, hostRoot: dir, procRoot: tree.procRoot });
+    const detail = (name) => findings.find(({ check }) => check === name).detail;
+    assert.match(detail('runtime'), /cri\.sock: --cri-endpoint names it$/);
+    assert.equal(detail('cgroup-driver'), "cgroupfs: the runtime's path for shop/db-0 is spelt so");
+    assert.equal(
+      detail('pod-cgroup'),
+      `shop/db-0 has ${tree.ioDir(tree.podCgroup(pod))}: the runtime says so`,
+    );
+    assert.equal(detail('kubelet-root'), `${tree.kubeletRoot}: --kubelet-root names it`);
+    assert.match(detail('kubelet-socket'), /kubelet listens there, below --kubelet-root$/);
+    assert.match(detail('driver'), /2 usable GPUs: \S/);
+  });
+
   it('is content with a GPU that reports no memory, once its size is configured', async () => {
     driver.setFault('unsized 1');
     options.integratedGpuMemory = 2 ** 30;
@@ -125,29 +142,47 @@ describe('ration doctor', () => {
       {
         cgroups: /^failed: .* => mount the node's \/sys\/fs\/cgroup/,
         'io-controller': unasked,
+        'cgroup-driver': unasked,
+        'pod-cgroup': unasked,
         pids: unasked,
       },
     ],
     [
       'no io controller',
       () => writeTree(tree.trees[0].path, { 'cgroup.controllers': 'pids memory' }),
-      { 'io-controller': /^failed: .* => .*CONFIG_BLK_DEV_THROTTLING/ },
+      { 'io-controller': /^failed: .* => .*CONFIG_BLK_DEV_THROTTLING/, 'pod-cgroup': unasked },
     ],
     [
       'a pid namespace of its own',
       () => rmSync(join(tree.procRoot, '4242'), { recursive: true }),
       { pids: /^failed: .*shop\/db-0.* => .*hostPID: true/ },
     ],
-    ['no container', () => runtime.containers.clear(), { pids: /^skipped: no container is running/ }],
+    [
+      'no container',
+      () => runtime.containers.clear(),
+      { 'pod-cgroup': /^skipped: no pod is running/, pids: /^skipped: no container is running/ },
+    ],
+    [
+      'pods without cgroups of their own',
+      () => {
+        runtime.containers.clear();
+        const container = runtime.add({ metadata: { ...pod.metadata, uid: 'flat' } }, 'main');
+        tree.process(77, (container.cgroupsPath = `/k8s.io/${container.id}`));
+      },
+      { 'pod-cgroup': /^warning: found no cgroup for pod flat.* => .*cgroupsPerQOS/ },
+    ],
     [
       'no runtime',
       () => runtime.stop(),
       {
         runtime: /^failed: .*cri\.sock.* => .*--cri-endpoint/,
+        'pod-cgroup': unasked,
         pids: unasked,
         cdi: unasked,
         nri: unasked,
         'default-runtime': unasked,
+        'nvidia-runtime': unasked,
+        'cdi-variables': unasked,
       },
     ],
     ['CDI off', () => (runtime.config.enableCDI = false), { cdi: /^failed: .* => .*enable_cdi = true/ }],
@@ -181,6 +216,50 @@ describe('ration doctor', () => {
       { 'default-runtime': /^failed: "runc" is NVIDIA's/ },
     ],
     [
+      "NVIDIA's runtime as a handler of any name, with its RuntimeClass",
+      () => {
+        runtime.config.containerd.runtimes = {
+          gpu: { options: { BinaryName: '/opt/nvidia-container-runtime.cdi' } },
+        };
+        runtime.handlers = ['', 'runc', 'nvidia-legacy'];
+        cluster.classes.push({ metadata: { name: 'fast' }, handler: 'gpu' });
+      },
+      {
+        'nvidia-runtime':
+          /^warning: through the handler "nvidia-legacy", the handler "gpu", the RuntimeClass "fast", an ordinary/,
+      },
+    ],
+    [
+      "NVIDIA's OCI hook under CRI-O, which only the node's own root shows",
+      () => {
+        Object.assign(runtime, {
+          name: 'cri-o',
+          version: '1.33.3',
+          config: { crio: { DefaultRuntime: 'crun', HooksDir: ['/hooks'] } },
+        });
+        writeTree(join(tree.procRoot, '1/root/hooks'), {
+          'a.json': '{"hook":{"path":"/bin/nvidia-container-runtime-hook"}}',
+          'b.json': '{}',
+        });
+      },
+      {
+        'nvidia-runtime':
+          /^warning: through the OCI hook \/hooks\/a\.json, an ordinary.* => remove that hook/,
+      },
+    ],
+    ...['1.30.14', '1.31.10', '1.31.11', '1.32.6', '1.32.7', '1.33.2', '1.34.0'].map((version) => [
+      `what CRI-O ${version} does to a spec's variables`,
+      () => Object.assign(runtime, { name: 'cri-o', version, config: { crio: { DefaultRuntime: 'crun' } } }),
+      ['1.31.11', '1.32.7', '1.34.0'].includes(version)
+        ? {}
+        : { 'cdi-variables': /^warning: .*NVIDIA_VISIBLE_DEVICES.* => upgrade/ },
+    ]),
+    [
+      'a kubelet that lists device IDs in the status',
+      () => (cluster.kubeletVersion = 'v1.36.3+k3s1'),
+      { 'pod-status': /^warning: .* => .*ResourceHealthStatus off/ },
+    ],
+    [
       'no kubelet',
       () => servers.kubelet.close(),
       {
@@ -192,7 +271,10 @@ describe('ration doctor', () => {
     [
       "no folder of kubelet's pods",
       () => rmSync(join(tree.kubeletRoot, 'pods'), { recursive: true }),
-      { 'kubelet-pods': /^failed: .* => .*--kubelet-root/ },
+      {
+        'kubelet-root': /^warning: .*cannot be seen from here/,
+        'kubelet-pods': /^failed: .* => .*--kubelet-root/,
+      },
     ],
     [
       "kubelet's static CPU policy beside ours",
@@ -251,15 +333,14 @@ describe('ration doctor', () => {
       { driver: /^warning: .*2 usable GPUs, but no libcuda/ },
     ],
     [
-      'a state folder that is noexec',
+      'a state folder that is noexec on the host, though not in the pod',
       () => {
         mkdirSync(options.stateDir);
-        appendFileSync(
-          join(tree.procRoot, 'self/mountinfo'),
-          `99 1 0:99 / ${options.stateDir} rw,noexec - tmpfs none rw\n`,
-        );
+        writeTree(tree.procRoot, {
+          '1/mountinfo': `99 1 0:99 / ${options.stateDir} rw,noexec - tmpfs none rw\n`,
+        });
       },
-      { 'linker-hook': /^warning: .*noexec.* => set --state-dir/ },
+      { 'linker-hook': /^warning: .*1\/mountinfo has .* with noexec => set --state-dir/ },
     ],
     [
       'a linker hook that has failed',
@@ -307,30 +388,35 @@ describe('ration doctor', () => {
     [
       'a wrong node name',
       () => (options.nodeName = 'other'),
-      { node: /^failed: .*no node "other" => set --node-name/ },
+      { node: /^failed: .*no node "other" => set --node-name/, 'pod-status': unasked },
     ],
     [
       'an old kubelet',
       () => (cluster.kubeletVersion = 'v1.28.9-gke.1'),
-      { node: /^failed: .* => upgrade to Kubernetes 1\.29/ },
+      { node: /^failed: .* => upgrade to Kubernetes 1\.29/, 'pod-status': unasked },
     ],
     [
       'missing rights',
       () => (cluster.denied = ['get nodes', 'watch pods', 'list storageclasses']),
       {
         node: /^skipped/,
+        'pod-status': /^skipped/,
         'api-rights': /^failed: .*may not watch pods, list storageclasses\.storage\.k8s\.io => .*ClusterRole/,
       },
     ],
     [
       'no API server',
       () => servers.api.close(),
-      { node: /^failed: .*ECONNREFUSED.* => set --kubeconfig/, 'api-rights': /^failed: .*ECONNREFUSED/ },
+      {
+        node: /^failed: .*ECONNREFUSED.* => set --kubeconfig/,
+        'pod-status': unasked,
+        'api-rights': /^failed: .*ECONNREFUSED/,
+      },
     ],
     [
       'a broken kubeconfig',
       () => writeFileSync(options.kubeconfig, '{'),
-      { node: /^failed: .*kubeconfig/, 'api-rights': /^failed: .*kubeconfig/ },
+      { node: /^failed: .*kubeconfig/, 'pod-status': unasked, 'api-rights': /^failed: .*kubeconfig/ },
     ],
   ]) {
     it(`reports ${what}, and nothing else`, async () => {
@@ -346,7 +432,7 @@ describe('ration doctor', () => {
     options.agent = 'blkio';
     const { runtime: finding, ...rest } = await complaints();
     assert.match(finding, /^warning: .*IO limits work without it.* => .*--cri-endpoint/);
-    assert.deepEqual(Object.keys(rest), ['nri']);
+    assert.deepEqual(Object.keys(rest), ['pod-cgroup', 'nri']);
     for (const line of Object.values(rest)) assert.match(line, unasked);
   });
 

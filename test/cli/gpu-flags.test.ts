@@ -36,20 +36,27 @@ describe('the flags of ration gpu', () => {
     );
     assert.deepEqual(
       [
-        flags.kubeletRoot,
+        flags.devicePluginDir,
         flags.criEndpoint,
         flags.logLevel,
         flags.sampleSeconds,
         flags.criTimeoutMs,
         flags.notes.length,
       ],
-      ['/data/kubelet', '/run/crio/crio.sock', 'debug', 2, 90_000, 1],
+      ['/data/kubelet/device-plugins', '/run/crio/crio.sock', 'debug', 2, 90_000, 1],
     );
     assert.deepEqual(flags.gpuManager, {
       query: { port: 9000 },
       shareMode: false,
       nodeLabels: { a: 'b', 'c.io/d': '' },
     });
+  });
+
+  it("take gpu-manager's cgroup driver as ours", () => {
+    for (const name of ['--cgroup-driver', '--cgroup_driver'])
+      assert.equal(compat(`${name}=systemd`).cgroupDriver, 'systemd');
+    const { cgroupDriver, notes } = compat('--cgroup-driver=none');
+    assert.deepEqual([cgroupDriver, notes.length], [undefined, 1]);
   });
 
   it("take all of klog's", () => {
@@ -75,7 +82,7 @@ describe('the flags of ration gpu', () => {
     ['--compat gpu-manager --query-port 70000', /write a port/],
     ['--compat gpu-manager --runtime-request-timeout 5', /write a duration/],
     ['--compat gpu-manager --node-labels gpu', /"gpu" is not a label/],
-    ['--compat gpu-manager --device-plugin-path /plugins', /the folder device-plugins/],
+    ['--cgroup-driver cgroups', /takes systemd or cgroupfs/],
   ]) {
     it(`refuse ${line}`, () => assert.throws(() => parse(line), message));
   }

@@ -43,6 +43,8 @@ export class Kubelet {
   #children = new Set();
   /** Every Register request so far. */
   registrations = [];
+  /** As a newer kubelet that has missed the end of a stream. */
+  refusesReusedSockets = false;
 
   constructor({ root, cdiDir }) {
     Object.assign(this, { root, cdiDir, folder: join(root, 'device-plugins') });
@@ -160,7 +162,10 @@ export class Kubelet {
   async #register(request) {
     const { version, endpoint, resourceName } = request;
     if (version !== 'v1beta1') throw new Error(`requested API version "${version}" is not supported`);
+    const isReused = this.registrations.some((each) => each.endpoint === endpoint);
     this.registrations.push(request);
+    if (isReused && this.refusesReusedSockets)
+      throw new Error(`device plugin already connected: ${endpoint}`);
     const client = new v1beta1.DevicePlugin(
       `unix://${join(this.folder, endpoint)}`,
       credentials.createInsecure(),

@@ -16,7 +16,7 @@ import { csiWorkload } from './csi-workloads.ts';
 /** Every component, in an order that an overlay may list them in. */
 const COMPONENTS = [
   ...['carina', 'topolvm', 'sidecar', 'without-blkio', 'gpu-manager', 'node-labels', 'exclusive-cpus'],
-  'driver-memory-limit',
+  ...['driver-memory-limit', 'k0s', 'microk8s', 'host-root'],
   ...['extender', 'extender-bind', 'eviction', 'node-status', 'restricted-annotations', 'prometheus', 'lift'],
 ];
 

@@ -14,7 +14,7 @@ patches:
                 env:
                   - { name: RATION_CPU_POLICY, value: exclusive }
                 volumeMounts:
-                  # For cpu_manager_state, which kubelet replaces by a rename.
+                  # For cpu_manager_state, which kubelet replaces by a rename. Another root is reached through /proc.
                   - name: ration-kubelet
                     mountPath: /var/lib/kubelet
                     readOnly: true

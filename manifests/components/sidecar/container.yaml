@@ -56,7 +56,9 @@ spec:
               mountPath: /var/lib/kubelet/plugins
               readOnly: true
               mountPropagation: HostToContainer
-            # Folders, since a runtime makes its socket anew at each start. The first live one is used.
+            # The node's list of mounts, and nothing else of its /proc: which disks scratch space lies on.
+            - { name: ration-node-mounts, mountPath: /node-proc/1/mountinfo, readOnly: true }
+            # Folders, since a runtime makes its socket anew at each start. The one that kubelet uses is chosen.
             - name: ration-containerd
               mountPath: /run/containerd
               readOnly: true
@@ -69,21 +71,30 @@ spec:
               mountPath: /run/k3s/containerd
               readOnly: true
               mountPropagation: HostToContainer
+            - name: ration-k0s
+              mountPath: /run/k0s
+              readOnly: true
+              mountPropagation: HostToContainer
             - { name: ration-nri, mountPath: /var/run/nri, readOnly: true }
       volumes:
         - name: ration-state
           hostPath: { path: /var/lib/kube-ration, type: DirectoryOrCreate }
         - name: ration-cgroups
           hostPath: { path: /sys/fs/cgroup, type: Directory }
+        # Where kubelet's root is elsewhere, the sidecar starts all the same, and says what to mount.
         - name: ration-kubelet-pods
-          hostPath: { path: /var/lib/kubelet/pods, type: Directory }
+          hostPath: { path: /var/lib/kubelet/pods, type: DirectoryOrCreate }
         - name: ration-kubelet-plugins
-          hostPath: { path: /var/lib/kubelet/plugins, type: Directory }
+          hostPath: { path: /var/lib/kubelet/plugins, type: DirectoryOrCreate }
+        - name: ration-node-mounts
+          hostPath: { path: /proc/1/mountinfo, type: File }
         - name: ration-containerd
           hostPath: { path: /run/containerd, type: DirectoryOrCreate }
         - name: ration-crio
           hostPath: { path: /run/crio, type: DirectoryOrCreate }
         - name: ration-k3s
           hostPath: { path: /run/k3s/containerd, type: DirectoryOrCreate }
+        - name: ration-k0s
+          hostPath: { path: /run/k0s, type: DirectoryOrCreate }
         - name: ration-nri
           hostPath: { path: /var/run/nri, type: DirectoryOrCreate }

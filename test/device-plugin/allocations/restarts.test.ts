@@ -56,7 +56,8 @@ describe('the GPU agent across restarts', () => {
     node.kubelet.disconnect(CORE);
     await node.kubelet.waitForResources(CORE);
     const count = node.kubelet.registrations.length;
-    rmSync(join(node.kubelet.folder, 'ration-gpu-memory.sock'));
+    const { endpoint } = node.kubelet.registrations.findLast((each) => each.resourceName === MEMORY);
+    rmSync(join(node.kubelet.folder, endpoint));
     await eventually(() =>
       assert.deepEqual(
         node.kubelet.registrations.slice(count).map((each) => each.resourceName),

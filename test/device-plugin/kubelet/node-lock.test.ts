@@ -23,7 +23,11 @@ describe('two GPU agents with different state folders', () => {
   async function lock({ kubeletRoot = node.tree.kubeletRoot, cdiDir = node.cdiDir } = {}) {
     const service = await agentService('gpu', scratch.dir());
     scratch.defer(() => service.stop());
-    const options = { folder: new PluginFolder(kubeletRoot), cdiDir, pods: { cached: () => new Map() } };
+    const options = {
+      folder: new PluginFolder(join(kubeletRoot, 'device-plugins')),
+      cdiDir,
+      pods: { cached: () => new Map() },
+    };
     new NodeLock(service, { ...options, periodMs: 20 })
       .acquire(async () => undefined)
       .then(() => (service.held = true), Boolean);

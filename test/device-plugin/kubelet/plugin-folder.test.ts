@@ -10,7 +10,7 @@ describe("kubelet's plugin folder", () => {
   afterEach(() => sinon.restore());
 
   it('is polled seldom while it is quiet, and often once it has been replaced', () => {
-    const folder = new PluginFolder(scratch.dir());
+    const folder = new PluginFolder(`${scratch.dir()}/device-plugins`);
     mkdirSync(folder.path);
     const clock = sinon.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
     let looks = 0;

@@ -25,6 +25,10 @@ describe('the device plugin API as a source of allocations', () => {
     assert.deepEqual(listed.get('early')[0], { id: third, container: 'main', core: 2, memory: 0 });
   });
 
+  it("hides the GPUs from NVIDIA's toolkit in its reply, which overrides an image's variables on every runtime", () => {
+    assert.deepEqual(sourceOf([]).allocate('core').envs, { NVIDIA_VISIBLE_DEVICES: 'void' });
+  });
+
   it('cannot tell without a checkpoint, and owns only tokens', async () => {
     const source = sourceOf(undefined);
     assert.equal(await source.list(), undefined);
@@ -38,7 +42,10 @@ describe('the device plugin API as a source of allocations', () => {
     ];
     const source = sourceOf([{ uid: 'pod', containers }]);
     assert.deepEqual(await source.podsWith('core', ['core-2', 'core-1']), new Map([['pod', ['t1', 't2']]]));
-    await assert.rejects(source.podsWith('core', ['core-1']), /no container with these 1 .*--kubelet-root/);
+    await assert.rejects(
+      source.podsWith('core', ['core-1']),
+      /no container with these 1 .*--device-plugin-dir/,
+    );
     await assert.rejects(source.podsWith('memory', []), /no container with these 0/);
   });
 });
