@@ -56,7 +56,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   await inherit(checkpoint, self, cgroups, log);
   const events = new EventRecorder({ client, component: 'ration-blkio', nodeName, log });
   service.onStop(() => events.stop());
-  const kubelet = new KubeletVolumes((await layout.kubeletRoot()).value, procRoot);
+  const kubelet = new KubeletVolumes(async () => (await layout.kubeletRoot()).value, procRoot);
   service.onStop(() => kubelet.close());
 
   const hooks = new Hooks({
