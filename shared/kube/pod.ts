@@ -75,17 +75,20 @@ export function podHasEnded({ status }: { status: { phase: string } }): boolean 
   return status.phase === 'Succeeded' || status.phase === 'Failed';
 }
 
-/** On a static pod's mirror, its manifest's hash. */
+/** On a static pod's mirror, its manifest's UID or hash. */
 export const MIRROR_KEY = 'kubernetes.io/config.mirror';
 
+/** The UIDs that the API server gives, as they are and as systemd spells them. */
+const API_UID = /[\da-f]{8}([-_][\da-f]{4}){3}[-_][\da-f]{12}/i;
+
 /**
- * The UID in kubelet's folders, cgroups and CRI labels. For a static pod that is its manifest's hash, not the
- * mirror pod's UID. Only a hash is believed, so that the annotation cannot point at an ordinary pod.
+ * The UID in kubelet's folders, cgroups and CRI labels. For a static pod that is its manifest's own UID or its hash, not
+ * the mirror pod's UID. The annotation is not believed if it could point at an ordinary pod, or is a path.
  */
 export function kubeletUid({ metadata }: Pick<Pod, 'metadata'>): string {
-  const hash = metadata.annotations[MIRROR_KEY] ?? '';
-  const mirrored = /^[\da-f]{32}$/.test(hash) && metadata.ownerReferences.some(({ kind }) => kind === 'Node');
-  return mirrored ? hash : metadata.uid;
+  const uid = metadata.annotations[MIRROR_KEY] ?? '';
+  const isStatic = /^[a-z\d][\w.-]{0,252}$/i.test(uid) && !API_UID.test(uid);
+  return isStatic && metadata.ownerReferences.some(({ kind }) => kind === 'Node') ? uid : metadata.uid;
 }
 
 /** Watches the pods of one node, and no others. Call `run` on the result. */

@@ -321,10 +321,12 @@ describe('kubeletUid', () => {
     });
   const byNode = [{ kind: 'Node', uid: 'n' }];
 
-  it("is a static pod's hash, but never another pod's UID or a path", () => {
+  it("is a static pod's hash or own UID, but never another pod's UID or a path", () => {
     assert.equal(kubeletUid(mirror('ab'.repeat(16), byNode)), 'ab'.repeat(16));
     assert.equal(kubeletUid(mirror('ab'.repeat(16), [])), 'own');
     assert.equal(kubeletUid(mirror('7c0e9d52-3b1a-4f68-9a47-d2e5b8c1f063', byNode)), 'own');
+    assert.equal(kubeletUid(mirror('etcd-1.a_b', byNode)), 'etcd-1.a_b');
+    assert.equal(kubeletUid(mirror('7c0e9d52_3b1a_4f68_9a47_d2e5b8c1f063', byNode)), 'own');
     assert.equal(kubeletUid(mirror('../../x', byNode)), 'own');
   });
 });
