@@ -12,8 +12,8 @@ const BUNDLE = join(DIST, 'bundle');
 const ownFiles = {
   name: 'own-files',
   setup(bundler) {
-    // koffi has a binary of its own. client-node as a whole is large, and seldom needed.
-    bundler.onResolve({ filter: /^(koffi|@kubernetes\/client-node)$/ }, () => ({ external: true }));
+    // koffi has a binary of its own.
+    bundler.onResolve({ filter: /^koffi$/ }, () => ({ external: true }));
     // Modules find the stand-ins, the linker hook and NVML's program from where they were compiled to.
     bundler.onLoad({ filter: /\.js$/ }, ({ path }) => {
       if (!path.startsWith(DIST + sep)) return undefined;

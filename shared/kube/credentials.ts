@@ -1,97 +1,100 @@
 import { readFileSync } from 'node:fs';
-import type { RequestOptions } from 'node:https';
-import { isIPv6 } from 'node:net';
-import { delimiter } from 'node:path';
-import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
-import { isDeepStrictEqual } from 'node:util';
-import type { Cluster, KubeConfig, User } from '@kubernetes/client-node';
-import { FileAuth } from '@kubernetes/client-node/dist/file_auth.js';
-import { RationError } from '../service/ration-error.js';
-import { CredentialPlugin } from './credential-plugin.js';
-import { type Access, readKubeconfigs } from './kubeconfig.js';
+import { runCredentialPlugin } from './credential-plugin.js';
+import { type IssuedCredential, IssuedCredentials } from './issued-credentials.js';
+import type { UserConfig } from './kubeconfig-entries.js';
+import type { Access } from './kubeconfig.js';
+import { type ClientCertificate, readPem } from './pem.js';
 
-const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
-
-export interface Credentials {
-  server: string;
-  /** Whether `apply` sets an agent that requests must keep. */
-  isProxied: boolean;
-  /** Adds what TLS needs, and who we are. A credential plugin has `timeoutMs` to answer. */
-  apply: (options: RequestOptions, timeoutMs: number) => Promise<void>;
+/** Who one request is from. */
+export interface Identity extends ClientCertificate {
+  headers: Record<string, string | string[]>;
+  issued?: IssuedCredential;
 }
 
-type Authenticate = (options: RequestOptions, user: User | undefined) => Promise<void>;
+/** The credentials of a kubeconfig's user or a pod's account, as they are at each request. */
+export class Credentials {
+  readonly #user: UserConfig;
+  readonly #issued: IssuedCredentials | undefined;
+  #token: string | undefined;
 
-/**
- * Reads a kubeconfig, or a list of them as in `$KUBECONFIG`. With none, the pod's service account.
- * client-node's `KubeConfig` brings its whole generated API with it, which would double an agent's memory. So it is
- * loaded only for a proxy, an auth provider or a password.
- */
-export function loadCredentials(kubeconfig = ''): Credentials {
-  const isGiven = kubeconfig.split(delimiter).some(Boolean);
-  const { cluster, user, impersonation } = isGiven ? readKubeconfigs(kubeconfig) : inCluster();
-  const isProxied = Boolean(cluster.proxyUrl);
-  const needsClientNode = isGiven && (isProxied || [user?.authProvider, user?.username].some(Boolean));
-  if (!cluster.server.startsWith('https:') && !cluster.skipTLSVerify) {
-    const fix = 'use https, or set insecure-skip-tls-verify';
-    throw new RationError('invalid', `will not send credentials to ${cluster.server}: ${fix}`);
+  constructor(access: Access) {
+    const { user, origin } = access;
+    const { exec, 'auth-provider': oidc } = user;
+    this.#user = user;
+    this.#token = user.token;
+    if (exec) this.#issued = new IssuedCredentials((limits) => runCredentialPlugin(exec, access, limits));
+    else if (oidc && origin)
+      this.#issued = new IssuedCredentials(async ({ timeoutMs }) =>
+        (await import('./oidc.js')).oidcToken(oidc.config, origin, timeoutMs),
+      );
   }
-  const plugin = user && CredentialPlugin.of(user);
-  const authenticate = needsClientNode ? viaClientNode(cluster) : directly(cluster);
-  return {
-    server: cluster.server,
-    isProxied,
-    async apply(options, timeoutMs) {
-      await authenticate(options, plugin ? await plugin.user(timeoutMs, options.signal) : user);
-      Object.assign((options.headers ??= {}), impersonation);
-    },
-  };
+
+  /** A credential plugin or an identity provider has `timeoutMs` to answer. */
+  async identity(timeoutMs: number, signal: AbortSignal | undefined): Promise<Identity> {
+    const written = this.written();
+    if (!this.#issued) return written;
+    const issued = await this.#issued.get(timeoutMs, signal);
+    const { token, cert = written.cert, key = written.key } = issued;
+    return { headers: { ...written.headers, ...(token && bearer(token)) }, cert, key, issued };
+  }
+
+  /** The server has answered 401. */
+  reject({ issued }: Identity): void {
+    if (issued) this.#issued?.forget(issued);
+  }
+
+  /** What the kubeconfig and its files hold themselves. */
+  written(): Identity {
+    const user = this.#user;
+    const token = this.#readToken();
+    const login = user.username && Buffer.from(`${user.username}:${user.password ?? ''}`).toString('base64');
+    const cert = readPem(user['client-certificate'], user['client-certificate-data']);
+    return {
+      headers: {
+        ...(login && { authorization: `Basic ${login}` }),
+        ...(token && bearer(token)),
+        ...impersonation(user),
+      },
+      cert,
+      key: cert && readPem(user['client-key'], user['client-key-data']),
+    };
+  }
+
+  /** As for kubectl, the file goes before `token`, and its last token holds while it cannot be read. */
+  #readToken(): string | undefined {
+    const { tokenFile } = this.#user;
+    if (!tokenFile) return this.#token;
+    try {
+      const token = readFileSync(tokenFile, 'utf8').trim();
+      if (!token) throw new Error(`the token file ${tokenFile} is empty`);
+      this.#token = token;
+    } catch (error) {
+      if (this.#token === undefined) throw error;
+    }
+    return this.#token;
+  }
 }
 
-function inCluster(): Access {
-  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = '443' } = process.env;
-  if (!host)
-    throw new RationError('not-found', 'cannot find the API server: set --kubeconfig, or run in a pod');
-  const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
-  return {
-    cluster: { name: 'own', server, caFile: `${SERVICE_ACCOUNT}/ca.crt`, skipTLSVerify: false },
-    user: {
-      name: 'own',
-      authProvider: { name: 'tokenFile', config: { tokenFile: `${SERVICE_ACCOUNT}/token` } },
-    },
-  };
+function bearer(token: string): Identity['headers'] {
+  return { authorization: `Bearer ${token.trim()}` };
 }
 
-function directly(cluster: Cluster): Authenticate {
-  const tokenFile = new FileAuth();
-  let last: { pems: SecureContextOptions; secureContext: SecureContext } | undefined;
-  // Read each time: kubelet's client certificate, for one, is rotated in place.
-  const pem = (file: string | undefined, base64: string | undefined): Buffer | undefined => {
-    if (file) return readFileSync(file);
-    return base64 ? Buffer.from(base64, 'base64') : undefined;
+function impersonation(user: UserConfig): Identity['headers'] {
+  // A header's name may hold no parenthesis, which encodeURIComponent leaves.
+  const escaped = (key: string): string =>
+    encodeURIComponent(key).replaceAll('(', '%28').replaceAll(')', '%29');
+  const headers: Record<string, string[] | null | undefined> = {
+    'impersonate-user': user.as ? [user.as] : [],
+    'impersonate-uid': user['as-uid'] ? [user['as-uid']] : [],
+    'impersonate-group': user['as-groups'],
   };
-  return async (options, user) => {
-    options.ca = pem(cluster.caFile, cluster.caData);
-    options.cert = pem(user?.certFile, user?.certData);
-    options.key = pem(user?.keyFile, user?.keyData);
-    // Making a context is a third of a connection's cost, and the sidecar has a connection for each claim.
-    const pems = { ca: options.ca, cert: options.cert, key: options.key };
-    if (!last || !isDeepStrictEqual(last.pems, pems))
-      last = { pems, secureContext: createSecureContext(pems) };
-    Object.assign(options, { secureContext: last.secureContext });
-    if (cluster.skipTLSVerify) options.rejectUnauthorized = false;
-    if (cluster.tlsServerName) options.servername = cluster.tlsServerName;
-    if (user?.token) Object.assign((options.headers ??= {}), { Authorization: `Bearer ${user.token}` });
-    else if (user && tokenFile.isAuthProvider(user)) await tokenFile.applyAuthentication(user, options);
-  };
-}
-
-function viaClientNode(cluster: Cluster): Authenticate {
-  let loading: Promise<KubeConfig> | undefined;
-  return async (options, user) => {
-    loading ??= import('@kubernetes/client-node').then(({ KubeConfig }) => new KubeConfig());
-    const config = await loading;
-    config.loadFromClusterAndUser(cluster, user ?? { name: 'anonymous' });
-    await config.applyToHTTPSOptions(options);
-  };
+  for (const [key, values] of Object.entries(user['as-user-extra'] ?? {})) {
+    const name = `impersonate-extra-${escaped(key).toLowerCase()}`;
+    headers[name] = [...(headers[name] ?? []), ...(values ?? [])];
+  }
+  // Node sends each character of a header as one byte, and the API server reads UTF-8.
+  const bytes = (value: string): string => Buffer.from(value).toString('latin1');
+  return Object.fromEntries(
+    Object.entries(headers).map(([name, values]) => [name, (values ?? []).map(bytes)]),
+  );
 }

@@ -1,12 +1,15 @@
-import http, { type IncomingMessage } from 'node:http';
-import https, { type RequestOptions } from 'node:https';
+import type { IncomingMessage } from 'node:http';
+import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import { linesBounded, textBounded } from '../service/bounded-read.js';
-import { codeOf, messageOf, RationError } from '../service/ration-error.js';
+import { messageOf, RationError } from '../service/ration-error.js';
+import { checkFiles, readAccess } from './access.js';
 import { replyError } from './api-error.js';
-import { type Credentials, loadCredentials } from './credentials.js';
+import { Credentials } from './credentials.js';
+import type { Access } from './kubeconfig.js';
 import { ListSplitter } from './list-splitter.js';
 import { RetryAfter } from './retry-after.js';
+import { Transport } from './transport.js';
 
 const MAX_REPLY_BYTES = 256 * 2 ** 20;
 /** etcd keeps an object to 1.5 MiB, and JSON can take six bytes for one of those. */
@@ -42,17 +45,19 @@ export type ListMetadata = z.infer<typeof listSchema>['metadata'];
 export class KubeClient {
   readonly #kubeconfig: string | undefined;
   readonly #timeoutMs: number;
-  readonly #agents = {
-    http: new http.Agent({ keepAlive: true }),
-    https: new https.Agent({ keepAlive: true }),
-  };
   readonly #retryAfter = new RetryAfter();
+  #access: Access;
+  #transport: Transport;
   #credentials: Credentials;
 
   constructor({ kubeconfig, timeoutMs = 15_000 }: KubeClientOptions = {}) {
     this.#kubeconfig = kubeconfig;
     this.#timeoutMs = timeoutMs;
-    this.#credentials = loadCredentials(kubeconfig);
+    this.#access = readAccess(kubeconfig);
+    this.#transport = new Transport(this.#access.cluster);
+    this.#credentials = new Credentials(this.#access);
+    checkFiles(this.#access, this.#transport, this.#credentials);
+    for (const warning of this.#access.warnings) process.emitWarning(warning);
   }
 
   /** Returns the parsed JSON reply. A refusal throws `KubeApiError`. */
@@ -89,8 +94,7 @@ export class KubeClient {
   }
 
   close(): void {
-    this.#agents.http.destroy();
-    this.#agents.https.destroy();
+    this.#transport.close();
   }
 
   #open(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
@@ -102,53 +106,55 @@ export class KubeClient {
 
   async #accepted(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
     let response = await this.#send(method, path, request);
+    let what = `${method} ${path}`;
     if (response.statusCode === 401) {
-      // The token may have been rotated.
       response.resume();
-      this.#credentials = loadCredentials(this.#kubeconfig);
+      try {
+        this.#reload();
+      } catch (error) {
+        what += ` with old credentials (${messageOf(error)})`;
+      }
       response = await this.#send(method, path, request);
     }
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
-    throw replyError(`${method} ${path}`, status, await text(response), response.headers['retry-after']);
+    throw replyError(what, status, await text(response), response.headers['retry-after']);
+  }
+
+  /** The kubeconfig may have been given new credentials. */
+  #reload(): void {
+    const access = readAccess(this.#kubeconfig);
+    if (isDeepStrictEqual(access, this.#access)) return;
+    if (!isDeepStrictEqual(access.cluster, this.#access.cluster)) {
+      this.#transport.close();
+      this.#transport = new Transport(access.cluster);
+    }
+    this.#credentials = new Credentials(access);
+    this.#access = access;
   }
 
   async #send(method: string, path: string, request: KubeRequest): Promise<IncomingMessage> {
     const { query = {}, body, signal, timeoutMs = this.#timeoutMs } = request;
-    const { server, isProxied, apply } = this.#credentials;
-    const url = new URL(server.replace(/\/+$/, '') + path);
+    const [transport, credentials] = [this.#transport, this.#credentials];
+    const url = new URL(this.#access.cluster.server.replace(/\/*([?#].*)?$/, '') + path);
     for (const [name, value] of Object.entries(query))
       if (value !== undefined) url.searchParams.set(name, value);
 
+    const identity = await credentials.identity(Math.min(timeoutMs, this.#timeoutMs), signal);
+    const { cert, key } = identity;
     const contentType = method === 'PATCH' ? 'application/merge-patch+json' : 'application/json';
-    const options: RequestOptions = {
-      method,
-      signal,
-      headers: { accept: 'application/json', 'content-type': contentType, 'user-agent': 'kube-ration' },
-    };
-    await apply(options, Math.min(timeoutMs, this.#timeoutMs));
-    const secure = url.protocol === 'https:';
-    if (!isProxied) options.agent = this.#agents[secure ? 'https' : 'http'];
-
-    return new Promise((resolve, reject) => {
-      let response: IncomingMessage | undefined;
-      const outgoing = (secure ? https : http).request(
-        url,
-        { ...options, timeout: timeoutMs },
-        (incoming) => {
-          response = incoming;
-          resolve(incoming);
-        },
-      );
-      outgoing.on('timeout', () => (response ?? outgoing).destroy(new Error(`silent for ${timeoutMs} ms`)));
-      outgoing.on('error', (error) => {
-        // A server may close an idle connection just as it is used again.
-        const wasIdle = outgoing.reusedSocket && !response && codeOf(error) === 'ECONNRESET';
-        if (wasIdle && method === 'GET') resolve(this.#send(method, path, request));
-        else reject(error);
-      });
-      outgoing.end(body === undefined ? undefined : JSON.stringify(body));
+    const response = await transport.send({
+      ...{ method, url, cert, key, timeoutMs, signal },
+      headers: {
+        accept: 'application/json',
+        'content-type': contentType,
+        'user-agent': 'kube-ration',
+        ...identity.headers,
+      },
+      body: body === undefined ? undefined : JSON.stringify(body),
     });
+    if (response.statusCode === 401) credentials.reject(identity);
+    return response;
   }
 }
 

@@ -1,146 +1,183 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { delimiter, dirname, resolve } from 'node:path';
+import { type Cluster, newClusters } from '@kubernetes/client-node/dist/config_types.js';
+import type * as z from 'zod';
+import { RationError } from '../service/ration-error.js';
 import {
-  type Cluster,
-  type Context,
-  newClusters,
-  newContexts,
-  newUsers,
-  type User,
-} from '@kubernetes/client-node/dist/config_types.js';
-import { load } from 'js-yaml';
-import * as z from 'zod';
-import { messageOf, RationError } from '../service/ration-error.js';
+  clusterSchema,
+  contextSchema,
+  execSchema,
+  type UserConfig,
+  userSchema,
+} from './kubeconfig-entries.js';
+import { flawsIn, type KubeconfigFile, readKubeconfigFile } from './kubeconfig-file.js';
 
-/** An API server, and who we are to it. */
+/** An API server, and who we are to it. Paths are absolute. */
 export interface Access {
   cluster: Cluster;
-  user: User | undefined;
-  /** The headers that make requests act as another user. */
-  impersonation?: Record<string, string[]>;
+  /** What else a credential plugin is told of the cluster. */
+  clusterInfo?: { 'disable-compression': true | undefined; config: unknown };
+  user: UserConfig;
+  /** Where the user is written. */
+  origin?: { path: string; name: string };
+  /** What the context says in vain, to kubectl too. */
+  warnings: string[];
 }
 
-const userEntrySchema = z.object({
-  name: z.string(),
-  user: z
-    .looseObject({
-      tokenFile: z.string().optional(),
-      as: z.string().nullish(),
-      'as-uid': z.string().nullish(),
-      'as-groups': z.array(z.string()).nullish(),
-      'as-user-extra': z.record(z.string(), z.array(z.string())).nullish(),
-    })
-    .nullish(),
-});
-/** An entry of `users`, with the path of its kubeconfig. The files that it names are not read yet. */
-type UserEntry = z.infer<typeof userEntrySchema> & { path: string };
-
-interface Kubeconfig {
-  clusters: Cluster[];
-  users: UserEntry[];
-  contexts: Context[];
-  currentContext: string;
+interface Entry {
+  kind: 'context' | 'cluster' | 'user';
+  name: string;
+  path: string;
+  fields: unknown;
 }
 
-const fileSchema = z.object({
-  clusters: z.unknown().optional(),
-  contexts: z.unknown().optional(),
-  users: z.array(userEntrySchema).nullish(),
-  'current-context': z.string().nullish(),
-});
+type Files = readonly { path: string; content: KubeconfigFile }[];
+
+const EXEC_EXTENSION = 'client.authentication.k8s.io/exec';
+const STATIC_CREDENTIALS = [
+  'token',
+  'tokenFile',
+  'username',
+  'client-certificate',
+  'client-certificate-data',
+] as const;
 
 /** The current context of a list of files, as in `$KUBECONFIG`. As for kubectl, the first to name something wins. */
 export function readKubeconfigs(list: string): Access {
-  const paths = list.split(delimiter).filter(Boolean);
-  // kubectl passes over the files of a list that are missing or empty.
-  const present = paths.filter((path) => existsSync(path));
-  const files = (present.length > 0 ? present : paths).flatMap((path) => readKubeconfig(path) ?? []);
   const flaw = (why: string): RationError =>
     new RationError('invalid', `cannot use kubeconfig ${list}: ${why}`);
-  function named<T extends { name: string }>(kind: string, name: string, known: readonly T[]): T {
-    const found = known.find((each) => each.name === name);
+  const files = pathsIn(list).flatMap((path) => {
+    const content = readKubeconfigFile(path);
+    return content ? { path: resolve(path), content } : [];
+  });
+  function named(kind: Entry['kind'], name: string): Entry {
+    const known = entriesOf(files, kind);
+    const [found, second] = known.filter((each) => each.name === name);
+    if (found && found.path === second?.path) throw flawed(found, 'there are two of that name');
     if (found) return found;
     const names = [...new Set(known.map((each) => each.name))].join(', ') || 'none';
     throw flaw(`there is no ${kind} ${JSON.stringify(name)}; its ${kind}s are: ${names}`);
   }
 
   if (files.length === 0) throw flaw('it is empty');
-  const current = files.map(({ currentContext }) => currentContext).find(Boolean);
+  const current = files.map(({ content }) => content['current-context']).find(Boolean);
   if (!current) throw flaw('it sets no current-context');
-  const context = named(
-    'context',
-    current,
-    files.flatMap(({ contexts }) => contexts),
-  );
-  const cluster = named(
-    'cluster',
-    context.cluster,
-    files.flatMap(({ clusters }) => clusters),
-  );
-  if (!context.user) return { cluster, user: undefined };
-  // With a mistyped user the agent would go on as anonymous, and the API server would blame its rights.
-  const entry = named(
-    'user',
-    context.user,
-    files.flatMap(({ users }) => users),
-  );
-  return { cluster, user: readUser(entry), impersonation: impersonationHeaders(entry) };
+  const warnings: string[] = [];
+  const context = parse(named('context', current), contextSchema, warnings);
+  const { cluster, clusterInfo } = readCluster(named('cluster', context.cluster ?? ''), warnings);
+  if (!context.user) return { cluster, user: {}, warnings };
+  const isPlain = cluster.server.startsWith('http:') && !cluster.skipTLSVerify;
+  if (isPlain && !entriesOf(files, 'user').some(({ name }) => name === context.user)) {
+    warnings.push(`kubeconfig ${list}: there is no user ${JSON.stringify(context.user)}, so none is sent`);
+    return { cluster, user: {}, warnings };
+  }
+  // For a missing user kubectl asks for a password. As anonymous, the API server would blame the agent's rights.
+  const entry = named('user', context.user);
+  const user = readUser(entry, warnings);
+  const hasCredentials = [...STATIC_CREDENTIALS, 'exec', 'auth-provider'] as const;
+  if (isPlain && hasCredentials.some((key) => user[key]))
+    throw flaw(
+      `will not send credentials to ${new URL(cluster.server).origin}: use https, or set insecure-skip-tls-verify`,
+    );
+  return { cluster, clusterInfo, user, origin: { path: entry.path, name: entry.name }, warnings };
 }
 
-/** `undefined` for a file with nothing but comments and blank lines. */
-function readKubeconfig(path: string): Kubeconfig | undefined {
-  return namingFile(path, () => {
-    const document = load(readFileSync(path, 'utf8'));
-    if (document === undefined || document === null) return undefined;
-    const parsed = fileSchema.safeParse(document);
-    if (!parsed.success) throw new Error(z.prettifyError(parsed.error).replace(/\s+/g, ' '));
-    const { data } = parsed;
-    return {
-      clusters: newClusters(data.clusters).map((cluster) => ({
-        ...cluster,
-        caFile: beside(path, cluster.caFile),
-      })),
-      users: (data.users ?? []).map((entry) => ({ ...entry, path })),
-      contexts: newContexts(data.contexts),
-      currentContext: data['current-context'] ?? '',
-    };
+/** kubectl passes over the files of a list that are missing. */
+function pathsIn(list: string): string[] {
+  if (isPresent(list)) return [list];
+  const paths = [
+    ...new Set(
+      list
+        .split(delimiter)
+        .filter(Boolean)
+        .map((path) => resolve(path)),
+    ),
+  ];
+  return paths.some(isPresent) ? paths.filter(isPresent) : paths;
+}
+
+/** A file that cannot be reached may be there, and reading it says why not. */
+function isPresent(path: string): boolean {
+  try {
+    return statSync(path, { throwIfNoEntry: false }) !== undefined;
+  } catch {
+    return !path.includes(delimiter);
+  }
+}
+
+function entriesOf(files: Files, kind: Entry['kind']): Entry[] {
+  return files.flatMap(({ path, content }) =>
+    (content[`${kind}s`] ?? []).flatMap((entry) =>
+      typeof entry?.name === 'string' ? { kind, path, name: entry.name, fields: entry[kind] ?? {} } : [],
+    ),
+  );
+}
+
+function readCluster(entry: Entry, warnings: string[]): Pick<Access, 'cluster' | 'clusterInfo'> {
+  const fields = parse(entry, clusterSchema, warnings);
+  // kubectl takes a bare host:port for plain HTTP, and sends no credentials there.
+  const isBare = !fields.server.includes('://');
+  const server = (isBare ? `http://${fields.server}` : fields.server).replace(/^\w+/, (scheme) =>
+    scheme.toLowerCase(),
+  );
+  const [cluster] = newClusters([{ name: entry.name, cluster: { ...fields, server } }]);
+  if (!cluster || !/^https?:/.test(server) || !URL.canParse(server))
+    throw flawed(entry, 'server: expected an https or http URL');
+  return {
+    cluster: {
+      ...cluster,
+      caFile: beside(entry, cluster.caFile),
+      skipTLSVerify: cluster.skipTLSVerify && !isBare,
+    },
+    clusterInfo: {
+      'disable-compression': fields['disable-compression'] === true || undefined,
+      config: fields.extensions?.find(({ name }) => name === EXEC_EXTENSION)?.extension,
+    },
+  };
+}
+
+function readUser(entry: Entry, warnings: string[]): UserConfig {
+  const user = parse(entry, userSchema, warnings);
+  for (const key of ['tokenFile', 'client-certificate', 'client-key'] as const)
+    user[key] = beside(entry, user[key]);
+  if (user.exec?.command.includes('/')) user.exec.command = resolve(dirname(entry.path), user.exec.command);
+  const given = STATIC_CREDENTIALS.find((key) => user[key]);
+  const unused = [
+    user.exec && given && 'exec',
+    user['auth-provider'] && given && !given.startsWith('client-') && 'auth-provider',
+  ] as const;
+  for (const key of unused) {
+    if (!key) continue;
+    warnings.push(about(entry, `${key} is not used, since ${given ?? ''} is set`));
+    user[key] = undefined;
+  }
+  return user;
+}
+
+function parse<T extends z.ZodObject>(entry: Entry, schema: T, warnings: string[]): z.output<T> {
+  const parsed = schema.safeParse(entry.fields);
+  if (!parsed.success) throw flawed(entry, flawsIn(parsed.error));
+  for (const key of unknownKeys(entry.fields, schema))
+    warnings.push(about(entry, `the field ${JSON.stringify(key)} is unknown, and has no effect`));
+  return parsed.data;
+}
+
+function unknownKeys(fields: unknown, schema: z.ZodObject): string[] {
+  return Object.entries(fields ?? {}).flatMap(([key, value]) => {
+    if (!Object.hasOwn(schema.shape, key)) return key;
+    return key === 'exec' ? unknownKeys(value, execSchema).map((inner) => `exec.${inner}`) : [];
   });
-}
-
-function readUser(entry: UserEntry): User {
-  const { name, path } = entry;
-  return namingFile(path, () => {
-    const [user = { name }] = newUsers([entry]);
-    // client-node overlooks a user's `tokenFile`.
-    const tokenFile = beside(path, entry.user?.tokenFile);
-    const token = tokenFile ? readFileSync(tokenFile, 'utf8').trim() : user.token;
-    return { ...user, token, certFile: beside(path, user.certFile), keyFile: beside(path, user.keyFile) };
-  });
-}
-
-/** client-node knows only `as`. */
-function impersonationHeaders({ user }: UserEntry): Record<string, string[]> {
-  const headers: Record<string, string[]> = {};
-  if (user?.as) headers['Impersonate-User'] = [user.as];
-  if (user?.['as-uid']) headers['Impersonate-Uid'] = [user['as-uid']];
-  if (user?.['as-groups']) headers['Impersonate-Group'] = user['as-groups'];
-  for (const [key, values] of Object.entries(user?.['as-user-extra'] ?? {}))
-    headers[`Impersonate-Extra-${encodeURIComponent(key)}`] = values;
-  return headers;
 }
 
 /** A relative path in a kubeconfig starts at that file's folder. */
-function beside(kubeconfig: string, file: string | undefined): string | undefined {
-  return file && resolve(dirname(kubeconfig), file);
+function beside({ path }: Entry, file: string | undefined): string | undefined {
+  return file && resolve(dirname(path), file);
 }
 
-/** Runs `read`, and names the kubeconfig in any error. */
-function namingFile<T>(path: string, read: () => T): T {
-  try {
-    return read();
-  } catch (error) {
-    // A YAML error goes on to quote the file, tokens included.
-    const [reason] = messageOf(error).split('\n');
-    throw new RationError('invalid', `cannot load kubeconfig ${path}: ${reason ?? ''}`);
-  }
+function about({ path, kind, name }: Entry, what: string): string {
+  return `kubeconfig ${path}: ${kind} ${JSON.stringify(name)}: ${what}`;
+}
+
+function flawed(entry: Entry, why: string): RationError {
+  return new RationError('invalid', `cannot use ${about(entry, why)}`);
 }

@@ -251,7 +251,10 @@ export class Watch<T> {
     } finally {
       clearTimeout(settling);
     }
-    if (isFruitless() && performance.now() - openedAt < MIN_WATCH_MS) return this.#noteFruitless(0);
+    if (isFruitless() && performance.now() - openedAt < MIN_WATCH_MS) {
+      this.#noteFruitless(0);
+      return;
+    }
     this.#fruitless = undefined;
     if (this.#isVersionInDoubt) await this.#checkVersion(signal);
   }

@@ -1,7 +1,5 @@
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
 import { delimiter, join } from 'node:path';
 import { KubeClient } from '../../../shared/kube/index.ts';
 import { eventually } from '../../eventually.ts';
@@ -132,25 +130,6 @@ describe('KubeClient', () => {
     await hasExited(pid);
   });
 
-  /** The headers of a request by this kubeconfig user. */
-  async function headersOf(user) {
-    const server = createServer((request, response) => response.end(JSON.stringify(request.headersDistinct)));
-    await once(server.listen(0, '127.0.0.1'), 'listening');
-    scratch.defer(() => server.close());
-    const { client } = await connect(
-      edited(({ cluster, entry }) => {
-        cluster.server = `http://127.0.0.1:${server.address().port}`;
-        entry.user = user;
-      }),
-    );
-    return client.request('GET', '/');
-  }
-
-  it('sends a password, by way of client-node', async () => {
-    const { authorization } = await headersOf({ username: 'ann', password: 'x' });
-    assert.deepEqual(authorization, [`Basic ${btoa('ann:x')}`]);
-  });
-
   it('passes over an empty file of a list, as kubectl does', async () => {
     const { client } = await connect((api, dir) => {
       writeTree(dir, { empty: '', comments: '# nothing yet\n' });
@@ -172,18 +151,6 @@ describe('KubeClient', () => {
     await assert.rejects(connect(edited(({ entry }) => (entry.user.tokenFile = 'absent'))), {
       code: 'invalid',
       message: /cannot load kubeconfig .*edited: ENOENT.*absent/,
-    });
-  });
-
-  it('impersonates with the groups, UID and extra fields of the kubeconfig', async () => {
-    const extra = { 'example.com/team': ['a'] };
-    const user = { as: 'ann', 'as-uid': '7', 'as-groups': ['dev', 'ops'], 'as-user-extra': extra };
-    const headers = Object.entries(await headersOf(user));
-    assert.deepEqual(Object.fromEntries(headers.filter(([name]) => name.startsWith('impersonate-'))), {
-      'impersonate-user': ['ann'],
-      'impersonate-uid': ['7'],
-      'impersonate-group': ['dev', 'ops'],
-      'impersonate-extra-example.com%2fteam': ['a'],
     });
   });
 
