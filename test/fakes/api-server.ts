@@ -103,6 +103,11 @@ export class ApiServer {
     return this.#watchers.size;
   }
 
+  /** What the watches have been sent, and their sockets have not taken yet. */
+  get unsentBytes() {
+    return [...this.#watchers].reduce((sum, { response }) => sum + response.writableLength, 0);
+  }
+
   /** The old token stops working, and the token file holds the new one. */
   rotateToken() {
     this.#token = randomUUID();
@@ -124,6 +129,7 @@ export class ApiServer {
   /** Forgets history, so that a watch from any earlier version gets 410. */
   expire() {
     this.#oldest = this.#version;
+    this.#history.fill(undefined);
   }
 
   backup() {
@@ -213,7 +219,7 @@ export class ApiServer {
       return response.end(`${JSON.stringify({ type: 'ERROR', object })}\n`);
     }
     for (const event of this.#history.slice(Number(resourceVersion))) {
-      if (matches(event.object)) response.write(`${JSON.stringify(event)}\n`);
+      if (event && matches(event.object)) response.write(`${JSON.stringify(event)}\n`);
     }
     const end = () => {
       clearTimeout(watcher.timer);
