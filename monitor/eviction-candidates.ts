@@ -9,7 +9,7 @@ const FAILED = ['GpuUnhealthy', 'GpuMissing'];
 
 export interface EvictionCandidate {
   readonly pod: ClusterPod;
-  readonly cause: 'unfit' | 'failed' | 'draining';
+  readonly cause: 'unfit' | 'failed' | 'draining' | 'upgrading';
   /** The report's reason, or the index of the draining GPU. */
   readonly detail: string;
   /** Whether a controller would make another pod. If not, the pod is only warned. */
@@ -17,7 +17,7 @@ export interface EvictionCandidate {
 }
 
 /** The node's pods that should leave it or their GPU, each once. */
-export function evictionCandidates({ report, pods }: NodeInfo): EvictionCandidate[] {
+export function evictionCandidates({ node, report, pods }: NodeInfo): EvictionCandidate[] {
   if (!report) return [];
   const candidates = new Map<string, EvictionCandidate>();
   const add = (pod: ClusterPod | undefined, cause: EvictionCandidate['cause'], detail: string): void => {
@@ -26,6 +26,10 @@ export function evictionCandidates({ report, pods }: NodeInfo): EvictionCandidat
   };
 
   const allocated = allocatedPodUids(report);
+  // The operator evicts only the pods that ask for NVIDIA's resources, and cannot unload a driver that is in use.
+  if (node?.awaitsDriver)
+    for (const pod of pods.values())
+      if (allocated.has(pod.uid) && pod.controller !== 'DaemonSet') add(pod, 'upgrading', '');
   for (const waiting of report.waiting) {
     const pod = pods.get(uidOf(waiting));
     if (!pod) continue;

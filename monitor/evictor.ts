@@ -43,7 +43,7 @@ interface Attempt {
   isBudget?: boolean;
 }
 
-/** Evicts the pods that fit no GPU, or whose GPU has failed or is draining, one at a time until `signal` aborts. */
+/** Evicts the pods that fit no GPU, whose GPU has failed or is draining, or that hold up a driver upgrade, one at a time until `signal` aborts. */
 export async function evictPods(
   options: EvictionOptions,
   dependencies: EvictorDependencies,
@@ -51,7 +51,8 @@ export async function evictPods(
 ): Promise<void> {
   const { afterMs, failedAfterMs = Math.min(afterMs, DEFAULT_FAILED_AFTER_MS), intervalMs } = options;
   const { cluster, events } = dependencies;
-  const delays = { unfit: afterMs, failed: failedAfterMs, draining: 0 };
+  // The operator's label is the same while it only restarts the driver's pod, which no GPU pod hinders.
+  const delays = { unfit: afterMs, failed: failedAfterMs, draining: 0, upgrading: afterMs };
   /** By node and UID. */
   const queue = new Map<string, Map<string, QueuedPod>>();
 
@@ -140,6 +141,7 @@ function explain({ candidate: { pod, cause, detail }, delayMs }: QueuedPod): str
     unfit: `it fitted no GPU of ${node} for ${delayMs / 1000} s (${detail})`,
     failed: `its GPU on ${node} has failed, and it could not be moved for ${delayMs / 1000} s (${detail})`,
     draining: `it is on GPU ${detail} of ${node}, which is being drained`,
+    upgrading: `it uses a GPU of ${node}, where the GPU Operator has tried to replace the driver for ${delayMs / 1000} s`,
   }[cause];
 }
 

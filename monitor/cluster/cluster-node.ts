@@ -8,6 +8,12 @@ export const GPU_CONDITION = 'GpusHealthy';
 
 const CORES = Object.values(PROFILES).map(({ resourceNames }) => resourceNames.core);
 
+/** NVIDIA's GPU Operator has evicted the pods that it knows to use GPUs, and is replacing the driver or has failed to. */
+const DRIVER_UPGRADE = {
+  label: 'nvidia.com/gpu-driver-upgrade-state',
+  states: ['pod-restart-required', 'upgrade-failed'],
+};
+
 export interface GpuCondition {
   readonly status: string;
   readonly reason: string;
@@ -31,11 +37,12 @@ const condition = z.object({
 const gpuFields = z
   .object({
     metadata: z.object({ labels: recordOf(z.string()).default({}) }),
+    spec: z.object({ unschedulable: z.boolean().default(false) }).prefault({}),
     status: z
       .object({ conditions: arrayOf(condition).default([]), allocatable: recordOf(z.unknown()).default({}) })
       .prefault({}),
   })
-  .transform(({ metadata: { labels }, status: { conditions, allocatable } }) => {
+  .transform(({ metadata: { labels }, spec, status: { conditions, allocatable } }) => {
     const own = conditions.find(({ type }) => type === GPU_CONDITION);
     const gpuStatus: GpuNodeStatus = {
       labels: Object.fromEntries(
@@ -45,6 +52,7 @@ const gpuFields = z
     };
     return {
       gpuStatus,
+      awaitsDriver: spec.unschedulable && DRIVER_UPGRADE.states.includes(labels[DRIVER_UPGRADE.label] ?? ''),
       /** The GPU core resources that kubelet lists at zero, as it does once their device plugin has stopped. */
       zeroCoreResources: CORES.filter((name) => allocatable[name] === '0'),
     };

@@ -13,7 +13,7 @@ const running = (name, kind) => owned(name, kind, { phase: 'Running' });
 const TERMINATING = { deletionTimestamp: '2026-01-01T00:00:00Z' };
 
 /** `gpus` has each GPU's pods, and `waiting` pairs of a pod and a reason. */
-function candidates({ gpus = [[]], waiting = [], draining = [] }) {
+function candidates({ gpus = [[]], waiting = [], draining = [], node }) {
   const allocations = gpus.map((pods) => pods.map((pod) => share(pod, 10)));
   const report = reportObject('a', allocations, (status) => {
     status.waiting = waiting.map(([pod, reason]) => ({ consumer: consumer(pod), reason }));
@@ -21,7 +21,7 @@ function candidates({ gpus = [[]], waiting = [], draining = [] }) {
       each.draining = draining.includes(each.index);
   });
   return evictionCandidates(
-    nodeInfoOf({ report, pods: [...gpus.flat(), ...waiting.map(([pod]) => pod)] }),
+    nodeInfoOf({ node, report, pods: [...gpus.flat(), ...waiting.map(([pod]) => pod)] }),
   ).map(({ pod, cause, replaceable }) => `${pod.name} ${cause}${replaceable ? '' : ', kept'}`);
 }
 
@@ -61,6 +61,21 @@ describe('the pods that may be evicted', () => {
   it("include no DaemonSet's pod without a GPU, whose replacement would wait in the same way", () => {
     const waiting = ['DaemonSet', 'ReplicaSet'].map((kind) => [owned(kind, kind), 'GpuUnhealthy']);
     assert.deepEqual(candidates({ waiting }), ['ReplicaSet failed']);
+  });
+
+  it("hold a GPU on a cordoned node whose driver NVIDIA's operator is replacing", () => {
+    const gpus = [[running('share', 'Job'), running('daemon', 'DaemonSet'), running('bare')]];
+    const during = (state, unschedulable = true) => {
+      const labels = { 'nvidia.com/gpu-driver-upgrade-state': state };
+      return candidates({ gpus, node: { metadata: { labels }, spec: { unschedulable } } });
+    };
+    for (const state of ['pod-restart-required', 'upgrade-failed'])
+      assert.deepEqual(
+        [during(state), during(state, false)],
+        [['share upgrading', 'bare upgrading, kept'], []],
+      );
+    for (const state of ['upgrade-required', 'wait-for-jobs-required', 'upgrade-done'])
+      assert.deepEqual(during(state), []);
   });
 
   it('are on a draining GPU, and count once however many of their GPUs drain or have failed', () => {

@@ -53,7 +53,7 @@ describe('the evictor, on a fake clock', () => {
   });
 
   /** Gives the node these pods, by name: on GPU 0, which has failed, on GPU 1, which drains, or on none. */
-  function set({ failed = [], draining = [], unfit = [] }) {
+  function set({ failed = [], draining = [], unfit = [], node }) {
     const ownerReferences = [{ kind: 'ReplicaSet', uid: 'o', controller: true }];
     const pod = (name) =>
       (pods[name] ??= podObject(name, gpu(10, 4), {
@@ -66,7 +66,7 @@ describe('the evictor, on a fake clock', () => {
       status.waiting = [...unfit.map(waits('NoRoom')), ...failed.map(waits('GpuUnhealthy'))];
       status.zones[1].gpus[0].draining = true;
     });
-    info = nodeInfoOf({ report, pods: Object.values(pods) });
+    info = nodeInfoOf({ node, report, pods: Object.values(pods) });
     cluster.emit('node', 'a');
   }
 
@@ -109,6 +109,19 @@ describe('the evictor, on a fake clock', () => {
     delete errors.two;
     await clock.tickAsync(15_000);
     assert.deepEqual(attempts, ['one at 0', 'two at 1', 'three at 6', 'two at 8', 'one at 20']);
+  });
+
+  it("evicts for a driver upgrade only once the driver's restart has been stuck for the long delay", async () => {
+    const labels = { 'nvidia.com/gpu-driver-upgrade-state': 'pod-restart-required' };
+    set({ failed: ['one'], node: { metadata: { labels }, spec: { unschedulable: true } } });
+    info.report.waiting = [];
+    start();
+    await clock.tickAsync(400_000);
+    assert.deepEqual(attempts, ['one at 300']);
+    assert.match(
+      events[0],
+      /^one GpuShareEvicted: .* GPU Operator has tried to replace the driver for 300 s$/,
+    );
   });
 
   it('begins a drain at once, and puts a pod on a failed GPU ahead of the rest of it', async () => {
