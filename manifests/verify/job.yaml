@@ -12,6 +12,8 @@ spec:
       labels: { app.kubernetes.io/name: kube-ration, app.kubernetes.io/component: verify }
     spec:
       restartPolicy: Never
+      # Only for its SCC on OpenShift.
+      serviceAccountName: kube-ration-gpu
       automountServiceAccountToken: false
       nodeSelector: { kubernetes.io/os: linux, kube-ration.io/gpu: 'true' }
       tolerations:

@@ -13,11 +13,12 @@ import { Lab } from '../lab/lab.ts';
 import { build, INSTALL_NAMESPACE, MANIFESTS, overlay } from '../lab/manifests.ts';
 import { csiWorkload } from './csi-workloads.ts';
 
+const FIRST = ['carina', 'topolvm', 'sidecar', 'without-blkio', 'gpu-manager'];
 /** Every component, in an order that an overlay may list them in. */
 const COMPONENTS = [
-  ...['carina', 'topolvm', 'sidecar', 'without-blkio', 'gpu-manager', 'node-labels', 'exclusive-cpus'],
-  ...['driver-memory-limit', 'k0s', 'microk8s', 'host-root'],
-  ...['extender', 'extender-bind', 'eviction', 'node-status', 'restricted-annotations', 'prometheus', 'lift'],
+  ...FIRST,
+  ...readdirSync(join(MANIFESTS, 'components')).filter((name) => ![...FIRST, 'lift'].includes(name)),
+  'lift',
 ];
 
 const list = (items) => JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
@@ -27,6 +28,7 @@ describe('the manifests on a real API server', () => {
   let lab;
   let namespace;
   let applied = [];
+  const lasting = [];
 
   /** Sends an object through admission, and gives the refusal, if there is one. */
   const refusal = (object) =>
@@ -78,16 +80,18 @@ describe('the manifests on a real API server', () => {
     for (const object of objects) await lab.delete(object);
     if (bad) await eventually(async () => assert.equal(await refusal(bad), undefined), lab.patience);
   });
-  after(() => namespace?.delete());
+  after(async () => {
+    for (const object of lasting) await lab.delete(object);
+    await namespace?.delete();
+  });
 
   it('accepts every component, with no unknown field, and with settings that `ration` has', async () => {
-    assert.deepEqual(COMPONENTS.toSorted(), readdirSync(join(MANIFESTS, 'components')));
     const objects = await build(
       overlay({ components: COMPONENTS, objects: ['carina', 'topolvm'].flatMap(csiWorkload) }),
     );
-    // The lab has no Prometheus Operator, and a dry run makes no namespace.
+    // The lab has no Prometheus Operator and no OpenShift, and a dry run makes no namespace.
     const known = objects
-      .filter(({ apiVersion }) => !apiVersion.startsWith('monitoring.coreos.com/'))
+      .filter(({ apiVersion }) => !/^(monitoring.coreos.com|security.openshift.io)\//.test(apiVersion))
       .map((object) =>
         object.metadata.namespace === 'topolvm-system'
           ? { ...object, metadata: { ...object.metadata, namespace: namespace.name } }
@@ -353,6 +357,45 @@ describe('the manifests on a real API server', () => {
 
     await lab.kubectl(['label', 'namespace', namespace.name, 'kube-ration.io/placement=allowed']);
     await eventually(async () => assert.equal(await refusal(asking('cpus')), undefined), lab.patience);
+  });
+
+  it("allows NVIDIA's runtime handlers, under any class's name, only in labelled namespaces, with that component", async () => {
+    const handlers = {
+      nvidia: 'nvidia',
+      'nvidia-cdi': 'nvidia-cdi',
+      fast: 'nvidia-legacy',
+      kata: 'kata-nvidia-gpu',
+    };
+    const classes = await Promise.all(
+      Object.entries(handlers).map(([name, handler]) =>
+        lab.create({ apiVersion: 'node.k8s.io/v1', kind: 'RuntimeClass', metadata: { name }, handler }),
+      ),
+    );
+    const using = (runtimeClassName, options) => pod({ runtimeClassName, ...options });
+    const label = (change) =>
+      lab.kubectl(['label', 'namespace', namespace.name, `kube-ration.io/nvidia-runtime${change}`]);
+    const older = await lab.create(workloads(using('nvidia'))[4]);
+    await enforce('kube-ration-restricted-runtimes', ['restricted-runtimes'], using('nvidia'));
+    // The classes must outlive the check that the policy has gone.
+    lasting.push(...classes);
+
+    await lab.patch(older, { spec: { suspend: true } });
+    const toFast = { spec: { jobTemplate: { spec: { template: { spec: { runtimeClassName: 'fast' } } } } } };
+    await assert.rejects(lab.patch(older, toFast), /"fast" can give a pod every GPU/);
+    await lab.delete(older);
+    for (const name of ['nvidia', 'nvidia-cdi', 'fast'])
+      for (const each of [using(name), ...workloads(using(name))])
+        assert.match(await refusal(each), new RegExp(`"${name}" can give a pod every GPU`));
+    for (const each of [
+      pod(),
+      ...workloads(pod()),
+      using('kata'),
+      using('nvidia', { namespace: 'kube-system' }),
+    ])
+      assert.equal(await refusal(each), undefined);
+    await label('=allowed');
+    await eventually(async () => assert.equal(await refusal(using('nvidia')), undefined), lab.patience);
+    await label('-');
   });
 
   it("lets only gpu-manager's scheduler extender and the like choose a pod's GPU there", async () => {

@@ -4,6 +4,8 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+components:
+  - ../without-carina-limits
 patches:
   - patch: |
       apiVersion: apps/v1
@@ -14,6 +16,9 @@ patches:
         labels: { kube-ration.io/sidecar: blkio }
       spec:
         template:
+          metadata:
+            # kustomize puts a patch's container first, which is where `kubectl logs` would look.
+            annotations: { kubectl.kubernetes.io/default-container: csi-carina-node }
           spec:
             containers:
               - name: ration-blkio

@@ -4,3 +4,7 @@ kind: Component
 patches:
   - target: { kind: DaemonSet, labelSelector: kube-ration.io/sidecar=blkio }
     path: container.yaml
+  # kustomize has put it first, where `kubectl logs` and `exec` expect the driver's container.
+  - target: { kind: DaemonSet, labelSelector: kube-ration.io/sidecar=blkio }
+    patch: |
+      - { op: move, from: /spec/template/spec/containers/0, path: /spec/template/spec/containers/- }

@@ -16,6 +16,8 @@ patches:
         template:
           metadata:
             labels: { kube-ration.io/sidecar: blkio }
+            # kustomize puts a patch's container first, which is where `kubectl logs` would look.
+            annotations: { kubectl.kubernetes.io/default-container: topolvm-node }
           spec:
             containers:
               - name: ration-blkio
