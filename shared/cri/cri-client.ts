@@ -45,8 +45,9 @@ export interface LinuxResources {
   cpuShares?: number;
   cpusetCpus?: string;
   cpusetMems?: string;
-  /** CRI-O sets the limit on memory and swap together to this too, and ignores the next field. */
+  /** CRI-O sets the limit on memory and swap together to this too. */
   memoryLimitInBytes?: number;
+  /** On CRI-O, any value but that of `memoryLimitInBytes` is refused. */
   memorySwapLimitInBytes?: number;
   /** cgroup v2 files by name. CRI-O before 1.36 ignores them. */
   unified?: Record<string, string>;
@@ -224,6 +225,13 @@ export class CriClient {
   }
 
   async updateResources(id: string, linux: LinuxResources): Promise<void> {
+    const { memoryLimitInBytes: memory, memorySwapLimitInBytes: swap } = linux;
+    if (swap && swap !== memory && (await this.version()).name === 'cri-o') {
+      throw new RationError(
+        'unsupported',
+        "CRI-O would ignore memorySwapLimitInBytes: leave it out, or with CRI-O 1.36 on cgroup v2 set unified['memory.swap.max']",
+      );
+    }
     await this.#call('UpdateContainerResources', { containerId: bareContainerId(id), linux });
   }
 

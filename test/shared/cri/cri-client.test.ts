@@ -247,6 +247,24 @@ describe('CriClient', () => {
     }
   });
 
+  it('refuses a swap limit that CRI-O would ignore, and changes nothing then', async () => {
+    const { runtime, cri } = await connected();
+    const { id } = runtime.add(pod, 'main');
+    const withSwap = { memoryLimitInBytes: 2 ** 30, memorySwapLimitInBytes: 2 ** 31 };
+    await cri.updateResources(id, withSwap);
+    runtime.name = 'cri-o';
+    for (const linux of [withSwap, { memorySwapLimitInBytes: -1 }])
+      await assert.rejects(cri.updateResources(id, linux), {
+        code: 'unsupported',
+        message: /memory\.swap\.max/,
+      });
+    await cri.updateResources(id, { ...withSwap, memorySwapLimitInBytes: 2 ** 30 });
+    assert.deepEqual(
+      runtime.updates.map(({ linux }) => Number(linux.memorySwapLimitInBytes)),
+      [2 ** 31, 2 ** 30],
+    );
+  });
+
   it('sends only the resources that were given', async () => {
     const { runtime, cri } = await connected();
     await cri.updateResources(runtime.add(pod, 'main').id, {
