@@ -62,10 +62,12 @@ export class NodeLayout {
   /** It is cheap, and never rejects. Ask at each use: kubelet may start after us. */
   kubeletRoot(): Promise<KubeletRoot> {
     if (this.#root && performance.now() < this.#root.until) return this.#root.answer;
-    const answer = this.#view().then(async (view) => {
-      const found = await findKubeletRoot(this.#options.kubeletRoot, view, this.cri);
+    const { kubeletRoot: given } = this.#options;
+    const answer = this.#view({ findsKubelet: given === undefined }).then(async (view) => {
+      const found = await findKubeletRoot(given, view, this.cri);
       // A way through kubelet's own pid ends with that process.
-      const lasts = found.state === 'found' && !found.value.startsWith(`${view.kubelet?.root ?? '\0'}/`);
+      const isThroughKubelet = view.kubelet && found.value.startsWith(`${view.kubelet.root}/`);
+      const lasts = found.state === 'found' && !isThroughKubelet;
       this.#root = { answer, until: lasts ? Infinity : performance.now() + RETRY_MS };
       return found;
     });
@@ -97,10 +99,12 @@ export class NodeLayout {
     this.cri.close();
   }
 
-  async #view(): Promise<NodeView> {
+  async #view({ findsKubelet = true } = {}): Promise<NodeView> {
     const procRoot = this.#procRoot;
     const mounts = await readMounts(procRoot).catch(() => []);
-    const kubelet = await findKubelet((await this.devicePluginDir()).value, procRoot);
+    const kubelet = findsKubelet
+      ? await findKubelet((await this.devicePluginDir()).value, procRoot)
+      : undefined;
     return { hostRoot: this.#hostRoot, procRoot, mounts, kubelet };
   }
 

@@ -493,6 +493,17 @@ describe('the CPU policy on a simulated node', () => {
     );
   });
 
+  it('offers its GPUs and says why it pins nothing, beside a static policy under a root that it has found', async () => {
+    writeTree(node.dir, { 'var/lib/k0s/kubelet/cpu_manager_state': '{"policyName":"static"}' });
+    node.agent = await node.launch({
+      ...exclusive,
+      kubeletRoot: undefined,
+      devicePluginDir: node.kubelet.folder,
+    });
+    await node.kubelet.waitForResources(CORE, MEMORY);
+    await node.readiness(/policy is static/);
+  });
+
   it('does not start without a reserved CPU that exists', () =>
     assert.rejects(
       failedStart({ ...exclusive, reservedCpus: CpuSet.parse('64') }),
