@@ -55,7 +55,7 @@ export class Transport {
         // A server may close an idle connection just as it is used again.
         const wasIdle = outgoing.reusedSocket && !response && codeOf(error) === 'ECONNRESET';
         if (wasIdle && method === 'GET') resolve(this.send(request));
-        else reject(error);
+        else reject(this.#explain(error));
       });
       // With a string, Node would encode the headers as it does the body.
       outgoing.end(body === undefined ? undefined : Buffer.from(body));
@@ -82,6 +82,14 @@ export class Transport {
 
   close(): void {
     this.#agent.destroy();
+  }
+
+  /** OpenSSL's words for an untrusted server do not say which CA was tried. */
+  #explain(cause: Error): Error {
+    if (!/ISSUER_CERT|SELF_SIGNED|LEAF_SIGNATURE/.test(codeOf(cause) ?? '')) return cause;
+    const { caFile, caData } = this.#server;
+    const ca = caFile ?? (caData ? 'the CA data' : 'a public CA, and no certificate-authority is set');
+    return new Error(`the server's certificate is not from ${ca}: ${cause.message}`, { cause });
   }
 
   async #viaProxy(

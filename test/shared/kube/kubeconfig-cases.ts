@@ -71,7 +71,7 @@ export const CASES = [
     TOKEN,
   ],
   ['yes for true', (api) => yaml(api, 'insecure-skip-tls-verify: yes'), TOKEN],
-  ['no for false', (api) => yaml(api, 'insecure-skip-tls-verify: no'), /unable to get local issuer/],
+  ['no for false', (api) => yaml(api, 'insecure-skip-tls-verify: no'), /no certificate-authority is set/],
   ['yes for a text', (api) => yaml(api, undefined, 'token: yes'), /user "a": token: .*expected string/],
   ['a number for a text', (api) => yaml(api, undefined, 'token: 0123'), /user "a": token: .*expected string/],
   [
@@ -137,7 +137,7 @@ export const CASES = [
     }),
     TOKEN,
   ],
-  ['another intermediate of the same root', trusting('sibling'), /unable to get local issuer/],
+  ['another intermediate of the same root', trusting('sibling'), /certificate is not from .*sibling.crt/],
   ['an intermediate that has expired', trusting('expired'), /certificate has expired/],
   ['an issuer that is no CA', trusting('api', 'forged'), /on the API server failed: .*(purpose|invalid CA)/],
   [
