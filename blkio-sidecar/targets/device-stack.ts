@@ -43,12 +43,15 @@ export class DeviceStack {
     return [...found];
   }
 
-  /** The physical disks at the bottom: `device` itself if it is one. */
+  /** The physical disks at the bottom: `device` itself if it is one. A dm-multipath device is one disk, and its paths are none. */
   async disksOf(device: string): Promise<string[]> {
-    const disks: string[] = [];
-    for (const each of [device, ...(await this.below(device))])
-      if ((await this.below(each)).length === 0) disks.push(each);
-    return disks.sort();
+    const disks = new Set([device, ...(await this.below(device))]);
+    for (const each of disks) {
+      const below = await this.below(each);
+      if (below.length === 0) continue;
+      for (const other of this.hasQueue(each) ? below : [each]) disks.delete(other);
+    }
+    return [...disks].sort();
   }
 
   /** The kernel's name, such as `nvme0n1`. */

@@ -22,6 +22,15 @@ describe('DeviceStack', () => {
     assert.deepEqual(stack.totalsOf('8:0'), { readBytes: 40960, writeBytes: 81920, reads: 10, writes: 20 });
   });
 
+  it('takes a multipath device for one disk', async () => {
+    const tree = new NodeTree(scratch.dir());
+    tree.blockDevice('sda', '8:0');
+    tree.blockDevice('sdb', '8:16');
+    tree.blockDevice('dm-0', '253:0', { 'mq/0': '', 'slaves/sda/dev': '8:0\n', 'slaves/sdb/dev': '8:16\n' });
+    tree.blockDevice('dm-1', '253:1', { 'slaves/dm-0/dev': '253:0\n' });
+    assert.deepEqual(await new DeviceStack(tree.sysRoot).disksOf('253:1'), ['253:0']);
+  });
+
   it('takes a device that has gone for a disk with no IO', async () => {
     const stack = new DeviceStack(new NodeTree(scratch.dir()).sysRoot);
     assert.deepEqual(await stack.disksOf('8:0'), ['8:0']);
