@@ -10,6 +10,7 @@ import {
 } from '../device-plugin/index.js';
 import { RationError } from '../shared/service/ration-error.js';
 import { flag, parseBoolean, parseFolder, parseSeconds, stateDirFlag } from './flags.js';
+import { abortOnSignals } from './signals.js';
 import { printable, renderTable } from './table.js';
 
 type VerifyFlags = Omit<VerifyOptions, 'nativeDir' | 'signal'> & { output: string };
@@ -62,15 +63,6 @@ export function addVerifyCommand(program: Command): void {
         );
       }
     });
-}
-
-/** The first signal leaves time to clean up. A second of its kind ends the process at once. */
-function abortOnSignals(): AbortSignal {
-  const abort = new AbortController();
-  for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
-    process.once(name, () => abort.abort(new RationError('unavailable', `stopped by ${name}`)));
-  }
-  return abort.signal;
 }
 
 function render({ gpus, driverVersion, standIn }: Report): string {

@@ -13,7 +13,6 @@ export interface CalibrateOptions extends Partial<Roots> {
   seconds: number;
   /** The most that the scratch file may take. */
   sizeBytes: number;
-  allowThrottled: boolean;
   signal: AbortSignal;
 }
 
@@ -58,9 +57,6 @@ async function measureFolder(options: CalibrateOptions): Promise<Calibration> {
   const disks = unique(await Promise.all(tops.map((top) => stack.disksOf(top))));
 
   const throttles = await ownThrottles(await Cgroups.discover({ procRoot }), devices);
-  const throttled = `this process is throttled by ${throttles.join(', ')}`;
-  if (throttles.length > 0 && !options.allowThrottled)
-    throw new RationError('unavailable', `${throttled}; lift that, or measure it with --allow-throttled`);
 
   const file = await openScratchFile(folder, options.sizeBytes);
   try {
@@ -69,7 +65,8 @@ async function measureFolder(options: CalibrateOptions): Promise<Calibration> {
         .map((disk) => stack.totalsOf(disk))
         .reduce((sum, each) => sum + each.readBytes + each.writeBytes, 0);
     const { warnings, ...measured } = await measureFile(file, diskBytes, options);
-    if (throttles.length > 0) warnings.push(throttled);
+    if (throttles.length > 0)
+      warnings.push(`the disk may do more, since this process is throttled by ${throttles.join(', ')}`);
     if (disks.length > 1)
       warnings.push(`these are the rates of ${disks.length} disks together, and not of one`);
     return { disks: disks.map((device) => ({ device, name: stack.nameOf(device) })), ...measured, warnings };

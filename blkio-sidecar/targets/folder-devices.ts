@@ -1,6 +1,6 @@
 import { realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readMounts } from '../../shared/cgroup/index.js';
+import { mountOf } from '../../shared/cgroup/mountinfo.js';
 import { RationError } from '../../shared/service/ration-error.js';
 import { btrfsDevices, liesOnDevice, throttledDevice } from './block-devices.js';
 
@@ -19,10 +19,7 @@ export async function devicesOfFolder(folder: string, { procRoot, sysRoot }: Roo
     );
   if (!stats.isDirectory()) throw new RationError('invalid', 'it is not a folder');
 
-  const path = join(await realpath(folder), '/');
-  const [mount] = (await readMounts(procRoot))
-    .filter(({ mountPoint }) => path.startsWith(join(mountPoint, '/')))
-    .sort((a, b) => b.mountPoint.length - a.mountPoint.length);
+  const mount = mountOf(await realpath(folder), join(procRoot, 'self/mountinfo'));
   if (!mount || !liesOnDevice(mount)) {
     const fix = 'name a folder on a disk';
     throw new RationError('unsupported', `${mount?.fsType ?? 'its filesystem'} has no block device; ${fix}`);
