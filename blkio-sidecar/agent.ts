@@ -11,8 +11,9 @@ import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
 import { statePath } from './state-files.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
+import { startUsage, type UsageOptions } from './usage/usage.js';
 
-interface BlkioOptions extends LayoutOptions, PolicyOptions {
+interface BlkioOptions extends LayoutOptions, PolicyOptions, UsageOptions {
   nodeName: string;
   kubeconfig?: string;
   /** If absent, NRI is not used. */
@@ -82,9 +83,13 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     resyncMs,
     pendingGraceMs,
   });
+  const topUsers = startUsage(
+    { service, cgroups, devices: { kubelet, sysRoot }, pods: () => sidecar.pods() },
+    options,
+  );
   const running = sidecar.run();
   service.onStop(() => running);
   // Even an empty state tells `ration lift` that nothing was lost.
   await checkpoint.save();
-  await service.serveStatus(() => sidecar.status());
+  await service.serveStatus(async () => ({ ...(await sidecar.status()), usage: await topUsers() }));
 }

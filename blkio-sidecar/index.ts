@@ -1,7 +1,10 @@
 // All that cli/ uses of the sidecar. Every `ration` command loads this file, so what is large is loaded on demand.
+export type { Calibration } from './calibrate/calibrate.js';
+export { MIN_FILE_BYTES } from './calibrate/file-size.js';
 export { instanceName } from './instance.js';
 export { formatIoValue, parseIoValue } from './policy/io-value.js';
 export type { LimitStatus, PodStatus } from './report/blkio-status.js';
+export type { DiskUsage, UsageStatus } from './usage/usage-status.js';
 
 export const loadBlkioAgent = (): Promise<typeof import('./agent.js')> => import('./agent.js');
 
@@ -12,3 +15,9 @@ export const loadBlkioStateFiles = (): Promise<typeof import('./state-files.js')
 
 export const loadBlkioStatus = (): Promise<typeof import('./report/blkio-status.js')> =>
   import('./report/blkio-status.js');
+
+export const loadCalibrate = (): Promise<typeof import('./calibrate/calibrate.js')> =>
+  import('./calibrate/calibrate.js');
+
+export const loadUsageStatus = (): Promise<typeof import('./usage/usage-status.js')> =>
+  import('./usage/usage-status.js');

@@ -23,6 +23,7 @@ import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volum
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 import type { DeviceSources } from './targets/volume-devices.js';
+import type { NodePod } from './usage/device-volumes.js';
 
 interface SidecarDependencies {
   service: Service;
@@ -39,14 +40,6 @@ interface SidecarDependencies {
   isManagedElsewhere: (driver: string) => Promise<boolean>;
   resyncMs: number;
   pendingGraceMs: number;
-}
-
-/** A live pod of this node, limited or not. */
-export interface NodePod {
-  pod: StoragePod;
-  volumes: PodVolume[];
-  /** Its latest, if it has anything to report. */
-  pass: Pass | undefined;
 }
 
 const PODS_PATH = '/api/v1/pods';
@@ -117,7 +110,7 @@ export class Sidecar {
     });
     this.#claims = new Claims(client, log, enqueue);
     this.#podCgroups = new PodCgroups(cgroups, cri, log, enqueue);
-    const metrics = new BlkioMetrics(service.registry, cgroups.fs, log, {
+    const metrics = new BlkioMetrics(service.registry, cgroups.fs, {
       passes: () => this.#reconciler.passes(),
       failedSaves: () => checkpoint.failedSaves,
     });

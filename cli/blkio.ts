@@ -18,6 +18,7 @@ interface BlkioFlags extends AgentFlags {
   minBps: bigint;
   minIops: bigint;
   liftTerminating: boolean;
+  ioUsage: boolean;
   resyncSeconds: number;
   nriSocket: string;
 }
@@ -67,6 +68,9 @@ export function addBlkioCommand(program: Command): void {
         "lift a pod's limits once it is being deleted",
         parseBoolean,
       ).default(false),
+    )
+    .addOption(
+      flag('--io-usage [boolean]', 'count the IO of pods without a limit too', parseBoolean).default(true),
     )
     .addOption(flag('--resync-seconds <seconds>', 'how often drift is looked for', parseSeconds).default(60))
     .addOption(nriSocketFlag())

@@ -21,7 +21,7 @@ const EXAMPLES: Readonly<Record<string, Readonly<Record<string, string>>>> = {
     'also tell kube-scheduler where a share fits': 'monitor --extender-listen :9464',
   },
   status: {
-    "this node's shares and limits": 'status',
+    "this node's shares and limits, and each disk's top users": 'status',
     'the same, for a program': 'status -o json',
   },
   doctor: {
@@ -32,6 +32,10 @@ const EXAMPLES: Readonly<Record<string, Readonly<Record<string, string>>>> = {
     'on the first idle GPU': 'verify',
     'on every GPU, for a program': 'verify --gpus all -o json',
     'without root, and only the memory cap': 'verify --state-dir ~/ration --checks cap',
+  },
+  calibrate: {
+    'the disk that is mounted there': 'calibrate /mnt/data',
+    'for longer and over more of it, for a program': 'calibrate /mnt/data --seconds 120 --size 50Gi -o json',
   },
   pids: {
     'by the ID in a pod status, or any unique start of it': 'pids containerd://3f2a9c',

@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
 import type { Command } from 'commander';
 import { addBlkioCommand } from './blkio.js';
+import { addCalibrateCommand } from './calibrate.js';
 import { SuggestingCommand } from './command.js';
 import { addCpuStateCommand } from './cpu-state.js';
 import { addDoctorCommand } from './doctor.js';
@@ -30,6 +31,7 @@ export function buildProgram(): Command {
   addStatusCommand(program);
   addDoctorCommand(program);
   addVerifyCommand(program);
+  addCalibrateCommand(program);
   addPidsCommand(program);
   addCpuStateCommand(program);
   addLiftCommand(program);

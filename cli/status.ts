@@ -1,8 +1,11 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import type { Command } from 'commander';
+import { loadUsageStatus, type UsageStatus } from '../blkio-sidecar/index.js';
 import { RationError } from '../shared/service/ration-error.js';
-import type { AgentReport } from '../shared/service/status-socket.js';
+import type { AgentReport, AgentReports } from '../shared/service/status-socket.js';
+import { renderTopUsers } from './disk-table.js';
 import { flag, parseBoolean, stateDirFlag } from './flags.js';
 import { printable } from './table.js';
 
@@ -37,12 +40,12 @@ export function addStatusCommand(program: Command): void {
     .action(async () => {
       const { stateDir, output, cluster, kubeconfig } = command.opts<StatusFlags>();
       if (cluster) return printClusterStatus(kubeconfig ?? usualKubeconfig(), output);
-      const { askAgents } = await import('../shared/service/status-socket.js');
-      const reports = await askAgents(stateDir);
+      const { reports, usage } = await askWithRates(stateDir);
       if (output === 'json') {
         console.log(JSON.stringify(reports, undefined, 2));
       } else if (reports.agents.length > 0) {
-        console.log((await Promise.all(reports.agents.map(renderReport))).join('\n\n'));
+        const sections = await Promise.all(reports.agents.map(renderReport));
+        console.log([...sections, ...(usage ? [renderTopUsers(usage)] : [])].join('\n\n'));
       }
       if (reports.unreachable.length > 0) {
         const problems = reports.unreachable.map(({ instance, problem }) => `${instance}: ${problem}`);
@@ -55,6 +58,22 @@ export function addStatusCommand(program: Command): void {
         );
       }
     });
+}
+
+/** A sidecar takes its rates between two requests. Each sidecar of a node sees all of its pods, so one's rates do. */
+async function askWithRates(
+  stateDir: string,
+): Promise<{ reports: AgentReports; usage: UsageStatus | undefined }> {
+  const { askAgents } = await import('../shared/service/status-socket.js');
+  const { usageIn } = await loadUsageStatus();
+  const usages = ({ agents }: AgentReports): UsageStatus[] =>
+    agents.flatMap(({ status }) => usageIn(status) ?? []);
+  let reports = await askAgents(stateDir);
+  if (usages(reports).some(({ seconds }) => seconds === null)) {
+    await setTimeout(1000);
+    reports = await askAgents(stateDir);
+  }
+  return { reports, usage: usages(reports)[0] };
 }
 
 /** People run this where they run kubectl. */

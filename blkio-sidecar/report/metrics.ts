@@ -1,17 +1,8 @@
-import {
-  Counter,
-  type CounterConfiguration,
-  Gauge,
-  type GaugeConfiguration,
-  type Registry,
-} from 'prom-client';
-import { type CgroupFs, IO_KEYS, readIoPressure } from '../../shared/cgroup/index.js';
-import { coalesce, type Logger, messageOf } from '../../shared/service/index.js';
+import { Counter, Gauge, type GaugeConfiguration, type Registry } from 'prom-client';
+import { type CgroupFs, IO_KEYS } from '../../shared/cgroup/index.js';
+import { coalesce } from '../../shared/service/index.js';
 import type { Pass } from './pass.js';
 import { actualLimit, reportPod } from './pod-report.js';
-import { UsageMeter } from './usage-meter.js';
-
-type Definition = CounterConfiguration<string> & GaugeConfiguration<string>;
 
 const BY_DEVICE = ['namespace', 'pod', 'volume', 'device', 'direction'];
 /** A pod can name any number of volumes that cost it nothing. Those with no device of their own get this many names. */
@@ -26,15 +17,15 @@ interface MetricSources {
 /** Series are made anew from the latest passes at each scrape, so they go when their pod goes. */
 export class BlkioMetrics {
   readonly repairs: Counter;
-  readonly #fs: CgroupFs;
-  readonly #meters = new Map<string, UsageMeter>();
   readonly #series;
 
-  constructor(registry: Registry, fs: CgroupFs, log: Logger, { passes, failedSaves }: MetricSources) {
-    this.#fs = fs;
+  constructor(registry: Registry, fs: CgroupFs, { passes, failedSaves }: MetricSources) {
     // The registry asks all metrics at once, so they share one refresh.
-    const collect = coalesce(() => this.#refresh(passes(), log));
-    const define = (name: string, labelNames: string[], help: string): Definition => ({
+    const collect = coalesce(() => {
+      this.#refresh(passes());
+      return Promise.resolve();
+    });
+    const define = (name: string, labelNames: string[], help: string): GaugeConfiguration<string> => ({
       name: `ration_blkio_${name}`,
       help,
       labelNames,
@@ -47,17 +38,6 @@ export class BlkioMetrics {
       ),
       iopsLimit: new Gauge(
         define('limit_operations_per_second', BY_DEVICE, 'The IOPS limit that the kernel holds.'),
-      ),
-      bytes: new Counter(define('bytes_total', BY_DEVICE, "Bytes that the pod moved on a volume's device.")),
-      operations: new Counter(
-        define('operations_total', BY_DEVICE, "The pod's operations on a volume's device."),
-      ),
-      pressure: new Counter(
-        define(
-          'pressure_seconds_total',
-          ['namespace', 'pod', 'kind'],
-          "Time in which some or all of the pod's tasks waited for IO.",
-        ),
       ),
       state: new Gauge(
         define(
@@ -85,18 +65,8 @@ export class BlkioMetrics {
     });
   }
 
-  async #refresh(passes: readonly Pass[], log: Logger): Promise<void> {
-    const live = new Set(passes.map(({ pod }) => pod.metadata.uid));
-    for (const uid of this.#meters.keys()) if (!live.has(uid)) this.#meters.delete(uid);
-    const updates = await Promise.all(
-      passes.map((pass) =>
-        this.#readUsage(pass).catch((error: unknown) =>
-          log.warn({ reason: messageOf(error) }, 'cannot read IO usage'),
-        ),
-      ),
-    );
+  #refresh(passes: readonly Pass[]): void {
     for (const series of Object.values(this.#series)) series.reset();
-    for (const update of updates) update?.();
     for (const pass of passes) this.#setLimits(pass);
   }
 
@@ -127,33 +97,5 @@ export class BlkioMetrics {
         }
       }
     }
-  }
-
-  /** Reads now, and returns what sets the series, so that all are replaced in one step. */
-  async #readUsage({ pod: { metadata }, volumes, targets }: Pass): Promise<() => void> {
-    const { uid, namespace, name: pod } = metadata;
-    const meter = this.#meters.get(uid) ?? new UsageMeter();
-    this.#meters.set(uid, meter);
-    const usage = await meter.read(this.#fs, targets.tops);
-    const pressure = targets.tops[0] && (await readIoPressure(this.#fs, targets.tops[0]));
-    return () => {
-      const series = this.#series;
-      for (const device of new Set(volumes.flatMap(({ devices }) => devices))) {
-        // The kernel counts by device. Volumes that share one share a series, so that sums come out right.
-        const volume = volumes
-          .flatMap((each) => (each.devices.includes(device) ? each.volume.name : []))
-          .slice(0, MAX_NAMED_VOLUMES)
-          .join(',');
-        const labels = { namespace, pod, volume, device };
-        const done = usage.get(device);
-        series.bytes.inc({ ...labels, direction: 'read' }, done?.readBytes ?? 0);
-        series.bytes.inc({ ...labels, direction: 'write' }, done?.writeBytes ?? 0);
-        series.operations.inc({ ...labels, direction: 'read' }, done?.reads ?? 0);
-        series.operations.inc({ ...labels, direction: 'write' }, done?.writes ?? 0);
-      }
-      if (!pressure) return;
-      for (const kind of ['some', 'full'] as const)
-        series.pressure.inc({ namespace, pod, kind }, pressure[kind]);
-    };
   }
 }

@@ -190,32 +190,10 @@ describe('the sidecar says what holds, and why not', () => {
       [10 * MI, undefined, 300],
     );
     assert.deepEqual([value('bytes_total', 'write'), value('operations_total', 'read')], [4096, 3]);
-    assert.equal(samples(page, 'ration_blkio_bytes_total').length, 2);
+    assert.equal(samples(page, 'ration_blkio_bytes_total', { volume: 'data' }).length, 2);
     assert.equal(sampleValue(page, 'ration_blkio_pressure_seconds_total', { kind: 'some' }), 1.5);
 
     node.api.remove(pod);
     await eventually(async () => assert.doesNotMatch(await sidecar.metrics(), /db-0/));
-  });
-
-  it("keeps counting on v1 when a container's own counts vanish with it", async () => {
-    const node = await storageNode(scratch, 'v1');
-    const pod = node.addPod({ annotations });
-    const wrote = ({ cgroupsPath }, bytes) =>
-      writeTree(node.tree.ioDir(cgroupsPath), {
-        'blkio.throttle.io_service_bytes_recursive': `7:1 Write ${bytes}\n`,
-      });
-    const sidecar = await node.start();
-    const total = (bytes) =>
-      eventually(async () =>
-        assert.equal(
-          sampleValue(await sidecar.metrics(), 'ration_blkio_bytes_total', { direction: 'write' }),
-          bytes,
-        ),
-      );
-    wrote(pod.container, 1000);
-    await total(1000);
-    rmSync(node.tree.ioDir(pod.container.cgroupsPath), { recursive: true });
-    wrote(node.tree.container(node.runtime, pod, 'main'), 50);
-    await total(1050);
   });
 });
