@@ -5,6 +5,7 @@ import { type LayoutOptions, NodeLayout } from '../shared/node/layout.js';
 import { codeOf, ignoring, type Logger, messageOf } from '../shared/service/index.js';
 import type { LiftResult } from '../shared/service/lift-result.js';
 import { BLKIO_CHECKPOINT_FORMAT, type CheckpointData } from './checkpoint.js';
+import { liftReservations } from './disks/disk-lift.js';
 import { liftPod, type PodLiftDependencies } from './pod-lift.js';
 import { instancesIn, statePath } from './state-files.js';
 import { findThrottles, type FoundThrottle } from './targets/found-throttles.js';
@@ -32,7 +33,7 @@ interface Records {
 
 /**
  * Lifts the limits that a sidecar with state in `stateDir` owns, and those that annotations ask for, whose record may
- * have been lost. It fails on any other throttle that may be ours.
+ * have been lost. It fails on any other throttle that may be ours. It also puts back the disks that have reservations.
  */
 export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> {
   const result: LiftResult = { lifted: [], failures: [] };
@@ -62,6 +63,15 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
           done.has(entry.uid) ? { ...entry, owned: [], announced: [] } : entry,
         ),
       }));
+    }
+  } catch (error) {
+    result.failures.push(messageOf(error));
+  }
+  try {
+    // Sidecars share disks, and one that runs would set them up again.
+    if (allStopped && process.platform === 'linux') {
+      const cgroups = await Cgroups.discover({ procRoot: options.procRoot, fs: options.cgroupFs });
+      await liftReservations(cgroups, options.stateDir, result);
     }
   } catch (error) {
     result.failures.push(messageOf(error));

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { CgroupFs } from '../../shared/cgroup/index.ts';
+import { COST_FILES, mergeCost } from './io-cost.ts';
 
 const errno = (code) => Object.assign(new Error(code), { code });
 
@@ -28,6 +29,7 @@ export class CgroupKernel extends CgroupFs {
 
 /** Writes a rule as another program would. */
 export function mergeRule(path, line) {
+  if (COST_FILES.includes(basename(path))) return mergeCost(path, line);
   const [device, ...fields] = line.trim().split(' ');
   const lines = readFileSync(path, 'utf8').split('\n').filter(Boolean);
   const old = lines.find((each) => each.startsWith(`${device} `));

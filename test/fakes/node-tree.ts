@@ -1,13 +1,15 @@
+import { randomUUID } from 'node:crypto';
 import {
   appendFileSync,
   existsSync,
   mkdirSync,
   mkdtempSync,
+  readdirSync,
   renameSync,
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { writeTree } from '../scratch.ts';
 import { CgroupKernel } from './cgroup-kernel.ts';
 
@@ -15,6 +17,8 @@ const V1_FILES = ['read_bps', 'write_bps', 'read_iops', 'write_iops']
   .map((name) => `blkio.throttle.${name}_device`)
   .concat('blkio.throttle.io_service_bytes', 'blkio.throttle.io_serviced')
   .concat('blkio.throttle.io_service_bytes_recursive', 'blkio.throttle.io_serviced_recursive');
+
+const DEFAULT_WEIGHT = 'default 100\n';
 
 const escaped = (path) =>
   path.replace(/[ \t\n\\]/g, (c) => `\\${c.charCodeAt(0).toString(8).padStart(3, '0')}`);
@@ -45,6 +49,16 @@ export class NodeTree {
     if (mode !== 'v1') {
       writeTree(unified.path, { 'cgroup.controllers': mode === 'v2' ? 'cpuset cpu io memory pids\n' : '\n' });
     }
+    this.reboot();
+  }
+
+  /** A new boot ID, and no io.cost on any disk. The cgroups stay, without their weights. */
+  reboot() {
+    writeTree(this.procRoot, { 'sys/kernel/random/boot_id': `${randomUUID()}\n` });
+    if (this.mode !== 'v2') return;
+    writeTree(this.ioDir('/'), { 'io.cost.qos': '', 'io.cost.model': '' });
+    for (const file of readdirSync(this.ioDir('/'), { recursive: true }))
+      if (file.endsWith('/io.weight')) writeFileSync(this.ioDir(file), DEFAULT_WEIGHT);
   }
 
   /** The folder of a cgroup in the tree that has the io controller. */
@@ -62,6 +76,7 @@ export class NodeTree {
       for (const file of ['cgroup.procs', ...(tree === this.trees[0] ? ioFiles : [])]) {
         writeFileSync(join(staged, file), '');
       }
+      if (this.mode === 'v2') writeFileSync(join(staged, 'io.weight'), DEFAULT_WEIGHT);
       renameSync(staged, join(tree.path, path));
     }
   }
@@ -98,6 +113,23 @@ export class NodeTree {
     writeTree(dir, { dev: `${device}\n`, ...(name.includes('/') && { partition: '1\n' }), ...files });
     mkdirSync(join(this.sysRoot, 'dev/block'), { recursive: true });
     symlinkSync(dir, join(this.sysRoot, 'dev/block', device));
+    return dir;
+  }
+
+  /** A block device with a request queue. */
+  disk(name, device, files = {}) {
+    return this.blockDevice(name, device, {
+      'mq/0/cpu_list': '0\n',
+      stat: '0 0 0 0 0 0 0 0 0 0 0\n',
+      ...files,
+    });
+  }
+
+  /** A device such as `dm-0` or `md0`, on the devices whose folders are `below`. */
+  stackedDevice(name, device, below, files = { 'dm/uuid': 'LVM-x\n', 'dm/name': `${name}\n` }) {
+    const dir = this.blockDevice(name, device, files);
+    mkdirSync(join(dir, 'slaves'));
+    for (const each of below) symlinkSync(each, join(dir, 'slaves', basename(each)));
     return dir;
   }
 
