@@ -6,7 +6,10 @@ import { EventRecorder, KubeClient } from '../shared/kube/index.js';
 import { type LayoutOptions, NodeLayout } from '../shared/node/layout.js';
 import { messageOf, type Service } from '../shared/service/index.js';
 import { BlkioCheckpoint, BLKIO_CHECKPOINT_FORMAT } from './checkpoint.js';
+import { DiskReconciler } from './disk-reconciler.js';
+import { registerDiskMetrics } from './disks/disk-metrics.js';
 import { inherit, isManagedElsewhere } from './inheritance.js';
+import type { DiskCapacity } from './model/reservation.js';
 import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
 import { statePath } from './state-files.js';
@@ -20,9 +23,14 @@ interface BlkioOptions extends LayoutOptions, PolicyOptions, UsageOptions {
   nriSocket?: string;
   /** The period in which every limited pod is reconciled once. */
   resyncMs: number;
+  /** For the disks whose class gives none. */
+  diskCapacity?: DiskCapacity;
   pendingGraceMs?: number;
   sysRoot?: string;
 }
+
+/** The kernel tells nobody when a weight changes, or when a cgroup first uses a disk. */
+const DISK_POLL_MS = 2000;
 
 /** Starts the storage sidecar. It runs until `service` stops. */
 export async function startBlkioAgent(service: Service, options: BlkioOptions): Promise<void> {
@@ -55,6 +63,15 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   const checkpoint = new BlkioCheckpoint(store, options.drivers, log);
   const self = { stateDir: service.stateDir, instance: service.instance, drivers: options.drivers };
   await inherit(checkpoint, self, cgroups, log);
+  const reservations = await DiskReconciler.open({
+    ...{ cgroups, sysRoot, log, stateDir: service.stateDir, instance: service.instance },
+    capacity: options.diskCapacity ?? {},
+    now: () => performance.now(),
+  });
+  void reservations.run(Math.min(DISK_POLL_MS, resyncMs), signal);
+  service.onStop(() => reservations.idle());
+  readiness.follow('reservations', () => reservations.problem);
+  registerDiskMetrics(service.registry, reservations);
   const events = new EventRecorder({ client, component: 'ration-blkio', nodeName, log });
   service.onStop(() => events.stop());
   const kubelet = new KubeletVolumes(async () => (await layout.kubeletRoot()).value, procRoot);
@@ -77,6 +94,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     cgroups,
     devices: { kubelet, sysRoot },
     checkpoint,
+    reservations,
     isManagedElsewhere: (driver) => isManagedElsewhere(self, driver),
     events,
     policy: options,
@@ -91,5 +109,9 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   service.onStop(() => running);
   // Even an empty state tells `ration lift` that nothing was lost.
   await checkpoint.save();
-  await service.serveStatus(async () => ({ ...(await sidecar.status()), usage: await topUsers() }));
+  await service.serveStatus(async () => ({
+    ...(await sidecar.status()),
+    usage: await topUsers(),
+    reservedDisks: reservations.status(),
+  }));
 }

@@ -1,7 +1,10 @@
 // All that cli/ uses of the sidecar. Every `ration` command loads this file, so what is large is loaded on demand.
 export type { Calibration } from './calibrate/calibrate.js';
 export { MIN_FILE_BYTES } from './calibrate/file-size.js';
+export { parseDiskCapacity } from './disks/capacity-flag.js';
+export type { ReservedDisk } from './disks/disk-status.js';
 export { instanceName } from './instance.js';
+export type { DiskCapacity } from './model/reservation.js';
 export { formatIoValue, parseIoValue } from './policy/io-value.js';
 export type { LimitStatus, PodStatus } from './report/blkio-status.js';
 export type { DiskUsage, UsageStatus } from './usage/usage-status.js';

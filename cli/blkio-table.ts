@@ -1,6 +1,7 @@
 import { basename, dirname } from 'node:path';
 import { formatIoValue, type LimitStatus, loadBlkioStatus, type PodStatus } from '../blkio-sidecar/index.js';
 import { hooksLines } from './hooks-lines.js';
+import { renderReservedDisks } from './reserved-disks-table.js';
 import { printable, renderTable } from './table.js';
 
 const HEADER = ['POD', 'VOLUME', 'DEVICE', 'LIMIT', 'WANTED', 'ACTUAL', 'STATE', 'DECIDED BY'];
@@ -8,7 +9,14 @@ const RESERVED_HEADER = ['POD', 'VOLUME', 'DISK', 'RESERVED', 'WANTED', 'ACTUAL'
 
 export async function renderBlkioStatus(status: unknown): Promise<string> {
   const { blkioStatusSchema } = await loadBlkioStatus();
-  const { cgroupVersion, drivers, caveats, hooks, pods } = blkioStatusSchema.parse(status);
+  const {
+    cgroupVersion,
+    drivers,
+    caveats,
+    hooks,
+    pods,
+    reservedDisks = [],
+  } = blkioStatusSchema.parse(status);
   const rows = pods.flatMap(rowsOf);
   const reserved = pods.flatMap(reservationRowsOf);
   const cgroups = pods.filter((pod) => pod.cgroups.length > 0).map((pod) => [labelOf(pod), cgroupsOf(pod)]);
@@ -21,6 +29,7 @@ export async function renderBlkioStatus(status: unknown): Promise<string> {
     ].join('\n'),
     rows.length > 0 ? renderTable(HEADER, rows) : 'No volume has an IO limit.',
     reserved.length > 0 ? renderTable(RESERVED_HEADER, reserved) : '',
+    renderReservedDisks(reservedDisks),
     cgroups.length > 0 ? renderTable(['POD', 'CGROUP'], cgroups) : '',
     pods.flatMap(remarksOf).map(printable).join('\n'),
   ]

@@ -1,5 +1,11 @@
 import type { Command } from 'commander';
-import { instanceName, loadBlkioAgent, parseIoValue } from '../blkio-sidecar/index.js';
+import {
+  type DiskCapacity,
+  instanceName,
+  loadBlkioAgent,
+  parseDiskCapacity,
+  parseIoValue,
+} from '../blkio-sidecar/index.js';
 import type { IoKey } from '../shared/cgroup/io-throttle.js';
 import { keepEngineSmall } from '../shared/service/small-engine.js';
 import {
@@ -17,6 +23,7 @@ interface BlkioFlags extends AgentFlags {
   driver: string[];
   minBps: bigint;
   minIops: bigint;
+  diskCapacity: DiskCapacity[];
   liftTerminating: boolean;
   ioUsage: boolean;
   resyncSeconds: number;
@@ -64,6 +71,14 @@ export function addBlkioCommand(program: Command): void {
     )
     .addOption(
       flag(
+        '--disk-capacity <rates>',
+        'what a disk can do where its class has no disk-KEY, as read-iops=3k,read-bps=125Mi,…; repeatable',
+        parseDiskCapacity,
+        { repeatable: true },
+      ).default([], 'unknown'),
+    )
+    .addOption(
+      flag(
         '--lift-terminating [boolean]',
         "lift a pod's limits once it is being deleted",
         parseBoolean,
@@ -90,6 +105,7 @@ export function addBlkioCommand(program: Command): void {
           nriSocket: nriSocketOf(flags),
           drivers: flags.driver,
           floors: { bps: flags.minBps, iops: flags.minIops },
+          diskCapacity: flags.diskCapacity.reduce((all, each) => ({ ...all, ...each }), {}),
           resyncMs: flags.resyncSeconds * 1000,
         }),
       );

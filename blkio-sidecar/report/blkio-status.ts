@@ -2,6 +2,7 @@ import * as z from 'zod';
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import { hooksStatusSchema } from '../../shared/hooks/hooks-status.js';
 import { LIMIT_STATES } from '../../shared/service/limit-state.js';
+import { reservedDiskSchema } from '../disks/disk-status.js';
 
 const condition = z.object({ state: z.enum(LIMIT_STATES), reason: z.string(), message: z.string() });
 /** Decimal digits, or `unlimited`. A JSON number would lose the largest. */
@@ -59,6 +60,7 @@ export const blkioStatusSchema = z.object({
   caveats: z.array(z.string()),
   hooks: hooksStatusSchema,
   pods: z.array(podStatus),
+  reservedDisks: z.array(reservedDiskSchema).optional(),
 });
 
 export type LimitStatus = z.infer<typeof limitStatus>;
