@@ -69,10 +69,8 @@ export async function liftIoLimits(options: IoLiftOptions): Promise<LiftResult> 
   }
   try {
     // Sidecars share disks, and one that runs would set them up again.
-    if (allStopped && process.platform === 'linux') {
-      const cgroups = await Cgroups.discover({ procRoot: options.procRoot, fs: options.cgroupFs });
-      await liftReservations(cgroups, options.stateDir, result);
-    }
+    if (allStopped && process.platform === 'linux')
+      await liftReservations(await layout.cgroups(), options.stateDir, result);
   } catch (error) {
     result.failures.push(messageOf(error));
   } finally {
