@@ -28,6 +28,7 @@ interface GpuFlags extends AgentFlags {
   devicePluginDir?: string;
   cdiDir: string;
   linkerHook: boolean;
+  hookDir?: string;
   gpus: GpuSelection;
   integratedGpuMemory?: number;
   driverMemoryLimit: boolean;
@@ -73,6 +74,9 @@ export function addGpuCommand(program: Command): void {
         "put the driver first in each container's linker cache",
         parseBoolean,
       ).default(true),
+    )
+    .addOption(
+      flag('--hook-dir <dir>', 'a folder from which the host may run the hook (default: found)', parseFolder),
     )
     .addOption(
       flag('--gpus <list>', 'the GPUs to manage, by index or UUID', parseGpuSelection).default('all'),

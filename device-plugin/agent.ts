@@ -9,7 +9,8 @@ import { Reconciler } from './allocations/reconciler.js';
 import { StatusCache } from './allocations/status-cache.js';
 import { AllocationStore } from './allocations/store.js';
 import { CdiSupport } from './cdi/cdi-support.js';
-import { HookFolder } from './cdi/linker/hook-folder.js';
+import { HookFolder } from './cdi/hook-folder.js';
+import { Labeller } from './cdi/selinux.js';
 import { SpecFolder } from './cdi/spec-folder.js';
 import { actAsGpuManager } from './compat/gpu-manager.js';
 import { startCpus } from './cpus/start.js';
@@ -20,7 +21,6 @@ import { NodeCache } from './devices/node-cache.js';
 import { watchDevices } from './devices/watch-devices.js';
 import {
   disableDriverLimitHooks,
-  DRIVER_LIMIT_HOOK,
   driverLimitHook,
   startDriverLimiter,
 } from './enforcement/driver-limit/start.js';
@@ -156,14 +156,17 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   meter.on('memory', (uuid, use) => memory.record(uuid, use));
 
   const { linkerHook, driverMemoryLimit } = options;
-  const hooks =
-    linkerHook || driverMemoryLimit
-      ? new HookFolder(join(stateDir, 'hooks'), log, [DRIVER_LIMIT_HOOK])
-      : undefined;
+  const hooks = new HookFolder({
+    ...{ hostRoot, procRoot, log },
+    stateDir: service.stateDir,
+    hookDir: options.hookDir,
+    isWanted: Boolean(linkerHook) || Boolean(driverMemoryLimit),
+    onProblem: (message) => recordNodeEvent({ type: 'Warning', reason: 'GpuHookUnavailable', message }),
+  });
   const specs = new SpecFolder(options.cdiDir, stateDir, {
     ...{ hooks, linkerHook, driverFolders: profile.driverFolders },
-    requiredHook:
-      hooks && driverMemoryLimit ? (id) => driverLimitHook(hooks, stateDir, store.get(id)) : undefined,
+    labeller: new Labeller(procRoot, log),
+    requiredHook: driverMemoryLimit ? (id) => driverLimitHook(hooks, stateDir, store.get(id)) : undefined,
   });
 
   const limiter = driverMemoryLimit

@@ -2,17 +2,36 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { buildCProgram } from '../shared/service/c-program.js';
+import { buildCProgram, type CProgram } from '../shared/service/c-program.js';
 import { FREEZE_GUARD_PROGRAM } from '../shared/service/freeze-guard/program.js';
 import { codeOf, messageOf } from '../shared/service/ration-error.js';
+import { HOOK_DEFINES, HOOK_PROGRAM } from './cdi/hook-program.js';
 import { REAL_FOLDER, STAND_INS } from './native/stand-ins.js';
 import { LOAD_PROGRAM } from './verify/load-program.js';
 import { buildStandIns } from './native/build.js';
 
 const [sources = '', output = ''] = process.argv.slice(2);
-const programs = {
-  [LOAD_PROGRAM]: join(sources, '../verify/load'),
-  [FREEZE_GUARD_PROGRAM]: join(sources, '../../shared/service/freeze-guard'),
+/** For a program that reads tenants' files as root. */
+const HARDENED = [
+  '-U_FORTIFY_SOURCE',
+  '-D_FORTIFY_SOURCE=2',
+  '-fstack-protector-strong',
+  '-Wl,-z,relro,-z,now',
+];
+const RECIPES = [
+  'build-native.js',
+  'cdi/hook-program.js',
+  'native/stand-ins.js',
+  '../shared/service/c-program.js',
+];
+const programs: Record<string, CProgram> = {
+  [LOAD_PROGRAM]: { sources: join(sources, '../verify/load') },
+  [FREEZE_GUARD_PROGRAM]: { sources: join(sources, '../../shared/service/freeze-guard') },
+  [HOOK_PROGRAM]: {
+    sources: join(sources, '../cdi/hook'),
+    flags: [...HARDENED, ...HOOK_DEFINES],
+    isStatic: true,
+  },
 };
 const changedAt = (path: string): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
@@ -34,9 +53,8 @@ if (process.platform !== 'linux') {
     if (isStale(sonames, sources, ['native/build.js', 'native/stand-ins.js'])) {
       await buildStandIns(output, { sources, realFolder: REAL_FOLDER });
     }
-    for (const [name, folder] of Object.entries(programs))
-      if (isStale([name], folder, ['../shared/service/c-program.js']))
-        await buildCProgram(output, name, folder);
+    for (const [name, program] of Object.entries(programs))
+      if (isStale([name], program.sources, RECIPES)) await buildCProgram(output, name, program);
   } catch (error) {
     console.error(messageOf(error));
     if (!(error instanceof Error && codeOf(error.cause) === 'ENOENT')) process.exitCode = 1;

@@ -13,6 +13,8 @@ export interface GpuAgentOptions extends EnforcementOptions, CpuOptions, Omit<La
   cdiDir: string;
   /** Whether specs have the hook that puts the driver first in a container's linker cache. */
   linkerHook?: boolean;
+  /** A folder from which the host may run the hooks. If absent, one is found. */
+  hookDir?: string;
   /** Default `/`. */
   hostRoot?: string;
   nvmlTimeoutMs?: number;

@@ -2,7 +2,7 @@
 //
 // The image has nothing under /usr. The GPU agent mounts the node's there, because the driver's files must
 // have the same paths for it as for the runtime.
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { chmodSync, copyFileSync, existsSync, mkdirSync } from 'node:fs';
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
@@ -14,8 +14,10 @@ const HOME = '/opt/kube-ration';
 const GLIBC_PARTS = ['libdl.so.2', 'libm.so.6', 'libpthread.so.0', 'librt.so.1'];
 /** The stand-ins load in tenants' images, of which UBI 8 has the oldest glibc: 2.28. */
 const TENANT_GLIBC_MINOR = 28;
-/** They run on the C library that the image has from this machine. */
-const PROGRAMS = ['dist/native/verify-load', 'dist/native/freeze-guard'];
+/** The agent copies it to the node, which may have any C library. */
+const HOOK = 'dist/native/runtime-hook';
+/** The others run on the C library that the image has from this machine. */
+const PROGRAMS = [HOOK, 'dist/native/verify-load', 'dist/native/freeze-guard'];
 const NOT_RUN = /(?<!licen[cs]e)\.(d\.[cm]?ts|ts|map|md|tsbuildinfo)$/i;
 
 if (process.argv.length !== 3) {
@@ -88,5 +90,9 @@ process.umask(0o022);
 checkStandIns();
 for (const program of PROGRAMS)
   if (!existsSync(join(CHECKOUT, program))) throw new Error(`${program} is missing: run \`npm run build\``);
+if (spawnSync('ldd', [join(CHECKOUT, HOOK)], { encoding: 'utf8' }).stdout.includes('=>'))
+  throw new Error(
+    `${HOOK} is not static: install the C library's libc.a, delete that file and run \`npm run build\``,
+  );
 addNode();
 addRation();

@@ -39,8 +39,8 @@ describe('the linter', () => {
     ],
     [
       'finds a cycle between a folder and its parent',
-      'device-plugin/cdi/linker/a.ts',
-      "import '../checked-file.js';",
+      'shared/hooks/nri/a.ts',
+      "import '../index.js';",
       ['no-cycle'],
     ],
     ["lets cli/ import a part's entry file", 'cli/a.ts', "import '../device-plugin/index.js';", []],

@@ -10,8 +10,9 @@ import type { Installation } from '../devices/installation.js';
 import { type Allocation, type AllocationId, allocationId, ownerOf, podUidsOf } from '../model/allocation.js';
 import type { AllocationSource } from '../model/allocation-source.js';
 import { CheckedFile, readSmallFile } from './checked-file.js';
-import type { HookCommand, HookFolder } from './linker/hook-folder.js';
+import type { HookCommand, HookFolder } from './hook-folder.js';
 import { makeFolder, replaceFile, sweepAway } from './mounted-folder.js';
+import type { Labeller } from './selinux.js';
 import {
   type CdiSpec,
   cdiSpec,
@@ -37,7 +38,8 @@ const SWEEP_MS = 60_000;
 
 export interface SpecFolderOptions {
   readonly driverFolders?: Profile['driverFolders'];
-  readonly hooks?: Pick<HookFolder, 'linkerCommand' | 'repair' | 'sweep'> | undefined;
+  readonly hooks?: HookFolder | undefined;
+  readonly labeller?: Labeller | undefined;
   /** If false, containers keep their images' linker caches. */
   readonly linkerHook?: boolean | undefined;
   /** A hook that a container must have, even if its spec is older than the need. */
@@ -81,6 +83,7 @@ export class SpecFolder {
 
   /** The specs on disk, with the GPUs that each gives. A new one that cannot be understood counts as absent. */
   async scan(): Promise<Map<AllocationId, readonly string[]>> {
+    await this.#options.hooks?.ready;
     await mkdir(this.#cdiDir, { recursive: true });
     this.#present = new Set();
     const found = new Map<AllocationId, Entry>();
@@ -119,10 +122,11 @@ export class SpecFolder {
     }
   }
 
-  /** The allocation's spec, if it gives the right GPUs and all that it names exists. After a driver upgrade it does not. */
+  /** The allocation's spec, if it gives the right GPUs and all that it names exists and may run. */
   usable({ id, grants }: Allocation, driver: Installation | undefined): CdiSpec | undefined {
     const entry = this.#entries.get(id);
     if (!entry || entry.gpus.join() !== grants.map(({ uuid }) => uuid).join()) return undefined;
+    if (this.#hasForbiddenHook(entry)) return undefined;
     const spec = driver && entry.checkedFor !== driver ? withCurrentNodes(entry.spec, driver) : entry.spec;
     const paths = driver && entry.checkedFor === driver ? entry.ownPaths : hostPathsOfSpec(spec);
     return firstMissing(paths, this.#present) === undefined ? spec : undefined;
@@ -138,7 +142,7 @@ export class SpecFolder {
     // The spec that it replaces may have been the last to name a file.
     if (this.#entries.has(allocation.id)) this.#swept = undefined;
     const limits = join(this.#limitsDir, allocation.id);
-    const linkerHook = this.#options.linkerHook ? await hooks?.linkerCommand() : undefined;
+    const linkerHook = this.#options.linkerHook ? await hooks?.command('linker') : undefined;
     const spec = specFor(allocation, driver, limits, { driverFolders, linkerHook, confinement });
     if (!spec) return undefined;
     // Whatever our umask, a container's user must be able to read it.
@@ -151,6 +155,7 @@ export class SpecFolder {
   /** Writes a spec from `usable` or `build`, with the required hook, unless its file has it already. */
   async write({ id }: Allocation, wanted: CdiSpec, driver: Installation | undefined): Promise<void> {
     const spec = withHook(wanted, await this.#options.requiredHook?.(id));
+    await this.#options.labeller?.apply(this.#ownMountsOf(spec), join(this.#limitsDir, id));
     const last = this.#entries.get(id);
     const isWritten = last && isDeepStrictEqual(last.spec, spec) && (await last.file.matches());
     const entry = isWritten ? last : await this.#write(id, spec);
@@ -166,12 +171,13 @@ export class SpecFolder {
     if (missing !== undefined) throw new Error(`${missing} is missing; find what deletes it`);
   }
 
-  /** The ids whose spec was not read back under this driver, has been touched since, or names a file that has gone. */
+  /** The ids whose spec was not read back under this driver, has been touched since, or names a file that has gone or may not run. */
   changedAmong(ids: readonly AllocationId[], driver: Installation | undefined): AllocationId[] {
     const present = new Set<string>();
     return ids.filter((id) => {
       const entry = this.#entries.get(id);
-      if (!entry?.file.isUnchanged || entry.checkedFor !== driver) return true;
+      if (!entry?.file.isUnchanged || entry.checkedFor !== driver || this.#hasForbiddenHook(entry))
+        return true;
       return firstMissing(driver ? entry.ownPaths : hostPathsOfSpec(entry.spec), present) !== undefined;
     });
   }
@@ -238,9 +244,19 @@ export class SpecFolder {
   }
 
   #entryFor(id: AllocationId, spec: CdiSpec, text: string): Entry {
-    const inState = hostPathsOfSpec(spec).filter((path) => path.startsWith(`${this.#stateDir}/`));
-    const ownPaths = [...new Set([...inState, ...sharePathsOf(spec)])];
+    const ownPaths = [...this.#ownMountsOf(spec), ...hookProgramsOfSpec(spec)];
     return { id, spec, gpus: gpusOfSpec(spec), file: new CheckedFile(this.#specPath(id), text), ownPaths };
+  }
+
+  #ownMountsOf(spec: CdiSpec): string[] {
+    const mounted = spec.devices[0].containerEdits.mounts.map(({ hostPath }) => hostPath);
+    return [
+      ...new Set([...mounted.filter((path) => path.startsWith(`${this.#stateDir}/`)), ...sharePathsOf(spec)]),
+    ];
+  }
+
+  #hasForbiddenHook({ spec }: Entry): boolean {
+    return hookProgramsOfSpec(spec).some((program) => this.#options.hooks?.isForbidden(program));
   }
 
   #specPath(id: AllocationId): string {

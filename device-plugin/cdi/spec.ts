@@ -3,7 +3,7 @@ import * as z from 'zod';
 import type { Profile } from '../../shared/gpu/profile.js';
 import { DEBIAN_LIBRARIES } from '../../shared/node/driver-libraries.js';
 import type { Exposed, Installation } from '../devices/installation.js';
-import { HOOK_ENVIRONMENT, type HookCommand } from './linker/hook-folder.js';
+import type { HookCommand } from './hook-folder.js';
 import { type Allocation, type AllocationId, ownerOf } from '../model/allocation.js';
 
 export const CDI_KIND = 'kube-ration.io/gpu';
@@ -147,12 +147,7 @@ function writtenPath(limitsFolder: string, containerPath: string): string {
 
 /** At createRuntime the root file system exists, on the node, with no volume on it and no process in it. */
 function hookFor(command: HookCommand): z.infer<typeof hook> {
-  return {
-    hookName: 'createRuntime',
-    path: command[0],
-    args: [...command],
-    env: Object.entries(HOOK_ENVIRONMENT).map((variable) => variable.join('=')),
-  };
+  return { hookName: 'createRuntime', path: command[0], args: [...command], env: [] };
 }
 
 function exposeIn(folders: readonly string[], files: ReadonlyMap<string, string>): Exposed[] {

@@ -2,8 +2,9 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, rmSync, statSync, writeF
 import { dirname, join } from 'node:path';
 import { codeOf, ignoring, type Logger, messageOf } from '../../shared/service/index.js';
 import { linkFile, remove, sweepAway } from '../cdi/mounted-folder.js';
+import { containerLabel } from '../cdi/selinux.js';
+import { isMounted, mountOnNode, resize, unmount, usedOf } from '../cdi/tmpfs.js';
 import type { AllocationId } from '../model/allocation.js';
-import { isMounted, mountTmpfs, resize, unmount, usedOf } from './tmpfs.js';
 import { USAGE_FILE_BYTES } from './usage-file.js';
 import { cutBack, reserve } from './writable-file.js';
 
@@ -34,13 +35,13 @@ export interface PagePaths {
  */
 export class RunFolder {
   readonly #dir: string;
-  readonly #nodeRoot: string;
+  readonly #procRoot: string;
   readonly #log: Logger;
   #canMount = true;
 
   constructor(dir: string, procRoot: string, log: Logger) {
     this.#dir = dir;
-    this.#nodeRoot = join(procRoot, '1/root');
+    this.#procRoot = procRoot;
     this.#log = log;
   }
 
@@ -91,7 +92,7 @@ export class RunFolder {
 
   /** Removes the files of allocations that have gone. A GPU's tmpfs stays, as running containers have it mounted. */
   async sweep(isKept: (name: string) => boolean): Promise<void> {
-    if (!existsSync(this.#nodeRoot)) return;
+    if (!existsSync(join(this.#procRoot, '1/root'))) return;
     for (const root of pathsIn(join(this.#dir, 'usage'), isKept)) {
       if (isMounted(root)) unmount(root);
       rmSync(root, { recursive: true, force: true });
@@ -111,14 +112,12 @@ export class RunFolder {
     if (isMounted(root)) return true;
     if (!this.#canMount) return false;
     try {
-      // As process 1 the agent is in a pid namespace of its own, and would be comparing itself with itself.
-      if (process.pid === 1 || !existsSync(this.#nodeRoot)) throw new Error("it cannot see the node's root");
-      mkdirSync(dirname(root), { recursive: true, mode: 0o700 });
-      mkdirSync(root, { recursive: true });
-      mountTmpfs(root, bytes, FIRST_INODES);
-      if (statSync(this.#nodeRoot + root, { throwIfNoEntry: false })?.dev === statSync(root).dev) return true;
-      unmount(root);
-      throw new Error('its mounts do not reach the node');
+      mountOnNode(root, this.#procRoot, {
+        bytes,
+        inodes: FIRST_INODES,
+        label: containerLabel(this.#procRoot),
+      });
+      return true;
     } catch (error) {
       if (codeOf(error) === 'ENOSPC' || codeOf(error) === 'ENOMEM') throw error;
       this.#canMount = false;

@@ -1,3 +1,4 @@
+import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, readFile } from 'node:fs/promises';
@@ -6,13 +7,15 @@ import { visiblePath } from '../../shared/node/driver-libraries-tree.js';
 import { readBounded } from '../../shared/service/bounded-read.js';
 import { codeOf, ignoring, messageOf, RationError } from '../../shared/service/index.js';
 import type { Exposed, Installation } from '../devices/installation.js';
-import { readElfExports } from '../cdi/linker/elf-exports.js';
-import { linkLibrary } from '../cdi/linker/link-library.js';
+import { builtHookProgram } from '../cdi/hook-program.js';
 import { replaceFile, sweepAway } from '../cdi/mounted-folder.js';
-import { REAL_FOLDER, STAND_INS } from '../native/stand-ins.js';
+import { REAL_FOLDER, STAND_INS, type StandInNames } from '../native/stand-ins.js';
 
 /** NVIDIA's OpenCL goes to the kernel driver by itself, so no stand-in could cap or pace it. */
 const OPENCL = 'libnvidia-opencl.so';
+
+/** Above the most that the program can make of a library. */
+const MAX_LINK_LIBRARY_BYTES = 16 * 2 ** 20;
 
 /** The driver's libraries as a container with a share has them. */
 export interface StandInLibraries {
@@ -34,6 +37,19 @@ export async function readStandIns(builtDir: string): Promise<Map<string, Buffer
     built.set(soname, content);
   }
   return built;
+}
+
+/** The library that lists the functions of the driver's `file`, and leads the loader to the stand-in. See link-library.h. */
+function linkLibrary(file: string, { soname, standIn }: StandInNames): Promise<Buffer> {
+  const args = ['link-library', visiblePath(file), soname, standIn];
+  const options = { encoding: 'buffer', maxBuffer: MAX_LINK_LIBRARY_BYTES } as const;
+  return new Promise((resolve, reject) => {
+    execFile(builtHookProgram(), args, options, (cause, stdout, stderr) => {
+      if (!cause) return resolve(stdout);
+      const reason = stderr.toString().trim() || messageOf(cause);
+      reject(new Error(`cannot read the driver's ${file}: ${reason}`, { cause }));
+    });
+  });
 }
 
 /**
@@ -85,10 +101,7 @@ export class StandInFolder {
       const file = driver.libraries.get(names.soname);
       const content = this.#built.get(names.soname);
       if (file === undefined || !content) continue;
-      const exported = await readElfExports(visiblePath(file)).catch((cause: unknown) => {
-        throw new Error(`cannot read the driver's ${file}: ${messageOf(cause)}`, { cause });
-      });
-      const link = keep(names.stem, linkLibrary(exported, names));
+      const link = keep(names.stem, await linkLibrary(file, names));
       for (const [name, target] of driver.libraries) if (target === file) libraries.set(name, link);
       realOnes.push(
         { hostPath: file, containerPath: `${REAL_FOLDER}/${names.real}` },

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { readFileSync, truncateSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { BLKIO_CHECKPOINT_FORMAT } from '../../blkio-sidecar/checkpoint.ts';
@@ -9,11 +9,8 @@ import { readAnnotations } from '../../blkio-sidecar/policy/annotations.ts';
 import { parseIoValue } from '../../blkio-sidecar/policy/io-value.ts';
 import { readKubeletCpuPolicy } from '../../device-plugin/cpus/kubelet-policy.ts';
 import { parseCpuAnnotations } from '../../device-plugin/cpus/annotations.ts';
-import { readElfExports } from '../../device-plugin/cdi/linker/elf-exports.ts';
-import { linkLibrary } from '../../device-plugin/cdi/linker/link-library.ts';
-import { LIBCUDA } from '../../device-plugin/native/stand-ins.ts';
 import { KubeletCheckpoint } from '../../device-plugin/kubelet/kubelet-checkpoint.ts';
-import { EMPTY_CACHE, formatCache, parseCache } from '../../device-plugin/cdi/linker/ld-cache.ts';
+import { builtHookProgram } from '../../device-plugin/cdi/hook-program.ts';
 import { SpecFolder } from '../../device-plugin/cdi/spec-folder.ts';
 import { CDI_KIND } from '../../device-plugin/cdi/spec.ts';
 import { tokenIssuer } from '../../device-plugin/kubelet/token.ts';
@@ -29,6 +26,9 @@ import { decodeMessage } from '../../shared/hooks/nri/frames.ts';
 import { KubeClient } from '../../shared/kube/index.ts';
 import { readBounded, readBoundedSync } from '../../shared/service/bounded-read.ts';
 import { askAgents, serveStatusSocket } from '../../shared/service/status-socket.ts';
+import { cacheOf, pathsInCache } from '../device-plugin/cdi/hook/binaries.ts';
+import { addLibrary } from '../images/cuda-compat.ts';
+import { attempt as runProgram } from '../lab/command.ts';
 import { useScratch, writeTree } from '../scratch.ts';
 
 const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20 };
@@ -56,6 +56,16 @@ describe('the size limits in the manual', () => {
     writeTree(dir, { [name]: text.padEnd(size) });
     return read(dir, join(dir, name));
   };
+  /** What the linker hook makes of an image's cache. It throws the hook's error. */
+  async function hookOn(cache) {
+    const bundle = scratch.dir();
+    writeTree(bundle, { 'config.json': '{"root":{"path":"root"}}', 'root/etc/ld.so.cache': cache });
+    // With an error file that cannot be written, it prints the error.
+    const argv = [builtHookProgram(), 'linker', '--driver-version=1', join(bundle, 'none/error'), '/lib'];
+    const { stderr } = await runProgram(argv, { input: JSON.stringify({ bundle }) });
+    if (stderr) throw new Error(stderr);
+    return readFileSync(join(bundle, 'root/etc/ld.so.cache'));
+  }
   /** A client of a server that answers with a line of JSON of `size` bytes, and then with `end`. */
   async function clientOf(size, end = '') {
     const spaces = Buffer.alloc(UNITS.MiB, ' ');
@@ -166,26 +176,28 @@ describe('the size limits in the manual', () => {
       /^true$/,
     ],
     "An image's linker cache": [
-      (size) => parseCache(Buffer.alloc(size)),
+      (size) => hookOn(Buffer.alloc(size)),
       /more than \d+ bytes/,
-      /^it has an unknown format$/,
+      /: it has an unknown format$/m,
     ],
     'Entries in that cache': [
-      (count) => {
-        const entry = { name: '', path: '', flags: 0, osVersion: 0, hwcap: 0n };
-        return parseCache(formatCache({ ...EMPTY_CACHE, entries: Array(count).fill(entry) })).entries.length;
-      },
+      async (count) => pathsInCache(await hookOn(cacheOf(Array(count).fill('')))).length,
       /more than \d+ entries/,
       /^65536$/,
     ],
     'A symbol table': [
-      onFile('libcuda.so', (_, path) => {
-        const library = linkLibrary({ machine: 62, functions: [] }, LIBCUDA);
-        // sh_size of section 1, which is .dynsym.
-        library.writeUInt32LE(statSync(path).size, library.readUInt32LE(40) + 64 + 32);
+      async (size) => {
+        const path = await addLibrary(scratch.dir(), 'libcuda.so.1', '595.1');
+        const library = readFileSync(path);
+        let section = library.readUInt32LE(40);
+        // The section of type SHT_DYNSYM, and then its sh_size.
+        while (library.readUInt32LE(section + 4) !== 11) section += 64;
+        library.writeUInt32LE(size, section + 32);
         writeFileSync(path, library);
-        return readElfExports(path);
-      }),
+        throw new Error(
+          (await runProgram([builtHookProgram(), 'link-library', path, 'a', 'b'])).stderr.trim(),
+        );
+      },
       /a table of more than/,
       /^it is cut short$/,
     ],

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { chmodSync, copyFileSync, mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { DEBIAN_LIBRARIES } from '../../device-plugin/devices/installation.ts';
+import { DEBIAN_LIBRARIES } from '../../shared/node/driver-libraries.ts';
 import { cc } from '../cc.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { cpSync } from 'node:fs';
 import { join } from 'node:path';
-import { DRIVER, useLinkerHook } from '../device-plugin/cdi/linker/hooked-container.ts';
+import { DRIVER, useLinkerHook } from '../device-plugin/cdi/hook/hooked-container.ts';
 import { REAL_COMPAT_VERSION, realCompat } from '../images/cuda-compat.ts';
 
 describe("NVIDIA's cuda-compat in an image", () => {

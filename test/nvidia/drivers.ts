@@ -11,7 +11,7 @@ import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { DriverSearch } from '../../shared/node/driver-libraries.ts';
 import { readInstallation } from '../../device-plugin/devices/installation.ts';
-import { readElfExports } from '../../device-plugin/cdi/linker/elf-exports.ts';
+import { functionsOf } from '../device-plugin/cdi/hook/binaries.ts';
 import { readStandIns, StandInFolder } from '../../device-plugin/enforcement/stand-in-folder.ts';
 import { attempt } from '../lab/command.ts';
 import { debianPackages } from '../lab/debian.ts';
@@ -32,7 +32,7 @@ export function suiteFolder() {
 }
 
 /** The functions that a library defines. */
-export const exportsOf = async (file) => (await readElfExports(file)).functions;
+export const exportsOf = async (file) => functionsOf(file);
 
 /** The functions that the stand-in for a library defines. */
 export const wrappedIn = (soname) => exportsOf(join(BUILT, soname));

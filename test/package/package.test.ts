@@ -84,10 +84,10 @@ describe('the package, installed outside the checkout', () => {
         const args = ['--node-name', 'node', '--driver-root', node.driver.root, '--cdi-dir', node.cdiDir];
         const agent = await startAgent('gpu', node, args);
         await node.kubelet.waitForResources(CORE, MEMORY);
-        const { mounts } = await node.kubelet.start(await node.admit('one', gpu(30, 8)));
+        const { mounts, hooks } = await node.kubelet.start(await node.admit('one', gpu(30, 8)));
         const nvml = mounts.find(({ containerPath }) => containerPath.endsWith('/libnvidia-ml.stand-in.so'));
         assert.match(readFileSync(nvml.hostPath, 'latin1'), /libnvidia-ml\.real\.so/);
-        assert.match(readFileSync(join(node.cdiDir, node.specs()[0]), 'utf8'), /hook\.js/);
+        assert.deepEqual([hooks[0].args[1], await run([hooks[0].path, 'probe'])], ['linker', '']);
         assert.match(await ration('status', '--state-dir', node.stateDir), /shop\/one/);
         assert.equal(await agent.stop(), 0);
       });
@@ -98,7 +98,7 @@ describe('the package, installed outside the checkout', () => {
         const passed = /^cap +two processes .* pass/m;
         assert.match(await ration('verify', ...args), passed);
         const cwd = join(project, 'node_modules/kube-ration');
-        rmSync(join(cwd, 'dist/native/verify-load'));
+        for (const name of ['verify-load', 'runtime-hook']) rmSync(join(cwd, 'dist/native', name));
         await run(['npm', 'run', 'build:native'], { cwd });
         assert.match(await ration('verify', ...args), passed);
       });

@@ -19,7 +19,7 @@ export type ContainerState = z.infer<typeof containerState>;
 type OnCreate = (allocationId: string, state: ContainerState) => Promise<void>;
 
 /**
- * Answers hook.ts. The container starts once `onCreate` has resolved; a rejection makes the hook ask again. Specs keep
+ * Answers cdi/hook/driver-limit.c. The container starts once `onCreate` has resolved; a rejection makes the hook ask again. Specs keep
  * the hook of the release that wrote them, so the protocol must stay.
  */
 export class HookServer {

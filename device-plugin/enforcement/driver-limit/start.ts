@@ -2,14 +2,11 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cgroups } from '../../../shared/cgroup/index.js';
 import { messageOf, type Service } from '../../../shared/service/index.js';
-import type { HookCommand, HookFolder } from '../../cdi/linker/hook-folder.js';
+import type { HookCommand, HookFolder } from '../../cdi/hook-folder.js';
 import { type Allocation, sharedGrantOf } from '../../model/allocation.js';
 import { HookServer } from './hook-server.js';
 import { DriverLimiter, type LimiterOptions } from './limiter.js';
 import { checkCgroupTree } from './support.js';
-
-/** For `HookFolder`. */
-export const DRIVER_LIMIT_HOOK = 'enforcement/driver-limit/hook.js';
 
 const folderIn = (stateDir: string): string => join(stateDir, 'driver-limit');
 const socketIn = (stateDir: string): string => join(folderIn(stateDir), 'hook.sock');
@@ -56,7 +53,7 @@ export async function driverLimitHook(
   stateDir: string,
   allocation: Allocation,
 ): Promise<HookCommand | undefined> {
-  const command = await hooks.commandFor(DRIVER_LIMIT_HOOK);
+  const command = await hooks.command('driver-limit');
   const flags = sharedGrantOf(allocation) ? [] : ['--once'];
   return command && [...command, ...flags, socketIn(stateDir), allocation.id];
 }

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
-import { DEBIAN_LIBRARIES } from '../../../device-plugin/devices/installation.ts';
+import { DEBIAN_LIBRARIES } from '../../../shared/node/driver-libraries.ts';
 import { specFor } from '../../../device-plugin/cdi/spec.ts';
 import { GPU_MANAGER_PROFILE } from '../../../shared/gpu/profile.ts';
 import { allocation } from '../allocation.ts';
-import { DRIVER } from './linker/hooked-container.ts';
+import { DRIVER } from './hook/hooked-container.ts';
 
 const driver = {
   ...DRIVER,

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { readElfExports } from '../../../device-plugin/cdi/linker/elf-exports.ts';
 import { StandInFolder } from '../../../device-plugin/enforcement/stand-in-folder.ts';
 import { cc } from '../../cc.ts';
 import { run } from '../../lab/command.ts';
@@ -109,7 +108,9 @@ describe("the driver's libraries in a share", () => {
   it('name a file that is no library', async () => {
     const dir = scratch.dir();
     writeTree(dir, { text: 'x'.repeat(100), empty: '' });
-    await assert.rejects(readElfExports(join(dir, 'text')), /not a 64-bit ELF file/);
-    await assert.rejects(readElfExports(join(dir, 'empty')), /cut short/);
+    const folder = new StandInFolder(dir, new Map([['libcuda.so.1', Buffer.alloc(0)]]));
+    const over = (name) => folder.over({ libraries: new Map([['libcuda.so.1', join(dir, name)]]) });
+    await assert.rejects(over('text'), /the driver's .*text: it is not a 64-bit ELF file$/);
+    await assert.rejects(over('empty'), /the driver's .*empty: it is cut short$/);
   });
 });

@@ -1,15 +1,5 @@
 import assert from 'node:assert/strict';
-import {
-  appendFileSync,
-  mkdirSync,
-  mkdtempSync,
-  readFileSync,
-  rmSync,
-  statSync,
-  symlinkSync,
-  writeFileSync,
-} from 'node:fs';
-import { tmpdir } from 'node:os';
+import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { checkDriverLimit } from '../../../../cli/doctor/driver-limit.ts';
 import { renderGpuStatus } from '../../../../cli/gpu-table.ts';
@@ -30,15 +20,7 @@ function useLimitedNode(driverVersion) {
   const node = useSimulatedNode('2x16Gi', { driverVersion });
   const ledger = () => join(node.driver.root, `usr/lib64/libnvidia-fake-ledger.so.${driverVersion}`);
   const inodeOf = ({ cgroupsPath }) => statSync(node.tree.ioDir(cgroupsPath)).ino;
-  // The hooks' folder holds a copy of Node, so a suite's agents share one.
-  let hooks;
-  before(() => void (hooks = mkdtempSync(join(tmpdir(), 'ration-hooks-'))));
-  after(() => rmSync(hooks, { recursive: true }));
-  beforeEach(() => {
-    node.setControllers({ cgroupsPath: '/' }, 'misc');
-    mkdirSync(join(node.stateDir, 'gpu'), { recursive: true });
-    symlinkSync(hooks, join(node.stateDir, 'gpu/hooks'));
-  });
+  beforeEach(() => node.setControllers({ cgroupsPath: '/' }, 'misc'));
   return Object.assign(node, {
     setControllers: ({ cgroupsPath }, more) =>
       writeFileSync(join(node.tree.ioDir(cgroupsPath), 'cgroup.controllers'), `cpuset io ${more}\n`),

@@ -7,23 +7,16 @@ import {
   readdirSync,
   readFileSync,
   readlinkSync,
+  renameSync,
   rmSync,
   symlinkSync,
   truncateSync,
   writeFileSync,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { readElfExports } from '../../../../device-plugin/cdi/linker/elf-exports.ts';
-import { ContainerRoot } from '../../../../device-plugin/cdi/linker/container-root.ts';
-import {
-  EMPTY_CACHE,
-  formatCache,
-  withLibrariesFirst,
-} from '../../../../device-plugin/cdi/linker/ld-cache.ts';
-import { linkLibrary } from '../../../../device-plugin/cdi/linker/link-library.ts';
-import { LIBCUDA } from '../../../../device-plugin/native/stand-ins.ts';
 import { addCompat, addLibrary, JIT_COMPILER, NOTE } from '../../../images/cuda-compat.ts';
 import { writeTree } from '../../../scratch.ts';
+import { cacheOf, functionsOf, realPathIn } from './binaries.ts';
 import { DRIVER, useLinkerHook } from './hooked-container.ts';
 
 const [NEWER, OLDER] = ['595.45.04', '550.54.15'];
@@ -54,7 +47,7 @@ describe("an image's own libcuda", () => {
     return {
       ...made,
       at,
-      leadsTo: (path) => new ContainerRoot(made.root).realPath(path),
+      leadsTo: (path) => realPathIn(made.root, path),
       link(path, target) {
         mkdirSync(dirname(at(path)), { recursive: true });
         rmSync(at(path), { force: true });
@@ -95,7 +88,7 @@ describe("an image's own libcuda", () => {
     const inCompat = ['libcuda.so', 'libcuda.so.1'].map((name) => `${COMPAT}/${name}`);
     for (const path of [...inCompat, ...names.map((name) => `${OURS}/${name}`)]) {
       assert.match(readFileSync(at(leadsTo(path)), 'latin1'), /libcuda\.stand-in\.so/, path);
-      assert.ok((await readElfExports(at(leadsTo(path)))).functions.includes('cuOnlyInCompat'));
+      assert.ok(functionsOf(at(leadsTo(path))).includes('cuOnlyInCompat'));
     }
     assert.doesNotMatch([OURS, COMPAT].flatMap((folder) => readdirSync(at(folder))).join(), /opencl/);
   });
@@ -168,11 +161,10 @@ describe("an image's own libcuda", () => {
     assert.equal(leadsTo(`${OURS}/libcuda.so.1`), OF_NODE);
   });
 
-  it('is found among any number of other files, of which only so many are ever kept in memory', async () => {
-    const { at, root, create, leadsTo } = await container();
+  it('is found among any number of other files', async () => {
+    const { at, create, leadsTo } = await container();
     await addCompat(at(COMPAT), NEWER);
     for (let i = 0; i < 2000; i++) writeFileSync(at(`${COMPAT}/libother.so.${i}`), '');
-    assert.equal(new ContainerRoot(root).list(COMPAT, () => true).length, 256);
     assert.equal(create(), undefined);
     assert.equal(leadsTo(`${OURS}/libcuda.so.1`), `${COMPAT}/libcuda.so.${NEWER}`);
   });
@@ -181,8 +173,6 @@ describe("an image's own libcuda", () => {
     const made = await container({ env: ['LD_LIBRARY_PATH=/w:/w/1:/w/2:/w/3:/w/4:/w/5:/w/6:/w/7'] });
     // A look-up of /w takes just under 50,000 steps, and the hook would make forty.
     for (let i = 0; i < 39; i++) made.link(i ? `/w${i}` : '/w', `${'./'.repeat(1280)}w${i + 1}`);
-    const root = new ContainerRoot(made.root, ['/w', '/w', '/w', '/w']);
-    assert.throws(() => root.realPath('/w'), /takes more than 200000 steps/);
     assert.match(made.create(), /takes more than 200000 steps/);
     assert.ok(made.cached().includes(`${OURS}/libcuda.so.1`));
   });
@@ -211,24 +201,28 @@ describe("an image's own libcuda", () => {
     });
   }
 
-  it('may have 16,384 functions, and is refused at the next however many follow', async () => {
-    const path = join(rig.scratch.dir(), 'libcuda');
-    const functions = Array.from({ length: 16_384 }, (_, i) => `f${i}`);
-    const library = linkLibrary({ machine: 62, functions }, LIBCUDA);
-    writeFileSync(path, library);
-    assert.equal((await readElfExports(path)).functions.length, 16_384);
+  for (const [count, said] of [
+    [16_384, /^using /],
+    [16_385, /more than 16384 functions/],
+  ]) {
+    it(`is judged by its size if it has ${count} functions`, async () => {
+      const { at, create, report } = await container({ share: true });
+      const names = Array.from({ length: count }, (_, i) => (i ? `f${i}` : 'cuInit'));
+      const labels = names.map((name) => `.globl ${name}; .type ${name}, %function; ${name}:`);
+      await addLibrary(at(COMPAT), 'libcuda.so.1', NEWER, `__asm__(".text; ${labels.join(' ')} nop");`);
+      assert.equal(create(), undefined);
+      assert.match(report(), said);
+    });
+  }
 
-    // Ten times the symbols, each of which names another part of a name.
-    const sections = Number(library.readBigUInt64LE(40));
-    const symbols = Buffer.alloc(24 * 163_840);
-    for (let i = 0; i < 163_840; i++) {
-      symbols.writeUInt32LE(i % 100_000, 24 * i);
-      symbols.writeUInt32LE(0x30012, 24 * i + 4);
-    }
-    library.writeBigUInt64LE(BigInt(library.length), sections + 64 + 24);
-    library.writeBigUInt64LE(BigInt(symbols.length), sections + 64 + 32);
-    writeFileSync(path, Buffer.concat([library, symbols]));
-    await assert.rejects(readElfExports(path), /more than 16384 functions/);
+  it("is given up for the node's if it is too large to be linked to on an overlay", async () => {
+    const { at, link, create, leadsTo } = await container();
+    await addCompat(at('/real'), NEWER);
+    renameSync(at(`/real/libcuda.so.${NEWER}`), at('/libcuda.so.1'));
+    truncateSync(at('/libcuda.so.1'), 2 ** 40);
+    link(`${COMPAT}/libcuda.so.${NEWER}`, '/libcuda.so.1');
+    assert.match(create(), /libcuda.so.1 has more than \d+ bytes/);
+    assert.equal(leadsTo(`${OURS}/libcuda.so.1`), OF_NODE);
   });
 
   it('is found wherever the image or a start script is likely to point the loader, and the newest wins', async () => {
@@ -246,7 +240,7 @@ describe("an image's own libcuda", () => {
     for (const folder of folders)
       cpSync(at('/older'), at(folder), { recursive: true, verbatimSymlinks: true });
     await addCompat(at('/opt/conda/cuda-compat'), NEWER);
-    const cache = formatCache(withLibrariesFirst(EMPTY_CACHE, '/cached', ['libcuda.so.1']));
+    const cache = cacheOf(['/cached/libcuda.so.1']);
     writeTree(root, { 'etc/ld.so.cache': cache });
 
     assert.equal(create(), undefined);

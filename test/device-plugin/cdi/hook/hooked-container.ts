@@ -3,13 +3,12 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { parseCache } from '../../../../device-plugin/cdi/linker/ld-cache.ts';
+import { HookFolder } from '../../../../device-plugin/cdi/hook-folder.ts';
 import { SpecFolder } from '../../../../device-plugin/cdi/spec-folder.ts';
 import { allocation } from '../../allocation.ts';
 import { tokenIssuer } from '../../../../device-plugin/kubelet/token.ts';
-// The folder copies the scripts beside it, which Node must be able to run as they are.
-import { HookFolder } from '../../../../dist/device-plugin/cdi/linker/hook-folder.js';
 import { useScratch, writeTree } from '../../../scratch.ts';
+import { pathsInCache } from './binaries.ts';
 
 export const DRIVER = {
   version: '580.178.04',
@@ -21,7 +20,7 @@ export const DRIVER = {
   graphics: { libraries: new Map(), files: new Map(), devices: [] },
 };
 
-/** Call inside `describe`. It installs the linker hook once, as `hooks` in `dir`. */
+/** Call inside `describe`. It installs the linker hook once, as `hooks` in the state folder `dir`. */
 export function useLinkerHook() {
   const issueToken = tokenIssuer();
   const warnings = [];
@@ -30,8 +29,14 @@ export function useLinkerHook() {
 
   before(async () => {
     rig.dir = mkdtempSync(join(tmpdir(), 'ration-hook-'));
-    rig.hooks = new HookFolder(rig.dir, log);
-    assert.ok(await rig.hooks.linkerCommand(), warnings.join());
+    rig.hooks = new HookFolder({
+      stateDir: rig.dir,
+      hostRoot: rig.dir,
+      procRoot: '/proc',
+      isWanted: true,
+      log,
+    });
+    assert.ok(await rig.hooks.command('linker'), warnings.join());
   });
   after(() => rmSync(rig.dir, { recursive: true }));
 
@@ -62,16 +67,16 @@ export function useLinkerHook() {
     });
     return {
       ...{ bundle, root, edits, specs, token },
-      create(input = JSON.stringify({ bundle })) {
-        for (const { path, args, env } of edits.hooks)
-          execFileSync(path, args.slice(1), {
+      create(input = JSON.stringify({ bundle }), program) {
+        for (const { path, args } of edits.hooks)
+          execFileSync(program ?? path, args.slice(1), {
             input,
-            env: Object.fromEntries(env.map((each) => each.split('='))),
+            env: { ASAN_OPTIONS: 'detect_leaks=0' },
+            timeout: 60_000,
           });
         return existsSync(errorFile) ? readFileSync(errorFile, 'utf8') : undefined;
       },
-      cached: (path = 'etc/ld.so.cache') =>
-        parseCache(readFileSync(join(root, path))).entries.map((entry) => entry.path),
+      cached: (path = 'etc/ld.so.cache') => pathsInCache(readFileSync(join(root, path))),
       report: () => readFileSync(join(root, 'usr/lib/kube-ration/cuda-compat.txt'), 'utf8'),
     };
   }

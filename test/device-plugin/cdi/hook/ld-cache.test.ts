@@ -2,14 +2,9 @@ import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { copyFileSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import fc from 'fast-check';
-import {
-  EMPTY_CACHE,
-  formatCache,
-  parseCache,
-  withLibrariesFirst,
-} from '../../../../device-plugin/cdi/linker/ld-cache.ts';
-import { useScratch, writeTree } from '../../../scratch.ts';
+import { writeTree } from '../../../scratch.ts';
+import { cacheOf as simpleCache } from './binaries.ts';
+import { DRIVER as NODE, useLinkerHook } from './hooked-container.ts';
 
 const LDCONFIG = '/sbin/ldconfig';
 const DRIVER = ['libcuda.so', 'libcuda.so.1', 'libcuda.so.580.9', 'libnvidia-ml.so.1'];
@@ -17,7 +12,20 @@ const DRIVER = ['libcuda.so', 'libcuda.so.1', 'libcuda.so.580.9', 'libnvidia-ml.
 const OTHERS = ['libz9.so.1', 'libz10.so.1', 'libza.so.1', 'libcuda.so.10', 'libcuda.so.2', 'libcuda-x.so.1'];
 
 describe("glibc's linker cache", () => {
-  const scratch = useScratch();
+  const { scratch, container } = useLinkerHook();
+
+  /** Gives a function from an image's cache to what the hook makes of it, with the libraries `names`. */
+  async function merger(names) {
+    const { root, create } = await container({
+      driver: { ...NODE, libraries: new Map(names.map((name) => [name, '/dev/null'])) },
+    });
+    return (cache) => {
+      writeTree(root, { 'etc/ld.so.cache': cache });
+      const error = create();
+      if (error) throw new Error(error);
+      return readFileSync(join(root, 'etc/ld.so.cache'));
+    };
+  }
 
   describe("against this machine's ldconfig", () => {
     before(function () {
@@ -49,59 +57,39 @@ describe("glibc's linker cache", () => {
     }
 
     for (const format of ['new', 'compat']) {
-      it(`gets the driver where ldconfig itself would put it, from the ${format} format`, () => {
+      it(`gets the driver where ldconfig itself would put it, from the ${format} format`, async () => {
         const image = ['/compat/libcuda.so.1', ...OTHERS.map((name) => `/opt/${name}`)];
-        const merged = withLibrariesFirst(parseCache(cacheOf(image, format)), '/driver', DRIVER);
-        const expected = printed(cacheOf([...DRIVER.map((name) => `/driver/${name}`), ...image]));
+        const merged = (await merger(DRIVER))(cacheOf(image, format));
+        const expected = printed(
+          cacheOf([...DRIVER.map((name) => `/usr/lib/kube-ration/${name}`), ...image]),
+        );
         assert.equal(expected.length, DRIVER.length + image.length);
-        assert.deepEqual(printed(formatCache(merged)), expected);
+        assert.deepEqual(printed(merged), expected);
       });
     }
 
-    it('keeps the entries for newer processors', () => {
+    it('keeps the entries for newer processors', async () => {
       const cache = cacheOf(['/opt/libfast.so.1', '/opt/glibc-hwcaps/x86-64-v2/libfast.so.1']);
       assert.match(printed(cache).join(), /hwcap: "x86-64-v2"/);
-      assert.deepEqual(printed(formatCache(parseCache(cache))), printed(cache));
+      assert.deepEqual(printed((await merger([]))(cache)), printed(cache));
     });
 
-    it("keeps every entry of this machine's own cache, in its order", () => {
+    it("keeps every entry of this machine's own cache, in its order", async () => {
       const cache = readFileSync('/etc/ld.so.cache');
-      assert.deepEqual(
-        printed(formatCache(withLibrariesFirst(parseCache(cache), '/driver', []))),
-        printed(cache),
-      );
+      assert.deepEqual(printed((await merger([]))(cache)), printed(cache));
     });
   });
 
-  it('has each library once, however often it is added', () => {
-    const once = withLibrariesFirst(EMPTY_CACHE, '/driver', DRIVER);
-    assert.deepEqual(withLibrariesFirst(parseCache(formatCache(once)), '/driver', DRIVER), once);
+  it('has each library once, however often it is added', async () => {
+    const merge = await merger(DRIVER);
+    const once = merge(simpleCache(['/opt/liba.so.1']));
+    assert.deepEqual(merge(once), once);
   });
 
-  it('is refused if it is cut short anywhere', () => {
-    const cache = formatCache({
-      ...withLibrariesFirst(EMPTY_CACHE, '/driver', DRIVER),
-      hwcaps: ['x86-64-v2'],
-    });
-    for (let length = 0; length < cache.length; length++)
-      assert.throws(() => parseCache(cache.subarray(0, length)));
-  });
-
-  it('is refused, or can be written again, whichever of its bytes are damaged', () => {
-    const cache = formatCache(withLibrariesFirst(EMPTY_CACHE, '/driver', DRIVER));
-    const damage = fc.array(fc.tuple(fc.nat(cache.length - 1), fc.nat(255)), { maxLength: 4 });
-    fc.assert(
-      fc.property(damage, (changes) => {
-        const damaged = Buffer.from(cache);
-        for (const [offset, byte] of changes) damaged[offset] = byte;
-        let parsed;
-        try {
-          parsed = parseCache(damaged);
-        } catch (error) {
-          return assert.match(error.message, /^it |a name|out of range|outside/);
-        }
-        assert.deepEqual(parseCache(formatCache(parsed)), parsed);
-      }),
-    );
+  it('is refused if it is cut short anywhere', async () => {
+    const merge = await merger(['liba.so']);
+    const cache = merge('');
+    for (let length = 1; length < cache.length; length++)
+      assert.throws(() => merge(cache.subarray(0, length)), /cannot read the image's/);
   });
 });
