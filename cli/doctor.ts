@@ -17,6 +17,7 @@ export function addDoctorCommand(program: Command): void {
   command
     .addOption(flag('--driver-root <dir>', 'as for `ration gpu` (default: found)', parseFolder))
     .addOption(devicePluginDirFlag())
+    .addOption(flag('--hook-dir <dir>', 'as for `ration gpu` (default: found)', parseFolder))
     .addOption(flag('--cdi-dir <dir>', 'as for `ration gpu`', parseFolder).default('/var/run/cdi'))
     .addOption(
       flag('--nri-socket <socket>', "the runtime's NRI socket", parseFolder).default(DEFAULT_NRI_SOCKET),

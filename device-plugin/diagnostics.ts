@@ -1,5 +1,6 @@
 // The agent's own ways to read a node. `ration doctor` uses them, so that it sees what the agent would.
 export { isAmongFolders } from './cdi/cdi-support.js';
+export { hookErrorPath, hookPlace } from './cdi/hook-place.js';
 export { LINKER_ERROR_FILE } from './cdi/spec.js';
 export { kubeletCpuStatePath, readKubeletCpuPolicy } from './cpus/kubelet-policy.js';
 export { readInstallation } from './devices/installation.js';

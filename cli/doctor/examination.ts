@@ -32,6 +32,7 @@ export interface ExaminationOptions extends LayoutOptions {
   nriSocket: string;
   stateDir: string;
   cdiDir: string;
+  hookDir?: string;
   integratedGpuMemory?: number;
   driverMemoryLimit?: boolean;
   cpuPolicy?: CpuPolicy;
@@ -83,7 +84,7 @@ async function outcomeOf(
 }
 
 function checks(options: ExaminationOptions, layout: NodeLayout, api: () => KubeClient): Check[] {
-  const { nodeName, stateDir, cdiDir, procRoot = '/proc' } = options;
+  const { nodeName, stateDir, cdiDir, hostRoot = '/', procRoot = '/proc' } = options;
   const agents = options.agent ? [options.agent] : AGENTS;
   const { cri, cgroups } = layout;
   const kubeletRoot = once(() => layout.kubeletRoot());
@@ -211,7 +212,7 @@ function checks(options: ExaminationOptions, layout: NodeLayout, api: () => Kube
       check: 'linker-hook',
       agent: 'gpu',
       after: ['state-folder'],
-      run: () => checkLinkerHook(stateDir, procRoot),
+      run: () => checkLinkerHook({ stateDir, procRoot, hostRoot, hookDir: options.hookDir }),
     },
     { check: 'node', run: async () => checkNode(nodeName, await node(), agents), otherwise: reachApi },
     {

@@ -6,21 +6,30 @@ import { ignoring } from '../../shared/service/index.js';
 import { whyUnwritable } from '../../shared/service/writable-folder.js';
 import { failed, ok, type Outcome, warning } from './finding.js';
 
-const { LINKER_ERROR_FILE } = await loadDiagnostics();
+const { hookErrorPath, hookPlace, LINKER_ERROR_FILE } = await loadDiagnostics();
 
 export async function checkWritable(folder: string, flag: string): Promise<Outcome> {
   const problem = await whyUnwritable(folder, flag);
   return problem ? failed(problem.detail, problem.fix) : ok(`${folder} can be written`);
 }
 
-export async function checkLinkerHook(stateDir: string, procRoot: string): Promise<Outcome> {
-  const { value: mayExecute, evidence } = await hostMayExecute(join(stateDir, 'gpu/hooks'), procRoot);
-  if (mayExecute === false) {
+export async function checkLinkerHook(options: Parameters<typeof hookPlace>[0]): Promise<Outcome> {
+  const { stateDir, procRoot, hookDir } = options;
+  const fix =
+    'set --hook-dir to a folder from which the host may run programs, and mount it at the same path';
+  const problem = await readFile(hookErrorPath(stateDir), 'utf8').catch(ignoring('ENOENT', 'ENOTDIR'));
+  if (problem !== undefined)
     return warning(
-      `the host may run nothing from ${stateDir}, so an image's own libcuda may hide the driver's: ${evidence}`,
-      'set --state-dir to a folder in which programs may run',
+      `the agent cannot run it, so an image's own libcuda may hide the driver's: ${problem}`,
+      fix,
     );
-  }
+  const { value: folder, evidence } = await hookPlace(options);
+  const ofFlag = hookDir === undefined ? undefined : await hostMayExecute(folder, procRoot);
+  if (ofFlag?.value === false)
+    return warning(
+      `the host may run nothing from ${folder}, so no GPU container can start: ${ofFlag.evidence}`,
+      fix,
+    );
   const limits = join(stateDir, 'gpu/limits');
   const tokens = (await readdir(limits).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
   const reasons = await Promise.all(
@@ -29,7 +38,7 @@ export async function checkLinkerHook(stateDir: string, procRoot: string): Promi
     ),
   );
   const errors = reasons.flatMap((reason) => reason?.trim() ?? []);
-  if (errors.length === 0) return ok(`it has failed for no container; ${evidence}`);
+  if (errors.length === 0) return ok(`it has failed for no container, and runs from ${folder}: ${evidence}`);
   return warning(
     `it failed for ${errors.length} of ${tokens.length} containers: ${[...new Set(errors)].join('; ')}`,
     `those have /etc/kube-ration/${LINKER_ERROR_FILE}; run ldconfig when building their images`,

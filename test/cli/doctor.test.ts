@@ -333,14 +333,17 @@ describe('ration doctor', () => {
       { driver: /^warning: .*2 usable GPUs, but no libcuda/ },
     ],
     [
-      'a state folder that is noexec on the host, though not in the pod',
+      'a --hook-dir that is noexec on the host',
       () => {
-        mkdirSync(options.stateDir);
-        writeTree(tree.procRoot, {
-          '1/mountinfo': `99 1 0:99 / ${options.stateDir} rw,noexec - tmpfs none rw\n`,
-        });
+        options.hookDir = '/opt/hooks';
+        writeTree(tree.procRoot, { '1/mountinfo': '99 1 0:99 / /opt rw,noexec - tmpfs none rw\n' });
       },
-      { 'linker-hook': /^warning: .*1\/mountinfo has .* with noexec => set --state-dir/ },
+      { 'linker-hook': /^warning: .*from \/opt\/hooks.*has \/opt with noexec => set --hook-dir/ },
+    ],
+    [
+      'an agent that has found no folder for the linker hook',
+      () => writeTree(options.stateDir, { 'gpu/hook-error': 'from /run: EPERM' }),
+      { 'linker-hook': /^warning: the agent cannot run it.*from \/run: EPERM => set --hook-dir/ },
     ],
     [
       'a linker hook that has failed',
@@ -426,6 +429,16 @@ describe('ration doctor', () => {
       for (const [check, pattern] of Object.entries(expected)) assert.match(found[check], pattern);
     });
   }
+
+  it('says where the linker hook goes if the state folder is noexec on the host, though not in the pod', async () => {
+    writeTree(tree.procRoot, {
+      '1/mountinfo': `99 1 0:99 / ${options.stateDir} rw,noexec - tmpfs none rw\n`,
+    });
+    const findings = await examine({ ...options, hostRoot: dir, procRoot: tree.procRoot });
+    const { status, detail } = findings.find(({ check }) => check === 'linker-hook');
+    assert.equal(status, 'ok');
+    assert.match(detail, /runs from \S*run\/kube-ration\/hooks: .*1\/mountinfo has .* with noexec/);
+  });
 
   it("only warns the sidecar of a runtime's socket that is missing", async () => {
     await runtime.stop();
