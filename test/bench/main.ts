@@ -1,6 +1,7 @@
 // `npm run bench -- [NAME...]`
 import { spawnSync } from 'node:child_process';
 import { cpus, release } from 'node:os';
+import { DEBIAN_IMAGE } from '../images/glibc.ts';
 import { runInLab, tsxCommand } from '../lab/index.ts';
 import { failure } from '../lab/progress.ts';
 import { runInVm } from '../vm/launcher.ts';
@@ -18,6 +19,7 @@ const BENCHMARKS = {
   gpu: () => runInLab(program('gpu')),
   failover: () => runInLab(program('failover')),
   startup: () => runInLab(program('startup')),
+  'share-start': () => DEBIAN_IMAGE.archive().then(() => runInLab(program('share-start'))),
   footprint: () => runInLab(program('footprint')),
   scale: () => alone(program('scale')),
   monitor: () => alone(program('monitor')),

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { chmodSync, mkdtempSync, readdirSync, readFileSync } from 'node:fs';
+import { chmodSync, mkdirSync, mkdtempSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { CpuSet } from 'kube-ration/cgroup';
 import { gpu } from '../device-plugin/gpu-pod.ts';
@@ -33,7 +33,7 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
   let lab, namespace, release, driver, programs, stateDir, data;
   /** From before the upgrade: two pods, a CUDA process in the first, and the release's status. */
   let share, database, cuda, released, second;
-  const [agents, probes] = [[], []];
+  const [agents, probes, mounts] = [[], [], []];
 
   const soon = (check) => eventually(check, lab.patience);
   const cpusOf = async (pod) => allowedIn(await lab.exec(pod, 'main', ['cat', '/proc/1/status']));
@@ -115,13 +115,22 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
   }
 
   async function restartContainer(pod) {
+    const before = (await lab.get(pod)).status.containerStatuses[0].restartCount;
     // The delay lets the command return before its container ends.
     await lab.exec(pod, 'main', ['sh', '-c', '(sleep 0.2; kill -USR1 1) >/dev/null 2>&1 &']);
     await soon(async () => {
       const [{ restartCount, state }] = (await lab.get(pod)).status.containerStatuses;
-      assert.deepEqual([restartCount, Object.keys(state)], [1, ['running']]);
+      assert.deepEqual([restartCount, Object.keys(state)], [before + 1, ['running']]);
     });
   }
+
+  /** The program of the linker hook in the one spec on the node. */
+  function hookProgram() {
+    const [name] = readdirSync('/var/run/cdi').filter((each) => each.startsWith('kube-ration-'));
+    return JSON.parse(readFileSync(join('/var/run/cdi', name))).devices[0].containerEdits.hooks[0].path;
+  }
+  const assertHooked = async (pod) =>
+    assert.match(await lab.exec(pod, 'main', ['ldconfig', '-p']), /=> \/usr\/lib\/kube-ration\/libcuda.so.1/);
 
   before(async () => {
     lab = Lab.current();
@@ -166,6 +175,7 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
     await namespace?.delete();
     await data?.release();
     await Promise.all(agents.map((agent) => agent.stop()));
+    for (const dir of mounts.reverse()) await lab.run(['umount', dir]);
   });
 
   it('has left the node to the release while that ran with another state folder, and named it', () => {
@@ -232,8 +242,28 @@ describe('an upgrade from release 0.1.0, with pods running', () => {
     assert.deepEqual([await gpuOf(share), await cpusOf(share)], [driver.gpus[1].uuid, String(OWN)]);
     const again = await startCuda(share);
     await assertStandIn(share, release);
+    await soon(() => assert.match(hookProgram(), /\/gpu\/hooks\/\w+\/ld-linux/));
+    await assertHooked(share);
     await soon(async () => assert.equal(await again.freeMib(), CAP_MIB - CONTEXT_MIB));
     await writeLimitBecomes(20);
+  });
+
+  it("gives an old spec today's hook where the host's state folder and /run are noexec", async () => {
+    const [onDisk, inRun] = [join(stateDir, 'gpu/hooks'), '/run/kube-ration/hooks'];
+    assert.equal(await agents[0].stop(), 0);
+    for (const dir of [onDisk, inRun]) {
+      mkdirSync(dir, { recursive: true });
+      await lab.run(['mount', '--bind', '-o', 'noexec', dir, dir]);
+      mounts.push(dir);
+    }
+    await agents[0].start();
+    await agents[0].ready();
+    await soon(() => assert.match(hookProgram(), /^\/run\/kube-ration\/hooks\/\w+-runtime-hook$/));
+    // The agent's own tmpfs.
+    mounts.push(inRun);
+    await restartContainer(share);
+    await assertHooked(share);
+    await soon(() => assert.deepEqual(readdirSync(onDisk), []));
   });
 
   it("frees a deleted pod's GPU and CPU for the next, and leaves nothing of the old pods", async () => {
