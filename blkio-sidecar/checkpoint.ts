@@ -12,7 +12,7 @@ const podEntry = z.object({
   uid: z.string(),
   /** The limits that we may have written. Never the device, whose number may be another's by the next start. */
   owned: z.array(z.object({ volume: z.string(), keys: z.array(z.enum(IO_KEYS)) })),
-  /** The last valid annotation values of the pod and its claims. */
+  /** The last valid annotation values of the pod, its claims, its Namespace and their VolumeAttributesClasses. */
   lastGood: z.array(lastGoodEntry),
   /** Digests of the Events last sent, so that a restart repeats none. */
   announced: z.array(z.object({ subject: z.string(), digest: z.string() })),
@@ -58,6 +58,8 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
   readonly #pods: Map<string, PodEntry>;
   readonly #claims: Map<string, LastGood>;
   #classes: Map<string, LastGood>;
+  /** Those of all namespaces, which may be thousands. Only the ones that a pod's entry has are saved. */
+  readonly #namespaces = new Map<string, LastGood>();
   #inherited: FoundThrottle[] | null;
   #dirty: boolean;
   /** The pods that have changed since the last save began. */
@@ -155,11 +157,19 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
     this.#classes = classes;
   }
 
-  /** The last good values of a pod, a claim or a class. A claim's may come from another pod that uses or used it. */
+  setNamespace(id: string, values: LastGood): void {
+    if (Object.keys(values).length > 0) this.#namespaces.set(id, values);
+    else {
+      this.#namespaces.delete(id);
+      this.forgetClaims([id]);
+    }
+  }
+
+  /** The last good values of a pod, a claim or a class. With another `podUid`, they may come from any pod that uses or used it. */
   lastGood(uid: string, podUid = uid): LastGood {
     const among = (entry: PodEntry): LastGood | undefined =>
       entry.lastGood.find((each) => each.uid === uid)?.values;
-    const known = this.#classes.get(uid) ?? among(this.pod(podUid));
+    const known = this.#classes.get(uid) ?? this.#namespaces.get(uid) ?? among(this.pod(podUid));
     if (known || uid === podUid) return known ?? {};
     for (const entry of this.#pods.values()) {
       const values = among(entry);

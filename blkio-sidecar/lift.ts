@@ -11,6 +11,7 @@ import { instancesIn, statePath } from './state-files.js';
 import { findThrottles, type FoundThrottle } from './targets/found-throttles.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
+import { ATTRIBUTES_CLASSES, listPolicyObjects, NAMESPACES } from './targets/policy-watch.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 
@@ -103,6 +104,8 @@ async function liftPods(
     const deps: PodLiftDependencies = {
       ...{ client, fs: cgroups.fs, podCgroups, devices: { kubelet, sysRoot } },
       classes: records.allStopped ? await listClasses(client) : undefined,
+      namespaceOf: await listPolicyObjects(client, NAMESPACES),
+      attributesClassOf: await listPolicyObjects(client, ATTRIBUTES_CLASSES),
       wasManaged: (driver) => wasManaged(records, driver),
       isInherited: (cgroup, key) => isInherited(records, cgroup, key),
     };

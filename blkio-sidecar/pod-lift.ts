@@ -9,6 +9,7 @@ import { decidePod } from './policy/pod-policy.js';
 import { claimListing, type ClaimLookup, readVolume } from './targets/claims.js';
 import type { PodCgroups } from './targets/pod-cgroups.js';
 import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
+import type { PolicyLookup } from './targets/policy-watch.js';
 import { type Claim, claimSchema, isObjectName, type StorageClass } from './targets/storage-objects.js';
 import type { StoragePod } from './targets/storage-pod.js';
 import { type DeviceSources, findDevices } from './targets/volume-devices.js';
@@ -20,6 +21,8 @@ export interface PodLiftDependencies {
   devices: DeviceSources;
   /** Absent while a sidecar runs. Only what is recorded is then lifted. */
   classes: StorageClass[] | undefined;
+  namespaceOf: (name: string) => PolicyLookup;
+  attributesClassOf: (name: string) => PolicyLookup;
   /** Whether a sidecar is known to have managed a driver's volumes. Undefined if its state was lost. */
   wasManaged: (driver: string) => boolean | undefined;
   /** Whether a throttle may come from a sidecar whose state was lost. `cgroup` counts from the top of the tree. */
@@ -42,7 +45,11 @@ export async function liftPod(
 
   const resolved: ResolvedVolume[] = [];
   const unresolved: { keys: IoKey[]; why: string }[] = [];
-  const policy = decidePod(pod, await volumesOf(pod, deps), () => ({}), ANY_POLICY);
+  const context = {
+    volumes: await volumesOf(pod, deps),
+    namespace: deps.namespaceOf(pod.metadata.namespace),
+  };
+  const policy = decidePod(pod, context, () => ({}), ANY_POLICY);
   for (const { volume, decisions } of policy.volumes) {
     const { name } = volume;
     const recorded = owned.flatMap((each) => (each.volume === name ? each.keys : []));
@@ -85,7 +92,10 @@ export async function liftPod(
   if (problems.size > 0) throw new Error([...problems].join('; '));
 }
 
-async function volumesOf(pod: StoragePod, { client, classes }: PodLiftDependencies): Promise<PodVolume[]> {
+async function volumesOf(
+  pod: StoragePod,
+  { client, classes, attributesClassOf }: PodLiftDependencies,
+): Promise<PodVolume[]> {
   const claims = new Map<string, ClaimLookup>();
   for (const name of new Set(claimNames(pod).filter(isObjectName))) {
     const missing = (error: unknown): ClaimLookup => ({
@@ -96,6 +106,7 @@ async function volumesOf(pod: StoragePod, { client, classes }: PodLiftDependenci
   return describeVolumes(pod, {
     claim: (_, name) => claims.get(name) ?? { missing: `PVC ${name} was not read` },
     storageClass: (name) => classes?.find(({ metadata }) => metadata.name === name),
+    attributesClass: attributesClassOf,
     drivers: [],
   });
 }

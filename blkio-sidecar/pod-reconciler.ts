@@ -8,7 +8,13 @@ import type { ReservationControl } from './controls/reservation-control.js';
 import { loosest, type ApplyResult, readActualLimits, type Write } from './controls/throttles.js';
 import { unsupported } from './model/condition.js';
 import { deferLoosening, planDevices } from './plan.js';
-import { decidePod, type PodPolicy, type PolicyOptions, type VolumePolicy } from './policy/pod-policy.js';
+import {
+  decidePod,
+  type PodContext,
+  type PodPolicy,
+  type PolicyOptions,
+  type VolumePolicy,
+} from './policy/pod-policy.js';
 import type { ReservationStatus, VolumeStatus } from './report/blkio-status.js';
 import { eventsFor, withoutVolume } from './report/events.js';
 import type { FoundVolume, Pass } from './report/pass.js';
@@ -97,17 +103,13 @@ export class PodReconciler {
     this.#launches.set(uid, { ...this.#launches.get(uid), ...launch });
   }
 
-  async reconcile(pod: StoragePod, podVolumes: readonly PodVolume[]): Promise<'retry' | 'done'> {
+  async reconcile(pod: StoragePod, context: PodContext): Promise<'retry' | 'done'> {
+    const podVolumes = context.volumes;
     const { checkpoint, podCgroups, fs, devices, reserving } = this.#deps;
     const { uid } = pod.metadata;
     const previous = this.#passes.get(uid);
     const entry = checkpoint.pod(uid);
-    const policy = decidePod(
-      pod,
-      podVolumes,
-      (object) => checkpoint.lastGood(object, uid),
-      this.#deps.policy,
-    );
+    const policy = decidePod(pod, context, (object) => checkpoint.lastGood(object, uid), this.#deps.policy);
 
     policy.volumes.push(...(await this.#abandoned(uid, podVolumes, policy)));
 

@@ -10,17 +10,20 @@ import { forgetGoneThrottles } from './inheritance.js';
 import type { Reservations } from './model/reservation.js';
 import { PassQueue } from './pass-queue.js';
 import { PodReconciler } from './pod-reconciler.js';
-import { type PolicyOptions, readClass } from './policy/pod-policy.js';
+import type { PolicyOptions } from './policy/pod-policy.js';
+import { idOf, readClass, readLookup } from './policy/shared-objects.js';
 import { type BlkioStatus, type PodStatus, V1_CAVEATS } from './report/blkio-status.js';
 import { BlkioMetrics } from './report/metrics.js';
 import type { Pass } from './report/pass.js';
 import { reportPod } from './report/pod-report.js';
+import { registerPolicyMetric } from './report/policy-metric.js';
 import { registerReservationMetrics } from './report/reservation-metrics.js';
 import { type Launch, startGate } from './start-gate.js';
 import { Claims } from './targets/claims.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
 import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
-import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
+import { ATTRIBUTES_CLASSES, NAMESPACES, PolicyWatch } from './targets/policy-watch.js';
+import { type PolicyObject, type StorageClass, storageClassSchema } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 import type { DeviceSources } from './targets/volume-devices.js';
 import type { NodePod } from './usage/device-volumes.js';
@@ -54,6 +57,9 @@ export class Sidecar {
   readonly #queue: PassQueue;
   readonly #pods: Watch<StoragePod>;
   readonly #classes: Watch<StorageClass>;
+  readonly #namespaces: PolicyWatch;
+  /** It starts once a claim on this node names one. */
+  readonly #attributesClasses: PolicyWatch;
   readonly #claims: Claims;
   readonly #podCgroups: PodCgroups;
   readonly #reconciler: PodReconciler;
@@ -67,6 +73,8 @@ export class Sidecar {
     const { service, nodeName, client, cri, hooks, cgroups, checkpoint, events } = deps;
     const { log, readiness } = service;
     const enqueue = (uid: string): void => this.#queue.add(uid);
+    // kubelet, too, gives its node's name as the UID.
+    const node = { kind: 'Node', namespace: '', name: nodeName, uid: nodeName } as const;
     this.#deps = deps;
     this.#queue = new PassQueue({
       pass: (uid) =>
@@ -108,17 +116,34 @@ export class Sidecar {
         this.#passOverLimited();
       },
     });
+    this.#namespaces = new PolicyWatch({
+      ...{ client, log, ...NAMESPACES },
+      onChange: (name, namespace) => this.#namespaceChanged(name, namespace),
+      onState: () => this.#passOverLimited(),
+      onForbidden: (why) =>
+        events.record(node, {
+          type: 'Warning',
+          reason: 'IoPolicyUnreadable',
+          message: namespacesUnread(why),
+        }),
+    });
+    this.#attributesClasses = new PolicyWatch({
+      ...{ client, log, ...ATTRIBUTES_CLASSES },
+      onChange: () => this.#passOverClaimUsers(),
+      onState: () => this.#passOverClaimUsers(),
+    });
     this.#claims = new Claims(client, log, enqueue);
     this.#podCgroups = new PodCgroups(cgroups, cri, log, enqueue);
     const metrics = new BlkioMetrics(service.registry, cgroups.fs, {
       passes: () => this.#reconciler.passes(),
       failedSaves: () => checkpoint.failedSaves,
     });
-    checkpoint.on('pod', enqueue).on('failing', (message) => {
-      // kubelet, too, gives its node's name as the UID.
-      const node = { kind: 'Node', namespace: '', name: nodeName, uid: nodeName } as const;
-      events.record(node, { type: 'Warning', reason: 'IoStateNotSaved', message });
-    });
+    checkpoint
+      .on('pod', enqueue)
+      .on('failing', (message) =>
+        events.record(node, { type: 'Warning', reason: 'IoStateNotSaved', message }),
+      );
+    registerPolicyMetric(service.registry, () => this.#namespaces.problem === undefined);
     registerReservationMetrics(service.registry, () => this.#reconciler.passes());
     this.#reserving =
       deps.reservations &&
@@ -146,6 +171,7 @@ export class Sidecar {
         kubelet: deps.devices.kubelet,
         podOf: (podUid) => this.#byKubeletUid(podUid),
         volumesOf: (podUid) => this.#volumesByKubeletUid(podUid),
+        namespaceOf: (name) => this.#namespaces.lookup(name),
         pass: (podUid, launch) => this.#passNow(podUid, launch),
       }),
     );
@@ -162,12 +188,15 @@ export class Sidecar {
   async run(): Promise<void> {
     const { hooks, service, checkpoint } = this.#deps;
     const { signal } = service;
+    // Otherwise a pod's first pass could come before its ceiling.
+    await this.#namespaces.start(signal);
     await Promise.all([
       this.#pods.run(signal),
       this.#classes.run(signal),
       hooks.run(signal),
       this.#resync(signal),
     ]);
+    await Promise.all([this.#namespaces.stopped(), this.#attributesClasses.stopped()]);
     await this.#queue.stop();
     await this.#reconciler.stop();
     await this.#reserving?.idle();
@@ -198,10 +227,14 @@ export class Sidecar {
     pods.sort((a, b) => `${a.namespace}/${a.name}`.localeCompare(`${b.namespace}/${b.name}`));
     const cgroupVersion =
       cgroups.hierarchies.find(({ controllers }) => controllers.includes('io'))?.version ?? null;
+    const { problem } = this.#namespaces;
     return {
       cgroupVersion,
       drivers: [...policy.drivers],
-      caveats: cgroupVersion === 1 ? V1_CAVEATS : [],
+      caveats: [
+        ...(cgroupVersion === 1 ? V1_CAVEATS : []),
+        ...(problem === undefined ? [] : [namespacesUnread(problem)]),
+      ],
       hooks: hooks.status(),
       pods,
     };
@@ -229,13 +262,20 @@ export class Sidecar {
     const volumes = this.#volumesOf(pod);
     // Acting on half of a pod's claims could loosen, for a moment, a device that two of them share.
     if (volumes.some((volume) => volume.kind === 'unknown' && volume.loading)) return 'retry';
-    return this.#reconciler.reconcile(pod, volumes);
+    return this.#reconciler.reconcile(pod, {
+      volumes,
+      namespace: this.#namespaces.lookup(pod.metadata.namespace),
+    });
   }
 
   #volumesOf(pod: StoragePod): PodVolume[] {
     return describeVolumes(pod, {
       claim: (namespace, name) => this.#claims.get(namespace, name),
       storageClass: (name) => this.#classesByName.get(name),
+      attributesClass: (name) => {
+        void this.#attributesClasses.start(this.#deps.service.signal);
+        return this.#attributesClasses.lookup(name);
+      },
       isAnyClassLimited: () =>
         this.#classes
           .values()
@@ -311,6 +351,8 @@ export class Sidecar {
     if (!this.#hasLostPods) return;
     this.#hasLostPods = false;
     this.#classes.refresh();
+    this.#namespaces.refresh();
+    this.#attributesClasses.refresh();
     this.#claims.refresh();
   }
 
@@ -339,6 +381,22 @@ export class Sidecar {
       .filter(([, values]) => Object.keys(values).length > 0);
     checkpoint.setClasses(new Map(lastGood));
     void checkpoint.save();
+    this.#passOverClaimUsers();
+  }
+
+  /** As classes are, a namespace is remembered even while it has no pod here. */
+  #namespaceChanged(name: string, object: PolicyObject | undefined): void {
+    const { checkpoint } = this.#deps;
+    const id = idOf('Namespace', name);
+    checkpoint.setNamespace(
+      id,
+      readLookup('Namespace', { name, object }, checkpoint.lastGood(id, '')).lastGood,
+    );
+    for (const { metadata } of this.#pods.values())
+      if (metadata.namespace === name) this.#queue.add(metadata.uid);
+  }
+
+  #passOverClaimUsers(): void {
     for (const pod of this.#pods.values())
       if (pod.hasTooManyVolumes || claimNames(pod).length > 0) this.#queue.add(pod.metadata.uid);
   }
@@ -381,6 +439,10 @@ export class Sidecar {
       await forgetGoneThrottles(checkpoint, cgroups);
     }
   }
+}
+
+function namespacesUnread(why: string): string {
+  return `the IO defaults and ceilings of Namespaces go unread, and the last known ones stay: ${why}`;
 }
 
 /** A pod stays in one batch while others come and go, so it is reconciled once in every period. */

@@ -11,6 +11,7 @@ import { decidePod, type PolicyOptions } from './policy/pod-policy.js';
 import type { PodStatus } from './report/blkio-status.js';
 import type { KubeletVolumes, MountedVolume } from './targets/kubelet-volumes.js';
 import type { PodVolume } from './targets/pod-volumes.js';
+import type { PolicyLookup } from './targets/policy-watch.js';
 import type { StoragePod } from './targets/storage-pod.js';
 
 /** The runtime is making one of a pod's containers, so kubelet has mounted all of its volumes. */
@@ -30,6 +31,7 @@ interface StartGateDependencies {
   podOf: (podUid: string) => StoragePod | undefined;
   /** A pod's volumes from memory, by kubelet's UID for it; or why the pod is not known. */
   volumesOf: (podUid: string) => PodVolume[] | { missing: string };
+  namespaceOf: (name: string) => PolicyLookup;
   /** Reconciles the pod now, and returns its status if it has any limits. */
   pass: (podUid: string, launch: Launch) => Promise<PodStatus | undefined>;
 }
@@ -103,13 +105,14 @@ class StartGate {
 
   /** From memory. A claim that has not been read counts only if the pod has had a limit before. */
   #asksForLimit(runtimePod: RuntimePod): boolean {
-    const { policy, checkpoint, podOf, volumesOf } = this.#deps;
+    const { policy, checkpoint, podOf, volumesOf, namespaceOf } = this.#deps;
     const [pod, volumes] = [podOf(runtimePod.uid), volumesOf(runtimePod.uid)];
     const uid = pod?.metadata.uid ?? runtimePod.uid;
     const hadLimit = checkpoint.pod(uid).owned.length > 0;
     if (!pod || 'missing' in volumes) return hadLimit || hasLimitKey(runtimePod);
     if (volumes.every(({ kind }) => kind === 'other')) return false;
-    return decidePod(pod, volumes, (object) => checkpoint.lastGood(object, uid), policy).volumes.some(
+    const context = { volumes, namespace: namespaceOf(pod.metadata.namespace) };
+    return decidePod(pod, context, (object) => checkpoint.lastGood(object, uid), policy).volumes.some(
       ({ volume, decisions }) =>
         (volume.kind === 'unknown' && hadLimit) ||
         (volume.kind !== 'other' && decisions.some(({ value }) => value !== 'unlimited')),

@@ -32,9 +32,13 @@ kind: ClusterRole
 metadata:
   name: kube-ration-blkio
 rules:
-  - { apiGroups: [''], resources: [pods, persistentvolumeclaims], verbs: [list, watch] }
+  - { apiGroups: [''], resources: [pods, persistentvolumeclaims, namespaces], verbs: [list, watch] }
   - { apiGroups: [''], resources: [persistentvolumes], verbs: [get] }
-  - { apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch] }
+  - {
+      apiGroups: [storage.k8s.io],
+      resources: [storageclasses, volumeattributesclasses],
+      verbs: [list, watch],
+    }
   - { apiGroups: [''], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

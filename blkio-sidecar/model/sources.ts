@@ -9,7 +9,7 @@ import {
 } from '../../shared/annotation-keys.js';
 import type { IoKey } from '../../shared/cgroup/io-throttle.js';
 
-export type ObjectKind = 'pod' | 'PVC' | 'StorageClass';
+export type ObjectKind = 'pod' | 'PVC' | 'VolumeAttributesClass' | 'Namespace' | 'StorageClass';
 
 /** What an annotation sets: `KEY`, `reserved-KEY` or `disk-KEY`. */
 export type Quantity = 'limit' | 'reserved' | 'disk';
@@ -28,12 +28,15 @@ export const SOURCES: readonly Source[] = [
   { on: 'pod', form: 'carina', sets: ['limit'] },
   { on: 'pod', form: 'old carina', sets: ['limit'] },
   { on: 'PVC', form: 'plain', sets: ['limit', 'reserved'] },
+  { on: 'VolumeAttributesClass', form: 'plain', sets: ['limit', 'reserved'] },
+  { on: 'Namespace', form: 'plain', sets: ['limit'] },
   { on: 'StorageClass', form: 'plain', sets: ['limit', 'reserved', 'disk'] },
   { on: 'StorageClass', form: 'per GiB', sets: ['limit'] },
 ];
 
 /** The lowest that is set binds. */
 export const CEILINGS: readonly Source[] = [
+  { on: 'Namespace', form: 'ceiling', sets: ['limit'] },
   { on: 'StorageClass', form: 'ceiling', sets: ['limit', 'reserved'] },
 ];
 

@@ -29,6 +29,8 @@ interface Setting {
   /** Absent where the value is bad and there never was a good one. */
   value?: IoValue;
   problem?: AnnotationProblem;
+  /** It stands among a class's `parameters`. */
+  isParameter?: true;
 }
 
 /** What one object's annotations say about IO. */
@@ -41,9 +43,15 @@ export interface IoAnnotations {
   lastGood: LastGood;
 }
 
-type Annotated = KeyScope & { name: string; annotations: Readonly<Record<string, string>> };
+type Texts = Readonly<Record<string, string>>;
+type Annotated = KeyScope & { name: string; annotations: Texts; parameters?: Texts };
 
+/** A class's parameters count as annotations. Where a key is both, the annotation wins: only that can be edited. */
 export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotations {
+  const { annotations, parameters = {} } = object;
+  const texts = { ...parameters, ...annotations };
+  const place = (key: string): Pick<Setting, 'isParameter'> =>
+    key in annotations ? {} : { isParameter: true };
   const label = object.kind === 'pod' ? 'pod' : `${object.kind} ${object.name}`;
   const settings = new Map<string, Setting>();
   const problems: AnnotationProblem[] = [];
@@ -57,14 +65,14 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
     target?: string,
   ): void => {
     const meaning = meaningOf(object, target ?? '');
-    const kept = earlier[target ?? ''];
+    const kept = earlier[target ?? ''] ?? parameters[target ?? ''];
     const value = meaning && kept !== undefined ? parse(meaning, kept).value : undefined;
     const outcome =
       value === undefined ? 'It is ignored' : `The last good value, ${kept?.trim() ?? ''}, stays`;
-    const typed = JSON.stringify(excerpt(object.annotations[annotation] ?? '', MAX_QUOTED_LENGTH));
+    const typed = JSON.stringify(excerpt(texts[annotation] ?? '', MAX_QUOTED_LENGTH));
     const problem = {
       reason,
-      message: `${label} annotation ${excerpt(annotation, 160)}: ${typed}: ${fix}. ${outcome}.`,
+      message: `${label} ${annotation in annotations ? 'annotation' : 'parameter'} ${excerpt(annotation, 160)}: ${typed}: ${fix}. ${outcome}.`,
     };
     problems.push(problem);
     if (target === undefined) return;
@@ -72,14 +80,14 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
     if (value !== undefined && kept !== undefined) lastGood[target] = kept;
   };
 
-  const lost = Object.keys(earlier).filter((annotation) => !(annotation in object.annotations));
+  const lost = Object.keys(earlier).filter((annotation) => !(annotation in texts));
   let unknownKeys = 0;
-  for (const [annotation, text] of Object.entries(object.annotations).sort(([a], [b]) => (a < b ? -1 : 1))) {
+  for (const [annotation, text] of Object.entries(texts).sort(([a], [b]) => (a < b ? -1 : 1))) {
     const meaning = meaningOf(object, annotation);
     if (meaning) {
       const parsed = parse(meaning, text);
       if (parsed.fix === undefined) {
-        settings.set(annotation, { value: parsed.value });
+        settings.set(annotation, { value: parsed.value, ...place(annotation) });
         lastGood[annotation] = text.trim();
       } else {
         reject(annotation, 'BadValue', parsed.fix, annotation);
@@ -89,7 +97,7 @@ export function readAnnotations(object: Annotated, earlier: LastGood): IoAnnotat
       if (!unknown) continue;
       unknownKeys++;
       // A typo made while editing a key removes the right one. That must not lift the limit.
-      const replaced = unknown.meant !== undefined && !(unknown.meant in object.annotations);
+      const replaced = unknown.meant !== undefined && !(unknown.meant in texts);
       reject(annotation, unknown.reason, unknown.fix, replaced ? unknown.meant : undefined);
     }
   }

@@ -1,8 +1,8 @@
 import { KEY_PREFIX } from '../../shared/annotation-keys.js';
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
 import type { DiskCapacity } from '../model/reservation.js';
-import type { PodVolume } from '../targets/pod-volumes.js';
-import type { StorageClass } from '../targets/storage-objects.js';
+import { type PodVolume, unseen } from '../targets/pod-volumes.js';
+import type { PolicyLookup } from '../targets/policy-watch.js';
 import { MAX_VOLUMES, type StoragePod } from '../targets/storage-pod.js';
 import { type AnnotationProblem, type LastGood, readAnnotations, type IoAnnotations } from './annotations.js';
 import { type Decision, decideLimits, floorOf, type Floors } from './limits.js';
@@ -13,6 +13,7 @@ import {
   diskCapacity,
   type ReservationDecision,
 } from './reservations.js';
+import { idOf, readClass, readLookup } from './shared-objects.js';
 
 export interface PolicyOptions {
   floors: Floors;
@@ -26,6 +27,14 @@ export interface VolumePolicy {
   decisions: Decision[];
   reservations?: ReservationDecision[];
   capacity?: DiskCapacity;
+  /** Which of its Namespace and its VolumeAttributesClass has stopped updating, and why. */
+  stale?: string;
+}
+
+/** What the API server says of a pod, besides the pod itself. */
+export interface PodContext {
+  volumes: readonly PodVolume[];
+  namespace: PolicyLookup;
 }
 
 export interface PodPolicy {
@@ -34,7 +43,9 @@ export interface PodPolicy {
   problems: AnnotationProblem[];
   /** An annotation of the pod that asks for something, where it has no volume that could take it. */
   unusedKey?: string;
-  /** By the UID of the pod and of each claim. */
+  /** Each VolumeAttributesClass that a claim names and that cannot be read, and why. */
+  unread: string[];
+  /** By the UID of the pod and of each claim, and by the `idOf` its Namespace and each VolumeAttributesClass. */
   lastGood: Map<string, LastGood>;
 }
 
@@ -44,18 +55,14 @@ const MAX_PROBLEMS = 32;
 const TOO_MANY_VOLUMES: AnnotationProblem = {
   reason: 'TooManyVolumes',
   message:
-    `the pod mounts more than ${MAX_VOLUMES} PVCs and CSI volumes, so no annotation is read. If any StorageClass has a limit, ` +
+    `the pod mounts more than ${MAX_VOLUMES} PVCs and CSI volumes, so no annotation is read. If its Namespace or any StorageClass has a limit, ` +
     "each of its disks is held to the node's floor; spread the volumes over several pods",
 };
-
-export function readClass({ metadata }: StorageClass, earlier: LastGood): IoAnnotations {
-  return readAnnotations({ kind: 'StorageClass', ...metadata }, earlier);
-}
 
 /** What the annotations ask for each volume of a pod. `lastGoodOf` gives an object's last good values by its UID. */
 export function decidePod(
   pod: StoragePod,
-  volumes: readonly PodVolume[],
+  { volumes, namespace }: PodContext,
   lastGoodOf: (uid: string) => LastGood,
   { floors, drivers, liftTerminating }: PolicyOptions,
 ): PodPolicy {
@@ -67,9 +74,17 @@ export function decidePod(
   const lastGood = new Map([[pod.metadata.uid, ofPod.lastGood]]);
   const problems: AnnotationProblem[] = [];
   const managed: VolumePolicy[] = [];
+  const unread = new Set<string>();
+  const read = (kind: Parameters<typeof idOf>[0], lookup: PolicyLookup): IoAnnotations => {
+    const id = idOf(kind, lookup.name);
+    const reading = readLookup(kind, lookup, lastGoodOf(id));
+    lastGood.set(id, reading.lastGood);
+    return reading;
+  };
+  const ofNamespace = read('Namespace', namespace);
 
   for (const volume of volumes) {
-    const sources = { volume: volume.name, objects: { pod: ofPod } };
+    const sources = { volume: volume.name, objects: { pod: ofPod, Namespace: ofNamespace } };
     if (volume.kind === 'other') {
       // The pod's plain keys do not apply to ConfigMaps and the like. Only a key that names such a volume is reported.
       const named = [...ofPod.settings].filter(([key]) => key.startsWith(`${volume.name}.${KEY_PREFIX}/`));
@@ -86,25 +101,36 @@ export function decidePod(
       const source = "the node's floor, as the pod has too many volumes";
       managed.push({
         volume,
-        decisions: volume.mayBeLimited
-          ? IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source }))
-          : [],
+        decisions:
+          volume.mayBeLimited || decideLimits(sources, floors).length > 0
+            ? IO_KEYS.map((key) => ({ key, value: floorOf(key, floors), source }))
+            : [],
       });
       problems.push(TOO_MANY_VOLUMES);
     } else if (drivers.length === 0 || drivers.includes(volume.driver)) {
-      const { claim: pvc, storageClass: sc, sizeBytes } = volume;
+      const { claim: pvc, storageClass: sc, attributesClass: vac, sizeBytes } = volume;
       const claim = pvc && readAnnotations({ kind: 'PVC', ...pvc.metadata }, lastGoodOf(pvc.metadata.uid));
       const storageClass = sc && readClass(sc, lastGoodOf(sc.metadata.uid));
       if (pvc && claim) lastGood.set(pvc.metadata.uid, claim.lastGood);
-      problems.push(...(claim?.problems ?? []), ...(storageClass?.problems ?? []));
-      const objects = { pod: ofPod, PVC: claim, StorageClass: storageClass };
-      managed.push(decideVolume(volume, { ...sources, objects, sizeBytes }, floors));
+      const attributes = vac && read('VolumeAttributesClass', vac);
+      if (vac?.unread !== undefined) unread.add(`VolumeAttributesClass ${vac.name}: ${vac.unread}`);
+      problems.push(...[claim, attributes, storageClass].flatMap((each) => each?.problems ?? []));
+      const objects = {
+        ...sources.objects,
+        PVC: claim,
+        VolumeAttributesClass: attributes,
+        StorageClass: storageClass,
+      };
+      managed.push({
+        ...decideVolume(volume, { ...sources, objects, sizeBytes }, floors),
+        stale: staleness(ofNamespace, namespace) ?? staleness(attributes, vac),
+      });
     }
   }
 
   // A pod whose volumes all belong to other drivers gets its Events from another sidecar.
   const hasNoStorage = volumes.every(({ kind }) => kind === 'other');
-  if (managed.length > 0 || hasNoStorage) problems.unshift(...ofPod.problems);
+  if (managed.length > 0 || hasNoStorage) problems.unshift(...ofPod.problems, ...ofNamespace.problems);
   const [asking] = [...ofPod.settings].find(([, { value }]) => typeof value === 'bigint' && value > 0n) ?? [];
   const lifted = liftTerminating && Boolean(pod.metadata.deletionTimestamp);
   return {
@@ -114,8 +140,14 @@ export function decidePod(
       MAX_PROBLEMS,
     ),
     unusedKey: hasNoStorage && managed.length === 0 ? asking : undefined,
+    unread: [...unread].slice(0, MAX_PROBLEMS),
     lastGood,
   };
+}
+
+/** An object with no setting of ours makes no limit stale. */
+function staleness(reading: IoAnnotations | undefined, lookup: PolicyLookup | undefined): string | undefined {
+  return reading?.settings.size ? unseen(reading.label, lookup?.unread ?? lookup?.stale) : undefined;
 }
 
 function decideVolume(volume: PodVolume, sources: VolumeSources, floors: Floors): VolumePolicy {

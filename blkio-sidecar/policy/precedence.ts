@@ -61,10 +61,10 @@ function choices(
     const annotation = annotationOf(source, quantity, key, volume);
     const setting = object.settings.get(annotation);
     if (!setting) continue;
-    const { value, problem } = setting;
+    const { value, problem, isParameter } = setting;
     found.push({
       value: source.form === 'per GiB' && typeof value === 'bigint' ? scaled(value, key, sizeBytes) : value,
-      source: `${object.label} ${annotation}`,
+      source: `${object.label} ${isParameter ? 'parameter ' : ''}${annotation}`,
       on: source.on,
       problem,
     });

@@ -21,6 +21,8 @@ export function reportPod(pass: Pass): PodStatus {
     const message = `the pod sets ${pass.policy.unusedKey}, but has no PVC or CSI volume to apply it to`;
     problems.push({ state: 'unsupported', reason: 'NoVolume', message });
   }
+  for (const what of pass.policy.unread)
+    problems.push(pending('SourceUnreadable', `IO settings go unread in ${what}`));
   if (pass.unsaved !== undefined) {
     const risk = "a sidecar that restarts now may not know the pod's limits as its own";
     problems.push(pending('StateNotSaved', `${risk}: ${pass.unsaved}`));
@@ -89,7 +91,8 @@ function reportVolume(found: FoundVolume, pass: Pass): VolumeStatus {
   const condition = conditionOf(found, pass);
   const escapes = condition ? [] : escapesOf(found, pass);
   const storage = volume.kind === 'storage' ? volume : undefined;
-  const stale = storage?.stale === undefined ? undefined : pending('Stale', storage.stale);
+  const whyStale = storage?.stale ?? found.stale;
+  const stale = whyStale === undefined ? undefined : pending('Stale', whyStale);
   const orApplied = (
     { reason, message }: Omit<Condition, 'state'> = { reason: 'Applied', message: '' },
   ): Condition => condition ?? stale ?? { state: 'applied', reason, message };

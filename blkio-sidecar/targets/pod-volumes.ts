@@ -1,4 +1,5 @@
 import type { ClaimLookup } from './claims.js';
+import type { PolicyLookup } from './policy-watch.js';
 import type { Claim, StorageClass } from './storage-objects.js';
 import type { StoragePod } from './storage-pod.js';
 
@@ -13,6 +14,7 @@ export interface StorageVolume {
   used: boolean;
   claim?: Claim;
   storageClass?: StorageClass;
+  attributesClass?: PolicyLookup;
   sizeBytes?: bigint;
   notedDevice?: string;
   /** Which of its sources has stopped updating, and why. */
@@ -34,6 +36,7 @@ export type PodVolume =
 interface StorageLookups {
   claim: (namespace: string, name: string) => ClaimLookup;
   storageClass: (name: string) => StorageClass | undefined;
+  attributesClass: (name: string) => PolicyLookup;
   /** Whether any class sets a limit or a ceiling. If absent, one may. */
   isAnyClassLimited?: () => boolean;
   /** Why the classes are not known, if they are not. */
@@ -48,7 +51,7 @@ export function claimNames({ volumes }: StoragePod): string[] {
   return volumes.flatMap(({ claimName }) => claimName ?? []);
 }
 
-function unseen(what: string, why: string | undefined): string | undefined {
+export function unseen(what: string, why: string | undefined): string | undefined {
   return why && `the last known values stay, but changes to ${what} go unseen: ${why}`;
 }
 
@@ -78,6 +81,11 @@ export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVo
     if (className && lookups.classesMissing !== undefined) {
       return unknown(`cannot read StorageClass ${className}: ${lookups.classesMissing}`);
     }
+    const { attributesClassName } = claim;
+    const attributesClass =
+      attributesClassName === undefined ? undefined : lookups.attributesClass(attributesClassName);
+    if (attributesClass?.loading)
+      return unknown(`VolumeAttributesClass ${attributesClass.name} is being fetched`, true);
     return {
       kind: 'storage',
       name,
@@ -87,6 +95,7 @@ export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVo
       used,
       claim,
       storageClass: className ? lookups.storageClass(className) : undefined,
+      attributesClass,
       sizeBytes: claim.sizeBytes ?? volume.sizeBytes,
       notedDevice: volume.notedDevice,
       stale:

@@ -39,6 +39,8 @@ export interface Claim {
   /** Its PV, once it is bound. */
   volumeName?: string;
   className?: string;
+  /** Its VolumeAttributesClass. */
+  attributesClassName?: string;
   /** It follows a resize once the volume has really grown. */
   sizeBytes?: bigint;
 }
@@ -46,7 +48,11 @@ export interface Claim {
 export const claimSchema = z
   .object({
     metadata: tenantMetadataSchema,
-    spec: z.object({ volumeName: z.string().optional(), storageClassName: z.string().optional() }),
+    spec: z.object({
+      volumeName: z.string().optional(),
+      storageClassName: z.string().optional(),
+      volumeAttributesClassName: z.string().nullish(),
+    }),
     status: z.object({ phase: z.string().optional(), capacity }).optional(),
   })
   .transform(({ metadata, spec, status }): Claim => {
@@ -62,12 +68,29 @@ export const claimSchema = z
       // A tenant may write any name there, but not the status.
       volumeName: status?.phase === 'Pending' ? undefined : keptName(spec.volumeName || undefined),
       className: spec.storageClassName,
+      attributesClassName: keptName(spec.volumeAttributesClassName || undefined),
       sizeBytes: status?.capacity,
     };
   });
 
-export const storageClassSchema = z.object({ metadata: metadataSchema });
+/** A VolumeAttributesClass has this shape too. */
+export const storageClassSchema = z.object({
+  metadata: metadataSchema,
+  parameters: z.record(z.string(), z.string()).optional(),
+});
 export type StorageClass = z.infer<typeof storageClassSchema>;
+
+/** A Namespace, or either kind of class. */
+export interface PolicyObject {
+  metadata: Pick<StorageClass['metadata'], 'uid' | 'name' | 'annotations'>;
+  parameters?: StorageClass['parameters'];
+}
+
+export const namespaceSchema = z
+  .object({ metadata: tenantMetadataSchema })
+  .transform(({ metadata: { uid, name, annotations } }): PolicyObject => ({
+    metadata: { uid, name, annotations: ioAnnotations({ kind: 'Namespace' }, annotations) },
+  }));
 
 export interface PersistentVolume {
   name: string;

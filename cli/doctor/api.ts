@@ -16,6 +16,12 @@ const RIGHTS: Record<AgentName, Right[]> = {
   ],
 };
 
+/** Without these the sidecar runs, and does not read those objects. */
+const POLICY_RIGHTS: Right[] = [
+  ...may(['list', 'watch'], 'namespaces'),
+  ...may(['list', 'watch'], 'volumeattributesclasses', 'storage.k8s.io'),
+];
+
 /** The first release in which kubelet passes a plugin's CDI devices on by default. */
 const CDI_MINOR_VERSION = 29;
 /** The releases in which kubelet lists a pod's device IDs in its status, in an order that changes. */
@@ -33,11 +39,12 @@ export type NodeStatus = z.infer<typeof nodeReply>['status'];
 export async function checkRights(client: KubeClient, agents: readonly AgentName[]): Promise<Outcome> {
   const needed = [...new Set(agents.flatMap((agent) => RIGHTS[agent]))];
   const missing = await missingRights(client, needed);
-  if (missing.length === 0) return ok(`these credentials have all ${needed.length} that are needed`);
-  return failed(
-    `these credentials may not ${missing.join(', ')}`,
-    "add those to the agent's ClusterRole, and bind that with a ClusterRoleBinding",
-  );
+  const fix = "add those to the agent's ClusterRole, and bind that with a ClusterRoleBinding";
+  if (missing.length > 0) return failed(`these credentials may not ${missing.join(', ')}`, fix);
+  const unread = agents.includes('blkio') ? await missingRights(client, POLICY_RIGHTS) : [];
+  if (unread.length > 0)
+    return warning(`these credentials may not ${unread.join(', ')}, so IO settings there go unread`, fix);
+  return ok(`these credentials have all ${needed.length} that are needed`);
 }
 
 export async function readNode(

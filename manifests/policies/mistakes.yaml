@@ -10,16 +10,16 @@ spec:
       - apiGroups: ['']
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [pods, replicationcontrollers, persistentvolumeclaims, nodes, resourcequotas]
+        resources: [pods, replicationcontrollers, persistentvolumeclaims, nodes, resourcequotas, namespaces]
       - apiGroups: [apps]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [deployments, replicasets, statefulsets, daemonsets]
       - { apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs] }
       - apiGroups: [storage.k8s.io]
-        apiVersions: [v1]
+        apiVersions: [v1, v1beta1]
         operations: [CREATE, UPDATE]
-        resources: [storageclasses]
+        resources: [storageclasses, volumeattributesclasses]
   matchConditions:
     # No person reads a warning to a controller, and a Deployment's annotations are copied to its ReplicaSets.
     - name: no-controller
@@ -31,7 +31,9 @@ spec:
     - name: kind
       expression: request.kind.kind
     - name: isWorkload
-      expression: "!(variables.kind in ['Pod', 'PersistentVolumeClaim', 'StorageClass', 'Node', 'ResourceQuota'])"
+      expression: >-
+        !(variables.kind in
+          ['Pod', 'PersistentVolumeClaim', 'StorageClass', 'VolumeAttributesClass', 'Namespace', 'Node', 'ResourceQuota'])
     # What an agent reads: a workload's pod template, or else the object itself.
     - name: target
       expression: >-
@@ -58,7 +60,7 @@ spec:
          variables.outer[0].?labels.orValue({}), variables.outer[1].?labels.orValue({}),
          variables.outer[0].?annotations.orValue({}), variables.outer[1].?annotations.orValue({})].map(entries,
           entries.filter(key, key in variables.resources ||
-            key.matches('^(([^/]+[.])?kube-ration[.]io/(gpu-.+|cpus|numa-exclusive|(max-)?(read|write)-(bps|iops)(-per-gib)?)|tencent[.]com/vcuda-core-limit)$') &&
+            key.matches('^(([^/]+[.])?kube-ration[.]io/(gpu-.+|cpus|numa-exclusive|(max-)?(reserved-|disk-|scratch-)?(read|write)-(bps|iops)(-per-gib)?)|tencent[.]com/vcuda-core-limit)$') &&
             variables.annotations[?key] != entries[?key] &&
             !variables.claims.exists(claim, claim.?annotations[?key] == entries[?key])).map(key, string(key)))
     - name: resourcesInMetadata
@@ -74,7 +76,7 @@ spec:
     - name: asClaimLabels
       expression: >-
         variables.claims.map(claim, claim.?labels.orValue({})
-          .filter(key, key.matches('^kube-ration[.]io/(read|write)-(bps|iops)$') && claim.?annotations[?key] != claim.labels[?key])
+          .filter(key, key.matches('^kube-ration[.]io/(reserved-)?(read|write)-(bps|iops)$') && claim.?annotations[?key] != claim.labels[?key])
           .map(key, string(key))).filter(keys, size(keys) > 0)
     # An extended resource is always in `limits`, since Kubernetes refuses it in `requests` alone. The pattern is our
     # domain and its likely typos: other projects have a gpu-core and a gpu-memory of their own.
@@ -85,7 +87,7 @@ spec:
             .filter(name, name.matches('^([^/]+[.])?((k[a-z8]{2,4}[-.]?r[ation]{3,6}|ration)([.][a-z]+)*/|tencent[.]com/vcuda)') &&
               !(name in variables.resources))
             .map(name, 'container "' + string(c.name) + '" asks for ' + string(name) + ', which no node offers; ' + (
-              name.matches('/(.*-core-limit|gpu-(uuid|model|placement|together|anti-affinity)|cpus|numa-exclusive|(read|write)-(bps|iops))$') ?
+              name.matches('/(.*-core-limit|gpu-(uuid|model|placement|together|anti-affinity)|cpus|numa-exclusive|(reserved-|scratch-)?(read|write)-(bps|iops))$') ?
                 'move it to ' + variables.annotationsPath :
                 'write ' + variables.resources[(name.startsWith('tencent.') ? 2 : 0) + (name.matches('(?i)/.*(mem|ram)') ? 1 : 0)]))
             .join('. ')).filter(text, text != '')

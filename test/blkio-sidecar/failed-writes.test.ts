@@ -93,7 +93,7 @@ describe('a write of the sidecar that fails', () => {
         cgroupFault((_, line) => line.startsWith('7:1')),
         () => {
           node.tree.mount(node.tree.volumePath(pod, 'pv-db-0-data'), { device: '7:2' });
-          return node.api.annotate(pod, { other: 'edit' });
+          return node.api.annotate(pod, { [WRITE_BPS]: '5MiB' });
         },
       );
       assert.deepEqual(node.rules(pod), [wbps(5, '7:2')]);

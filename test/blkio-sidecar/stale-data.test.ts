@@ -27,7 +27,7 @@ describe('data that has stopped updating', () => {
   async function breakWatches(failWith, options) {
     const sidecar = await node.start({ nriSocket: nri.socketPath, ...options });
     await node.said(pod, 'IoLimitApplied');
-    await eventually(() => assert.ok(nri.plugin && node.api.openWatches === 3));
+    await eventually(() => assert.ok(nri.plugin && node.api.openWatches === 4));
     node.api.failWith = failWith;
     node.api.endWatches();
     await skipUntil(async () => assert.equal((await sidecar.pods())[0].volumes[0].reason, 'Stale'));

@@ -35,7 +35,7 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
   });
   afterEach(async () => {
     for (const pod of hostile) node.api.remove(pod);
-    await eventually(() => assert.equal(node.api.openWatches, 2));
+    await eventually(() => assert.equal(node.api.openWatches, 3));
   });
 
   /** A running pod that asks for no limit. Its last volume, `data`, is under a ceiling. `change` edits its manifest. */
@@ -101,7 +101,7 @@ describe('the sidecar, in a heap of 96 MiB beside a hostile pod', function () {
       for (const pod of pods) await node.holds(pod, CEILING);
       // Those of pods and classes, and one for the namespace.
       await eventually(() =>
-        assert.equal(node.api.openWatches, 3 + (factor === 1 ? MAX_NAMED_WATCHES.node : 0)),
+        assert.equal(node.api.openWatches, 4 + (factor === 1 ? MAX_NAMED_WATCHES.node : 0)),
       );
       await neighbourNoticesNothing();
     });

@@ -408,6 +408,11 @@ describe('ration doctor', () => {
       },
     ],
     [
+      'an older ClusterRole',
+      () => (cluster.denied = ['watch namespaces']),
+      { 'api-rights': /^warning: .*may not watch namespaces, so IO settings there go unread/ },
+    ],
+    [
       'no API server',
       () => servers.api.close(),
       {

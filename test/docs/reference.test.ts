@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { annotationsFor } from '../../blkio-sidecar/model/io-annotations.ts';
+import { SOURCES } from '../../blkio-sidecar/model/sources.ts';
 import { buildProgram } from '../../cli/program.ts';
 import { CPU_KEYS, GPU_KEYS, GPU_NODE_KEYS } from '../../shared/annotation-keys.ts';
 import { IO_KEYS } from '../../shared/cgroup/index.ts';
@@ -52,7 +53,7 @@ describe('the reference', () => {
   });
 
   it('has each annotation and resource', () => {
-    const scopes = [{ kind: 'pod', volumes: ['VOLUME'] }, { kind: 'PVC' }, { kind: 'StorageClass' }];
+    const scopes = SOURCES.map(({ on }) => ({ kind: on, volumes: ['VOLUME'] }));
     const ofIo = IO_KEYS.flatMap((key) => scopes.flatMap((scope) => annotationsFor(scope, key)));
     const others = [GPU_KEYS, GPU_NODE_KEYS, CPU_KEYS, DEFAULT_PROFILE.resourceNames].flatMap(Object.values);
     const spelt = (name) =>

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { rmSync } from 'node:fs';
 import { eventually } from '../eventually.ts';
+import { CSI_DRIVER } from '../lab/lab.ts';
 import { samples, sampleValue } from '../samples.ts';
 import { directWrite } from './direct-write.ts';
 import { io, MI, useStorageNode } from './storage-node.ts';
@@ -76,6 +77,53 @@ describe("ration blkio's limits on a real node", () => {
     await after(lab.annotate(storageClass, io({ 'max-write-bps': '6Mi' })), 6);
     await after(lab.annotate(pod, io({ 'write-bps': '1Ki' }, 'data')), 1);
     await after(lab.annotate(pod, io({ 'write-bps': 'max' }, 'data')), 6);
+  });
+
+  it('takes values from parameters, the Namespace and a VolumeAttributesClass, and names each', async () => {
+    const { lab } = node;
+    const name = `${node.namespace}`;
+    const ofKind = (kind, fields) =>
+      lab.create({ apiVersion: 'storage.k8s.io/v1', kind, metadata: { name }, ...fields });
+    const parameters = (value) => io({ 'write-bps': value });
+    const storageClass = await ofKind('StorageClass', {
+      provisioner: CSI_DRIVER,
+      parameters: parameters('2Mi'),
+    });
+    const gold = await ofKind('VolumeAttributesClass', {
+      driverName: CSI_DRIVER,
+      parameters: parameters('4Mi'),
+    });
+    const namespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name } };
+    const data = await node.volume('csiVolume', { storageClass });
+    await node.startSidecar();
+    const pod = await node.start({ volumes: { data } });
+    const said = (text) =>
+      eventually(async () => {
+        const messages = (await lab.events(pod)).map(({ message }) => message);
+        assert.ok(
+          messages.some((each) => each.includes(text)),
+          messages.join('\n'),
+        );
+      }, node.patience);
+    const after = async (change, mib, source) => {
+      await change;
+      await node.holds(pod, { [data.device]: { 'write-bps': mib * MI } });
+      await said(`write-bps ${mib}Mi (${source}`);
+    };
+
+    await after('nothing', 2, `StorageClass ${name} parameter kube-ration.io/write-bps`);
+    await after(lab.annotate(namespace, io({ 'write-bps': '3Mi' })), 3, `Namespace ${name}`);
+    const choice = { spec: { volumeAttributesClassName: name } };
+    await after(lab.patch(data.claim, choice), 4, `VolumeAttributesClass ${name} parameter`);
+    await after(lab.annotate(gold, io({ 'write-bps': '9Mi' })), 9, `VolumeAttributesClass ${name} kube-`);
+    await after(
+      lab.annotate(namespace, io({ 'max-write-bps': '5Mi' })),
+      5,
+      `Namespace ${name} kube-ration.io/max-`,
+    );
+    await lab.annotate(namespace, io({ 'max-write-bps': '50Mb' }));
+    await said('max-write-bps: "50Mb": it may mean bits');
+    await node.holds(pod, { [data.device]: { 'write-bps': 5 * MI } });
   });
 
   it('holds through bad values, drift, its own restarts and an absent API server', async () => {

@@ -224,7 +224,13 @@ describe('the manifests on a real API server', () => {
       const labelled = (make, keys) => keys.map((key) => [key, make({ labels: { [key]: '1' } })]);
       const cases = [
         ...labelled(pod, [...Object.values({ ...GPU_KEYS, ...CPU_KEYS }), 'data.kube-ration.io/read-iops']),
+        ...labelled(pod, ['kube-ration.io/scratch-write-bps', 'data.kube-ration.io/reserved-read-iops']),
         ...labelled(claim, ['kube-ration.io/write-bps']),
+        ...labelled(storageClass, ['kube-ration.io/max-reserved-read-bps', 'kube-ration.io/disk-read-bps']),
+        ...labelled(
+          (metadata) => object('v1', 'Namespace', metadata),
+          ['kube-ration.io/max-write-bps', 'kube-ration.io/max-scratch-write-bps'],
+        ),
         ...labelled(storageClass, ['kube-ration.io/max-read-bps', 'kube-ration.io/write-iops-per-gib']),
         ...labelled((metadata) => object('v1', 'Node', metadata), Object.values(GPU_NODE_KEYS)),
       ];

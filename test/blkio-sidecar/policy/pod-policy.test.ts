@@ -154,7 +154,7 @@ describe("the sidecar's sources of limits", () => {
     const pod = node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } });
     const twin = node.addPod({ name: 'twin', volumes: { data: { source: claimSource('db-0-data') } } });
     await node.holds(pod, wbps(10));
-    await eventually(() => assert.equal(node.api.openWatches, 3));
+    await eventually(() => assert.equal(node.api.openWatches, 4));
 
     const asked = node.api.requests.filter(({ path }) => path.includes('persistentvolume'));
     assert.deepEqual(asked.map(({ path, query }) => query.fieldSelector ?? path).sort(), [
@@ -164,6 +164,6 @@ describe("the sidecar's sources of limits", () => {
     ]);
     node.api.remove(pod);
     node.api.update(twin, ({ status }) => (status.phase = 'Succeeded'));
-    await eventually(() => assert.equal(node.api.openWatches, 2));
+    await eventually(() => assert.equal(node.api.openWatches, 3));
   });
 });

@@ -120,7 +120,7 @@ describe('annotations', () => {
     ['pod', 'kube-ration.io/write_iops', /write kube-ration.io\/write-iops/],
     ['pod', 'Kube-Ration.io/Read-BPS', /write kube-ration.io\/read-bps/],
     ['pod', 'kube-ration.io/bandwidth', /takes read-bps, write-bps, read-iops, write-iops/],
-    ['pod', 'kube-ration.io/max-write-bps', /only on a StorageClass/],
+    ['pod', 'kube-ration.io/max-write-bps', /only on a StorageClass or a Namespace/],
     ['pod', 'logs.kube-ration.io/read-bs', /write logs.kube-ration.io\/read-bps/],
     ['pod', 'dta.kube-ration.io/read-bps', /no volume "dta"; write data.kube-ration.io\/read-bps/],
     ['pod', 'scratch.kube-ration.io/read-bps', /no volume "scratch".*\(data, logs\)/],
