@@ -79,6 +79,7 @@ export const storagePodSchema = z
       metadata: { ...metadata, annotations, ownerReferences: [] },
       kubeletUid: kubeletUid({
         metadata: { ...metadata, annotations: typeof mirror === 'string' ? { [MIRROR_KEY]: mirror } : {} },
+        status,
       }),
       createdAt: creationTimestamp ?? '',
       volumes,

@@ -41,7 +41,8 @@ export class CountingCgroups {
       .flat()
       .flatMap(({ containerID }) => dirsById.get(bareContainerId(containerID ?? '')) ?? [])
       .map(at);
-    const [only, ...twins] = dirsById.get(kubeletUid) ?? [];
+    // The search reads an underscore in a slice's name as a dash.
+    const [only, ...twins] = dirsById.get(kubeletUid) ?? dirsById.get(kubeletUid.replaceAll('_', '-')) ?? [];
     if (only === undefined) return { own: undefined, tops: outside };
     const own = twins.length === 0 ? at(only) : await cgroups.ofPod(kubeletUid, 'io');
 

@@ -86,6 +86,7 @@ export class PodCache extends EventEmitter<PodCacheEvents> {
         const pod = current ?? previous;
         const cameOrWent = !current || !previous || podHasEnded(current) !== podHasEnded(previous);
         const edited =
+          new Set(versions.map(kubeletUid)).size > 1 ||
           current?.metadata.deletionTimestamp !== previous?.metadata.deletionTimestamp ||
           !isDeepStrictEqual(current?.affinity, previous?.affinity) ||
           !isDeepStrictEqual(current?.metadata.annotations, previous?.metadata.annotations);

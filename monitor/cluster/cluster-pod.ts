@@ -64,6 +64,7 @@ const pod = z.object({
   status: z
     .object({
       phase: z.string().default('Pending'),
+      startTime: z.string().nullish(),
       conditions: arrayOf(z.object({ type: z.string(), lastTransitionTime: z.string().nullish() })).default(
         [],
       ),
@@ -83,7 +84,7 @@ export const clusterPodSchema = pod.transform(({ metadata, spec, status }): Clus
     status.conditions.find(({ type }) => type === 'PodScheduled')?.lastTransitionTime ??
     metadata.creationTimestamp;
   return {
-    uid: kubeletUid({ metadata }),
+    uid: kubeletUid({ metadata, status }),
     namespace: metadata.namespace,
     name: metadata.name,
     nodeName: spec.nodeName || undefined,

@@ -57,6 +57,8 @@ export const podSchema = z.object({
   status: z
     .object({
       phase: z.string().default('Pending'),
+      /** Only kubelet sets it. */
+      startTime: z.string().nullish(),
       containerStatuses,
       initContainerStatuses: containerStatuses,
       ephemeralContainerStatuses: containerStatuses,
@@ -83,11 +85,15 @@ const API_UID = /[\da-f]{8}([-_][\da-f]{4}){3}[-_][\da-f]{12}/i;
 
 /**
  * The UID in kubelet's folders, cgroups and CRI labels. For a static pod that is its manifest's own UID or its hash, not
- * the mirror pod's UID. The annotation is not believed if it could point at an ordinary pod, or is a path.
+ * the mirror pod's UID. The annotation is never believed if it is a path. One that could point at an ordinary pod is
+ * believed once kubelet has written the status: no pod can gain it later, and kubelet writes none for a made-up mirror.
  */
-export function kubeletUid({ metadata }: Pick<Pod, 'metadata'>): string {
+export function kubeletUid({
+  metadata,
+  status,
+}: Pick<Pod, 'metadata'> & { status?: Pick<Pod['status'], 'startTime'> }): string {
   const uid = metadata.annotations[MIRROR_KEY] ?? '';
-  const isStatic = /^[a-z\d][\w.-]{0,252}$/i.test(uid) && !API_UID.test(uid);
+  const isStatic = /^[a-z\d][\w.-]{0,252}$/i.test(uid) && (!API_UID.test(uid) || Boolean(status?.startTime));
   return isStatic && metadata.ownerReferences.some(({ kind }) => kind === 'Node') ? uid : metadata.uid;
 }
 

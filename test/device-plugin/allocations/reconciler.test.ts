@@ -175,6 +175,20 @@ describe('the GPU agent', () => {
     await eventually(() => assert.equal(node.api.events(mirror)[0].involvedObject.uid, mirror.metadata.uid));
   });
 
+  it("places a static pod whose manifest has a UUID, once kubelet has written its mirror's status", async () => {
+    const uid = '7c0e9d52-3b1a-4f68-9a47-d2e5b8c1f063';
+    const metadata = {
+      annotations: { 'kubernetes.io/config.mirror': uid },
+      ownerReferences: [{ kind: 'Node', uid: 'n' }],
+    };
+    const mirror = node.create('static', gpu(10, 4), { metadata });
+    const pod = { ...mirror, metadata: { ...mirror.metadata, uid } };
+    await node.kubelet.admit(pod);
+    await assert.rejects(node.kubelet.start(pod));
+    node.api.put({ ...mirror, status: { ...mirror.status, startTime: '2026-01-01T00:00:00Z' } });
+    await eventually(async () => assert.equal(await node.gpuOf(pod), node.driver.gpus[0].uuid));
+  });
+
   it('writes no spec for a placement that it cannot save, and goes on when it can', async () => {
     const obstacle = join(node.stateDir, 'gpu/placements.json');
     mkdirSync(obstacle);

@@ -329,4 +329,10 @@ describe('kubeletUid', () => {
     assert.equal(kubeletUid(mirror('7c0e9d52_3b1a_4f68_9a47_d2e5b8c1f063', byNode)), 'own');
     assert.equal(kubeletUid(mirror('../../x', byNode)), 'own');
   });
+
+  it("is a static pod's own UID in the API server's shape, once kubelet has written its mirror's status", () => {
+    const started = (uid) => ({ ...mirror(uid, byNode), status: { startTime: '2026-01-01T00:00:00Z' } });
+    const uid = '7c0e9d52-3b1a-4f68-9a47-d2e5b8c1f063';
+    assert.deepEqual([uid, '../../x'].map(started).map(kubeletUid), [uid, 'own']);
+  });
 });
