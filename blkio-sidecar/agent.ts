@@ -14,6 +14,7 @@ import type { PolicyOptions } from './policy/pod-policy.js';
 import { Sidecar } from './sidecar.js';
 import { statePath } from './state-files.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
+import { NodeFolders } from './targets/node-folders.js';
 import { startUsage, type UsageOptions } from './usage/usage.js';
 
 interface BlkioOptions extends LayoutOptions, PolicyOptions, UsageOptions {
@@ -76,6 +77,8 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
   service.onStop(() => events.stop());
   const kubelet = new KubeletVolumes(async () => (await layout.kubeletRoot()).value, procRoot);
   service.onStop(() => kubelet.close());
+  const folders = new NodeFolders(cri, procRoot);
+  service.onStop(() => folders.close());
 
   const hooks = new Hooks({
     name: `kube-ration-${service.instance}`,
@@ -92,7 +95,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     cri,
     hooks,
     cgroups,
-    devices: { kubelet, sysRoot },
+    devices: { kubelet, folders, sysRoot },
     checkpoint,
     reservations,
     isManagedElsewhere: (driver) => isManagedElsewhere(self, driver),
@@ -102,7 +105,7 @@ export async function startBlkioAgent(service: Service, options: BlkioOptions): 
     pendingGraceMs,
   });
   const topUsers = startUsage(
-    { service, cgroups, devices: { kubelet, sysRoot }, pods: () => sidecar.pods() },
+    { service, cgroups, devices: { kubelet, folders, sysRoot }, pods: () => sidecar.pods() },
     options,
   );
   const running = sidecar.run();

@@ -10,6 +10,7 @@ import { liftPod, type PodLiftDependencies } from './pod-lift.js';
 import { instancesIn, statePath } from './state-files.js';
 import { findThrottles, type FoundThrottle } from './targets/found-throttles.js';
 import { KubeletVolumes } from './targets/kubelet-volumes.js';
+import { NodeFolders } from './targets/node-folders.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
 import { ATTRIBUTES_CLASSES, listPolicyObjects, NAMESPACES } from './targets/policy-watch.js';
 import { type StorageClass, storageClassSchema } from './targets/storage-objects.js';
@@ -99,10 +100,11 @@ async function liftPods(
 
   const client = new KubeClient({ kubeconfig: options.kubeconfig });
   const podCgroups = new PodCgroups(cgroups, layout.cri, options.log, () => undefined);
+  const folders = new NodeFolders(layout.cri, procRoot);
   try {
     const pods = await listPods(client, nodeName);
     const deps: PodLiftDependencies = {
-      ...{ client, fs: cgroups.fs, podCgroups, devices: { kubelet, sysRoot } },
+      ...{ client, fs: cgroups.fs, podCgroups, devices: { kubelet, folders, sysRoot } },
       classes: records.allStopped ? await listClasses(client) : undefined,
       namespaceOf: await listPolicyObjects(client, NAMESPACES),
       attributesClassOf: await listPolicyObjects(client, ATTRIBUTES_CLASSES),
@@ -135,6 +137,7 @@ async function liftPods(
     return done;
   } finally {
     kubelet.close();
+    folders.close();
     podCgroups.close();
     client.close();
   }

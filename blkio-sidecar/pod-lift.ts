@@ -50,10 +50,18 @@ export async function liftPod(
     namespace: deps.namespaceOf(pod.metadata.namespace),
   };
   const policy = decidePod(pod, context, () => ({}), ANY_POLICY);
-  for (const { volume, decisions } of policy.volumes) {
+  // Scratch space and the like have a policy only while a key is set.
+  const unasked = context.volumes
+    .filter(
+      (volume) =>
+        owned.some((each) => each.volume === volume.name) &&
+        !policy.volumes.some((each) => each.volume === volume),
+    )
+    .map((volume) => ({ volume, decisions: [] }));
+  for (const { volume, decisions } of [...policy.volumes, ...unasked]) {
     const { name } = volume;
     const recorded = owned.flatMap((each) => (each.volume === name ? each.keys : []));
-    const wasManaged = volume.kind !== 'storage' || deps.wasManaged(volume.driver);
+    const wasManaged = !('driver' in volume) || deps.wasManaged(volume.driver);
     // carina sets the limits of its own annotations too.
     const isOurs = (key: IoKey): boolean =>
       wasManaged ?? !carinaKeys(key).some((annotation) => annotation in pod.metadata.annotations);

@@ -21,7 +21,8 @@ import type { FoundVolume, Pass } from './report/pass.js';
 import { conditionOf, reportPod } from './report/pod-report.js';
 import type { Launch } from './start-gate.js';
 import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './targets/pod-cgroups.js';
-import type { PodVolume } from './targets/pod-volumes.js';
+import type { NodeVolume, PodVolume } from './targets/pod-volumes.js';
+import { noteStackedVolumes } from './targets/stacked-volumes.js';
 import type { StoragePod } from './targets/storage-pod.js';
 import { type DeviceSources, findDevices } from './targets/volume-devices.js';
 
@@ -112,6 +113,7 @@ export class PodReconciler {
     const policy = decidePod(pod, context, (object) => checkpoint.lastGood(object, uid), this.#deps.policy);
 
     policy.volumes.push(...(await this.#abandoned(uid, podVolumes, policy)));
+    policy.unmanaged = await this.#managedNowhere(policy.unmanaged);
 
     // Volumes without a limit count too once any has one: they may share its device.
     const isLimited =
@@ -133,6 +135,7 @@ export class PodReconciler {
       ),
       isLimited ? podCgroups.targetsOf(pod, launch?.container) : NO_TARGETS,
     ]);
+    await noteStackedVolumes(all, devices.sysRoot);
     if (!isLimited) podCgroups.forget(uid);
     for (const { volume, live } of all) if (live) this.#seenLive.set(uid, seenLive.add(volume.name));
 
@@ -231,6 +234,7 @@ export class PodReconciler {
   forget(uid: string): void {
     const { checkpoint, podCgroups } = this.#deps;
     podCgroups.forget(uid);
+    this.#deps.devices.folders.forget(uid);
     this.#balancer.forget(uid);
     this.#deps.reserving?.forget(uid);
     this.#known.delete(uid);
@@ -281,22 +285,31 @@ export class PodReconciler {
   }
 
   /**
-   * The volumes that have limits of ours, but whose driver `--driver` no longer names. Their limits are lifted, unless
-   * another sidecar has taken them over.
+   * The volumes that have limits of ours, but no policy: their last key has gone, or `--driver` no longer names their
+   * driver. Their limits are lifted, unless another sidecar has taken them over.
    */
   async #abandoned(uid: string, volumes: readonly PodVolume[], policy: PodPolicy): Promise<VolumePolicy[]> {
     const { checkpoint, isManagedElsewhere } = this.#deps;
+    const { drivers } = this.#deps.policy;
     const managed = new Set(policy.volumes.map(({ volume }) => volume));
     const abandoned: VolumePolicy[] = [];
     for (const volume of volumes) {
-      if (volume.kind !== 'storage' || managed.has(volume)) continue;
+      if (!('driver' in volume) || managed.has(volume)) continue;
       const { owned, announced } = checkpoint.pod(uid);
       if (!owned.some((each) => each.volume === volume.name)) continue;
-      if (await isManagedElsewhere(volume.driver))
+      const isOurs = drivers.length === 0 || drivers.includes(volume.driver);
+      if (!isOurs && (await isManagedElsewhere(volume.driver)))
         checkpoint.setPod(uid, { announced: withoutVolume(announced, volume.name) });
       else abandoned.push({ volume, decisions: [] });
     }
     return abandoned;
+  }
+
+  async #managedNowhere(volumes: readonly NodeVolume[]): Promise<NodeVolume[]> {
+    const elsewhere = new Set<string>();
+    for (const driver of new Set(volumes.map((each) => each.driver)))
+      if (await this.#deps.isManagedElsewhere(driver)) elsewhere.add(driver);
+    return volumes.filter(({ driver }) => !elsewhere.has(driver));
   }
 
   /** After a reboot a pod owns limits, and has none in the kernel. */

@@ -10,7 +10,7 @@ import type { BlkioCheckpoint } from './checkpoint.js';
 import { decidePod, type PolicyOptions } from './policy/pod-policy.js';
 import type { PodStatus } from './report/blkio-status.js';
 import type { KubeletVolumes, MountedVolume } from './targets/kubelet-volumes.js';
-import type { PodVolume } from './targets/pod-volumes.js';
+import { type PodVolume, SCRATCH_DRIVER } from './targets/pod-volumes.js';
 import type { PolicyLookup } from './targets/policy-watch.js';
 import type { StoragePod } from './targets/storage-pod.js';
 
@@ -46,11 +46,12 @@ interface Failure {
 /** How long a pod's containers are refused for a transient failure. kubelet tries again every 10 to 15 s. */
 const HOLD_MS = 30_000;
 /** The reasons with which a pending limit leaves no IO unlimited. */
-const HARMLESS = ['Unused', 'SharerUnknown'];
+const HARMLESS = ['Unused', 'SharerUnknown', 'NoContainer'];
 /** The reasons that last until the sidecar gets the host mount that it lacks. */
 const LASTING = ['MountInvisible', 'DeviceMissing', 'NodeUnreadable'];
 /** A key for one volume ends with the plain one. */
 const LIMIT_KEYS = IO_KEYS.flatMap((key) => [plainKey(key), ...carinaKeys(key)]);
+const SCRATCH_KEYS = IO_KEYS.map((key) => plainKey(`scratch-${key}`));
 const TOO_SLOW: Failure = {
   message: "the pod's IO limits were not written in the time that the runtime allows",
   isTransient: true,
@@ -84,7 +85,7 @@ class StartGate {
   async admit(pod: RuntimePod, launch: Launch, signal: AbortSignal): Promise<void> {
     const { uid, namespace, name } = pod;
     if (!this.#asksForLimit(pod)) return;
-    const failure = await this.#checkInTime(uid, launch, signal);
+    const failure = await this.#checkInTime(pod, launch, signal);
     if (!failure) {
       if (launch.container) this.#holds.clear(uid);
       return;
@@ -109,8 +110,7 @@ class StartGate {
     const [pod, volumes] = [podOf(runtimePod.uid), volumesOf(runtimePod.uid)];
     const uid = pod?.metadata.uid ?? runtimePod.uid;
     const hadLimit = checkpoint.pod(uid).owned.length > 0;
-    if (!pod || 'missing' in volumes) return hadLimit || hasLimitKey(runtimePod);
-    if (volumes.every(({ kind }) => kind === 'other')) return false;
+    if (!pod || 'missing' in volumes) return hadLimit || hasKey(runtimePod, [...LIMIT_KEYS, ...SCRATCH_KEYS]);
     const context = { volumes, namespace: namespaceOf(pod.metadata.namespace) };
     return decidePod(pod, context, (object) => checkpoint.lastGood(object, uid), policy).volumes.some(
       ({ volume, decisions }) =>
@@ -119,10 +119,11 @@ class StartGate {
     );
   }
 
-  async #checkInTime(podUid: string, launch: Launch, signal: AbortSignal): Promise<Failure | undefined> {
+  async #checkInTime(pod: RuntimePod, launch: Launch, signal: AbortSignal): Promise<Failure | undefined> {
+    const podUid = pod.uid;
     if (this.#checking.has(podUid)) return TOO_SLOW;
     this.#checking.add(podUid);
-    const check = this.#check(podUid, launch)
+    const check = this.#check(pod, launch)
       .catch((error: unknown): Failure => ({ message: messageOf(error), isTransient: true }))
       .then((failure) => {
         this.#checking.delete(podUid);
@@ -132,7 +133,8 @@ class StartGate {
     return outcome ? outcome.failure : TOO_SLOW;
   }
 
-  async #check(podUid: string, launch: Launch): Promise<Failure | undefined> {
+  async #check(pod: RuntimePod, launch: Launch): Promise<Failure | undefined> {
+    const podUid = pod.uid;
     const { policy, kubelet, volumesOf, pass } = this.#deps;
     const manages = (driver: string | undefined): boolean =>
       policy.drivers.length === 0 || driver === undefined || policy.drivers.includes(driver);
@@ -141,13 +143,14 @@ class StartGate {
     const isManaged = volumes.some((volume) => volume.kind === 'storage' && manages(volume.driver));
     const unknown = volumes.filter((volume) => volume.kind === 'unknown');
     const missing = 'missing' in known ? known.missing : unknown[0]?.why;
-    const status = isManaged ? await pass(podUid, launch) : undefined;
+    const status = 'missing' in known ? undefined : await pass(podUid, launch);
 
     // Waiting for the API server would block the whole node. kubelet's folder shows whether the pod has a volume to limit.
     if (missing !== undefined) {
       const mounted = (await kubelet.onDevices(podUid)).filter(({ driver }) => manages(driver));
       if (
         mounted.some((each) => !volumes.some((volume) => accountsFor(volume, each))) ||
+        ('missing' in known && manages(SCRATCH_DRIVER) && hasKey(pod, SCRATCH_KEYS)) ||
         (isManaged && unknown.some(({ loading }) => loading))
       )
         return { message: `the pod's IO limits are not known yet: ${missing}`, isTransient: true };
@@ -156,8 +159,8 @@ class StartGate {
   }
 }
 
-function hasLimitKey({ annotations }: RuntimePod): boolean {
-  return Object.keys(annotations).some((key) => LIMIT_KEYS.some((ending) => key.endsWith(ending)));
+function hasKey({ annotations }: RuntimePod, endings: readonly string[]): boolean {
+  return Object.keys(annotations).some((key) => endings.some((ending) => key.endsWith(ending)));
 }
 
 /** A limit that is `unsupported` has its own Event, and one that is pending may be in the kernel all the same. */

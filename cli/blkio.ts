@@ -53,7 +53,7 @@ export function addBlkioCommand(program: Command): void {
     .addOption(
       flag(
         '--driver <name>',
-        'manage only this CSI driver\'s volumes, or "local" for local PVs; repeatable',
+        'manage only this CSI driver\'s volumes, or "local", "hostPath" or "scratch"; repeatable',
         parseDrivers,
         {
           repeatable: true,

@@ -46,7 +46,7 @@ export const GPU_MANAGER_KEYS = {
 } as const;
 
 /** What follows the prefix in the key of a disk setting. */
-export type IoName = IoKey | `${'reserved' | 'disk'}-${IoKey}`;
+export type IoName = IoKey | `${'reserved' | 'disk' | 'scratch'}-${IoKey}`;
 
 export const plainKey = (name: IoName): string => `${KEY_PREFIX}/${name}`;
 export const volumeKey = (volume: string, name: IoName): string => `${volume}.${KEY_PREFIX}/${name}`;

@@ -11,8 +11,8 @@ import type { IoKey } from '../../shared/cgroup/io-throttle.js';
 
 export type ObjectKind = 'pod' | 'PVC' | 'VolumeAttributesClass' | 'Namespace' | 'StorageClass';
 
-/** What an annotation sets: `KEY`, `reserved-KEY` or `disk-KEY`. */
-export type Quantity = 'limit' | 'reserved' | 'disk';
+/** What an annotation sets: `KEY`, `reserved-KEY`, `disk-KEY` or `scratch-KEY`. */
+export type Quantity = 'limit' | 'reserved' | 'disk' | 'scratch';
 
 /** One way to write a value on one kind of object. */
 export interface Source {
@@ -24,19 +24,19 @@ export interface Source {
 /** For each volume, quantity and key, the first that is set decides. */
 export const SOURCES: readonly Source[] = [
   { on: 'pod', form: 'volume', sets: ['limit', 'reserved'] },
-  { on: 'pod', form: 'plain', sets: ['limit', 'reserved'] },
+  { on: 'pod', form: 'plain', sets: ['limit', 'reserved', 'scratch'] },
   { on: 'pod', form: 'carina', sets: ['limit'] },
   { on: 'pod', form: 'old carina', sets: ['limit'] },
   { on: 'PVC', form: 'plain', sets: ['limit', 'reserved'] },
   { on: 'VolumeAttributesClass', form: 'plain', sets: ['limit', 'reserved'] },
-  { on: 'Namespace', form: 'plain', sets: ['limit'] },
+  { on: 'Namespace', form: 'plain', sets: ['limit', 'scratch'] },
   { on: 'StorageClass', form: 'plain', sets: ['limit', 'reserved', 'disk'] },
   { on: 'StorageClass', form: 'per GiB', sets: ['limit'] },
 ];
 
 /** The lowest that is set binds. */
 export const CEILINGS: readonly Source[] = [
-  { on: 'Namespace', form: 'ceiling', sets: ['limit'] },
+  { on: 'Namespace', form: 'ceiling', sets: ['limit', 'scratch'] },
   { on: 'StorageClass', form: 'ceiling', sets: ['limit', 'reserved'] },
 ];
 

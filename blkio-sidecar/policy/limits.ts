@@ -21,10 +21,14 @@ export interface Decision {
 }
 
 /** One decision for each key that any source mentions. */
-export function decideLimits(sources: VolumeSources, floors: Floors): Decision[] {
+export function decideLimits(
+  sources: VolumeSources,
+  floors: Floors,
+  quantity: 'limit' | 'scratch' = 'limit',
+): Decision[] {
   return IO_KEYS.flatMap((key) => {
-    const asked = mostSpecific('limit', key, sources);
-    const ceiling = lowestCeiling('limit', key, sources);
+    const asked = mostSpecific(quantity, key, sources);
+    const ceiling = lowestCeiling(quantity, key, sources);
     const chosen = isBelow(ceiling?.value, asked?.value) ? ceiling : (asked ?? ceiling);
     if (!chosen) return [];
     const { value = 'unlimited', source } = chosen;

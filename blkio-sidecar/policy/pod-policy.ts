@@ -1,7 +1,8 @@
 import { KEY_PREFIX } from '../../shared/annotation-keys.js';
 import { IO_KEYS } from '../../shared/cgroup/io-throttle.js';
+import { meaningOf } from '../model/io-annotations.js';
 import type { DiskCapacity } from '../model/reservation.js';
-import { type PodVolume, unseen } from '../targets/pod-volumes.js';
+import { type NodeVolume, type PodVolume, unseen } from '../targets/pod-volumes.js';
 import type { PolicyLookup } from '../targets/policy-watch.js';
 import { MAX_VOLUMES, type StoragePod } from '../targets/storage-pod.js';
 import { type AnnotationProblem, type LastGood, readAnnotations, type IoAnnotations } from './annotations.js';
@@ -38,8 +39,10 @@ export interface PodContext {
 }
 
 export interface PodPolicy {
-  /** The volumes that this sidecar manages, limited or not. */
+  /** The storage volumes that this sidecar manages, limited or not, and the others for which something is set. */
   volumes: VolumePolicy[];
+  /** Scratch space and hostPaths for which something is set, but which `--driver` leaves out. */
+  unmanaged: NodeVolume[];
   problems: AnnotationProblem[];
   /** An annotation of the pod that asks for something, where it has no volume that could take it. */
   unusedKey?: string;
@@ -66,7 +69,7 @@ export function decidePod(
   lastGoodOf: (uid: string) => LastGood,
   { floors, drivers, liftTerminating }: PolicyOptions,
 ): PodPolicy {
-  const names = volumes.map(({ name }) => name);
+  const names = pod.volumes.map(({ name }) => name);
   const ofPod = readAnnotations(
     { kind: 'pod', volumes: names, ...pod.metadata },
     lastGoodOf(pod.metadata.uid),
@@ -74,6 +77,8 @@ export function decidePod(
   const lastGood = new Map([[pod.metadata.uid, ofPod.lastGood]]);
   const problems: AnnotationProblem[] = [];
   const managed: VolumePolicy[] = [];
+  const unmanaged: NodeVolume[] = [];
+  const manages = (driver: string): boolean => drivers.length === 0 || drivers.includes(driver);
   const unread = new Set<string>();
   const read = (kind: Parameters<typeof idOf>[0], lookup: PolicyLookup): IoAnnotations => {
     const id = idOf(kind, lookup.name);
@@ -85,11 +90,17 @@ export function decidePod(
 
   for (const volume of volumes) {
     const sources = { volume: volume.name, objects: { pod: ofPod, Namespace: ofNamespace } };
-    if (volume.kind === 'other') {
-      // The pod's plain keys do not apply to ConfigMaps and the like. Only a key that names such a volume is reported.
-      const named = [...ofPod.settings].filter(([key]) => key.startsWith(`${volume.name}.${KEY_PREFIX}/`));
-      const objects = { pod: { ...ofPod, settings: new Map(named) } };
-      if (named.length > 0) managed.push(decideVolume(volume, { ...sources, objects }, floors));
+    if (volume.kind === 'other' || volume.kind === 'node') {
+      const policy = isScratchSpace(volume)
+        ? {
+            volume,
+            decisions: decideLimits(sources, floors, 'scratch'),
+            stale: staleness(ofNamespace, namespace),
+          }
+        : decideNamed(volume, ofPod, floors);
+      if (!policy || policy.decisions.length + (policy.reservations?.length ?? 0) === 0) continue;
+      if (volume.kind === 'other' || manages(volume.driver)) managed.push(policy);
+      else unmanaged.push(volume);
     } else if (volume.kind === 'unknown') {
       managed.push({
         volume,
@@ -107,7 +118,7 @@ export function decidePod(
             : [],
       });
       problems.push(TOO_MANY_VOLUMES);
-    } else if (drivers.length === 0 || drivers.includes(volume.driver)) {
+    } else if (manages(volume.driver)) {
       const { claim: pvc, storageClass: sc, attributesClass: vac, sizeBytes } = volume;
       const claim = pvc && readAnnotations({ kind: 'PVC', ...pvc.metadata }, lastGoodOf(pvc.metadata.uid));
       const storageClass = sc && readClass(sc, lastGoodOf(sc.metadata.uid));
@@ -129,9 +140,12 @@ export function decidePod(
   }
 
   // A pod whose volumes all belong to other drivers gets its Events from another sidecar.
-  const hasNoStorage = volumes.every(({ kind }) => kind === 'other');
+  const hasNoStorage = volumes.every(({ kind }) => kind === 'other' || kind === 'node');
   if (managed.length > 0 || hasNoStorage) problems.unshift(...ofPod.problems, ...ofNamespace.problems);
-  const [asking] = [...ofPod.settings].find(([, { value }]) => typeof value === 'bigint' && value > 0n) ?? [];
+  const [asking] =
+    [...ofPod.settings].find(
+      ([key, { value }]) => typeof value === 'bigint' && value > 0n && isForEachVolume(key),
+    ) ?? [];
   const lifted = liftTerminating && Boolean(pod.metadata.deletionTimestamp);
   return {
     volumes: lifted ? managed.map(lift) : managed,
@@ -139,10 +153,31 @@ export function decidePod(
       0,
       MAX_PROBLEMS,
     ),
-    unusedKey: hasNoStorage && managed.length === 0 ? asking : undefined,
+    unusedKey: hasNoStorage ? asking : undefined,
+    unmanaged,
     unread: [...unread].slice(0, MAX_PROBLEMS),
     lastGood,
   };
+}
+
+function isScratchSpace(volume: PodVolume): boolean {
+  return volume.kind === 'node' && volume.source === 'all';
+}
+
+function isForEachVolume(podKey: string): boolean {
+  const meaning = meaningOf({ kind: 'pod', volumes: [] }, podKey);
+  return meaning !== undefined && meaning.quantity !== 'scratch';
+}
+
+/** For a volume to which only the pod's keys that name it apply. */
+function decideNamed(volume: PodVolume, ofPod: IoAnnotations, floors: Floors): VolumePolicy | undefined {
+  const named = [...ofPod.settings].filter(([key]) => key.startsWith(`${volume.name}.${KEY_PREFIX}/`));
+  if (named.length === 0) return undefined;
+  return decideVolume(
+    volume,
+    { volume: volume.name, objects: { pod: { ...ofPod, settings: new Map(named) } } },
+    floors,
+  );
 }
 
 /** An object with no setting of ours makes no limit stale. */

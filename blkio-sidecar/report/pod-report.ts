@@ -18,8 +18,12 @@ export function reportPod(pass: Pass): PodStatus {
   const { namespace, name, uid } = pass.pod.metadata;
   const problems = pass.policy.problems.map((problem): Condition => ({ state: 'invalid', ...problem }));
   if (pass.policy.unusedKey !== undefined) {
-    const message = `the pod sets ${pass.policy.unusedKey}, but has no PVC or CSI volume to apply it to`;
+    const message = `the pod sets ${pass.policy.unusedKey}, but has no PVC or CSI volume to apply it to; scratch-KEY limits root filesystems and emptyDirs`;
     problems.push({ state: 'unsupported', reason: 'NoVolume', message });
+  }
+  for (const { name: volume, driver } of pass.policy.unmanaged) {
+    const message = `cannot limit volume "${volume}": no sidecar of this node manages it; give one --driver ${driver} too`;
+    problems.push(unsupported('NotManaged', message));
   }
   for (const what of pass.policy.unread)
     problems.push(pending('SourceUnreadable', `IO settings go unread in ${what}`));
@@ -91,7 +95,8 @@ function reportVolume(found: FoundVolume, pass: Pass): VolumeStatus {
   const condition = conditionOf(found, pass);
   const escapes = condition ? [] : escapesOf(found, pass);
   const storage = volume.kind === 'storage' ? volume : undefined;
-  const whyStale = storage?.stale ?? found.stale;
+  const managed = volume.kind === 'node' ? volume : storage;
+  const whyStale = managed?.stale ?? found.stale;
   const stale = whyStale === undefined ? undefined : pending('Stale', whyStale);
   const orApplied = (
     { reason, message }: Omit<Condition, 'state'> = { reason: 'Applied', message: '' },
@@ -99,7 +104,7 @@ function reportVolume(found: FoundVolume, pass: Pass): VolumeStatus {
   return {
     name: volume.name,
     claim: storage?.claim?.metadata.name ?? null,
-    driver: storage?.driver ?? null,
+    driver: managed?.driver ?? null,
     devices,
     ...orApplied(escapes[0]),
     notes: devices.length > 0 ? [...found.notes, ...sharingNotes(found, pass), ...pass.targets.notes] : [],

@@ -23,6 +23,11 @@ async function readAttribute(dir: string, name: string): Promise<string | undefi
   return (await readFile(join(dir, name), 'utf8').catch(absent))?.trim();
 }
 
+/** The device that the kernel knows by this name, such as `sdb`. */
+export function deviceNamed(sysRoot: string, name: string): Promise<string | undefined> {
+  return readAttribute(join(sysRoot, 'class/block', name), 'dev');
+}
+
 /**
  * The device that takes throttles for `device`: the disk of a partition, else itself. Device-mapper and md
  * devices are not followed down, which would merge all that share a disk. `undefined` if there is no such device.

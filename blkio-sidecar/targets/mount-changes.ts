@@ -15,8 +15,8 @@ export class MountChanges {
   readonly #path: string;
   #fd: number | undefined;
 
-  constructor(procRoot: string) {
-    this.#path = `${procRoot}/self/mountinfo`;
+  constructor(mountinfo: string) {
+    this.#path = mountinfo;
   }
 
   /** Whether there may have been a change since the last call. */

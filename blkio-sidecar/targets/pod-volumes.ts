@@ -17,6 +17,8 @@ export interface StorageVolume {
   attributesClass?: PolicyLookup;
   sizeBytes?: bigint;
   notedDevice?: string;
+  hostPath?: string;
+  mapFolder?: string;
   /** Which of its sources has stopped updating, and why. */
   stale?: string;
   /** Set where it stands for all the volumes of a pod that has too many: those of these drivers, or of any if none is named. */
@@ -25,12 +27,30 @@ export interface StorageVolume {
   mayBeLimited?: boolean;
 }
 
-/** One entry of `spec.volumes`. */
+/** Space on the node's own disks. A pod's plain keys do not apply to it. */
+export interface NodeVolume {
+  kind: 'node';
+  name: string;
+  /** The name by which `--driver` chooses it. */
+  driver: typeof SCRATCH_DRIVER | 'hostPath';
+  /** `all` stands for the pod's root filesystems and emptyDirs together. `disk` and `memory` are one emptyDir. */
+  source: 'all' | 'disk' | 'memory' | 'hostPath';
+  used: boolean;
+  hostPath?: string;
+  stale?: string;
+}
+
+export const SCRATCH_DRIVER = 'scratch';
+/** No volume can have this name. */
+const SCRATCH_NAME = '(scratch)';
+
+/** One entry of `spec.volumes`, or the pod's scratch space. */
 export type PodVolume =
   | StorageVolume
+  | NodeVolume
   /** A claim that cannot be resolved to its PV yet. */
   | { kind: 'unknown'; name: string; why: string; loading: boolean }
-  /** A ConfigMap, an emptyDir and the like. */
+  /** A ConfigMap, a Secret and the like. */
   | { kind: 'other'; name: string };
 
 interface StorageLookups {
@@ -56,6 +76,19 @@ export function unseen(what: string, why: string | undefined): string | undefine
 }
 
 export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVolume[] {
+  const stale = unseen('the pod', lookups.stale?.pods);
+  const scratch: NodeVolume = {
+    kind: 'node',
+    name: SCRATCH_NAME,
+    driver: SCRATCH_DRIVER,
+    source: 'all',
+    used: true,
+    stale,
+  };
+  return [...volumesInSpec(pod, lookups), scratch];
+}
+
+function volumesInSpec(pod: StoragePod, lookups: StorageLookups): PodVolume[] {
   const { drivers, stale = {} } = lookups;
   if (pod.hasTooManyVolumes) {
     const [driver = '*'] = drivers;
@@ -64,9 +97,12 @@ export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVo
   }
   const podStale = unseen('the pod', stale.pods);
 
-  return pod.volumes.map(({ name, used, driver, claimName, ephemeral }): PodVolume => {
+  return pod.volumes.map(({ name, used, driver, claimName, ephemeral, emptyDir, hostPath }): PodVolume => {
     if (driver !== undefined)
       return { kind: 'storage', name, driver, folder: name, block: false, used, stale: podStale };
+    const ofNode = { kind: 'node', name, used, stale: podStale } as const;
+    if (emptyDir) return { ...ofNode, driver: SCRATCH_DRIVER, source: emptyDir };
+    if (hostPath !== undefined) return { ...ofNode, driver: 'hostPath', source: 'hostPath', hostPath };
     if (claimName === undefined) return { kind: 'other', name };
 
     const unknown = (why: string, loading = false): PodVolume => ({ kind: 'unknown', name, why, loading });
@@ -98,6 +134,8 @@ export function describeVolumes(pod: StoragePod, lookups: StorageLookups): PodVo
       attributesClass,
       sizeBytes: claim.sizeBytes ?? volume.sizeBytes,
       notedDevice: volume.notedDevice,
+      hostPath: volume.hostPath,
+      mapFolder: volume.mapFolder,
       stale:
         podStale ??
         unseen(`PVC ${claimName}`, found.stale) ??

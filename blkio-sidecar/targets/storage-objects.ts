@@ -101,6 +101,9 @@ export interface PersistentVolume {
   sizeBytes?: bigint;
   /** The `major:minor` that carina noted when it made the volume. */
   notedDevice?: string;
+  hostPath?: string;
+  /** The folder in which kubelet binds a raw iSCSI, FC or RBD device. It is named for the disk, not for the PV. */
+  mapFolder?: string;
 }
 
 const IN_TREE_SOURCES = ['local', 'hostPath', 'nfs', 'iscsi', 'fc', 'rbd', 'cephfs', 'flexVolume'];
@@ -115,6 +118,16 @@ export const persistentVolumeSchema = z
       csi: z
         .object({ driver: z.string(), volumeAttributes: z.record(z.string(), z.string()).optional() })
         .optional(),
+      hostPath: z.object({ path: z.string() }).optional(),
+      iscsi: z.object({ targetPortal: z.string(), iqn: z.string(), lun: z.number().default(0) }).optional(),
+      fc: z
+        .object({
+          targetWWNs: z.array(z.string()).optional(),
+          lun: z.number().default(0),
+          wwids: z.array(z.string()).optional(),
+        })
+        .optional(),
+      rbd: z.object({ pool: z.string().default('rbd'), image: z.string() }).optional(),
     }),
   })
   .transform(({ metadata: { name, annotations }, spec }): PersistentVolume => {
@@ -122,8 +135,17 @@ export const persistentVolumeSchema = z
       (part) => spec.csi?.volumeAttributes?.[`carina.storage.io/${part}`],
     );
     const noted = `${major?.trim() ?? ''}:${minor?.trim() ?? ''}`;
+    const { iscsi, fc, rbd } = spec;
+    const portal =
+      iscsi && (iscsi.targetPortal.includes(':') ? iscsi.targetPortal : `${iscsi.targetPortal}:3260`);
+    const fcDisk = fc?.targetWWNs?.length ? `${fc.targetWWNs.join('-')}-lun-${fc.lun}` : fc?.wwids?.join('-');
     return {
       name,
+      hostPath: spec.hostPath?.path,
+      mapFolder:
+        (iscsi && `${portal ?? ''}-${iscsi.iqn}-lun-${iscsi.lun}`) ??
+        fcDisk ??
+        (rbd && `${rbd.pool}-image-${rbd.image}`),
       driver:
         spec.csi?.driver ??
         annotations['pv.kubernetes.io/migrated-to'] ??

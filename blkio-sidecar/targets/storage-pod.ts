@@ -1,12 +1,18 @@
+import { resolve } from 'node:path';
 import * as z from 'zod';
 import { splitKey } from '../../shared/annotation-keys.js';
 import { kubeletUid, type Pod, podHasEnded, podSchema } from '../../shared/kube/index.js';
 import { MIRROR_KEY } from '../../shared/kube/pod.js';
 import { ioAnnotations } from '../model/io-annotations.js';
+import { keptExcerpt } from '../model/kept-excerpt.js';
 import { keptName, tenantMetadataSchema } from './storage-objects.js';
 
 /** The most volumes of one pod that are kept. A node of the large clouds attaches fewer disks. */
 export const MAX_VOLUMES = 128;
+
+const MAX_PATH_LENGTH = 1024;
+/** The disks that a pod may name without a claim or a CSI driver. */
+const INLINE_DISKS = ['iscsi', 'fc', 'rbd'] as const;
 
 /** One entry of `spec.volumes`. */
 export interface VolumeSpec {
@@ -16,8 +22,12 @@ export interface VolumeSpec {
   claimName?: string;
   /** Its claim is made for this pod. */
   ephemeral: boolean;
-  /** The driver of an inline CSI volume. */
+  /** The driver of an inline CSI volume, or the kind of an inline disk. */
   driver?: string;
+  emptyDir?: 'disk' | 'memory';
+  hostPath?: string;
+  /** The first container to start that mounts it, and where. */
+  user?: { container: string; path: string };
 }
 
 /** What the sidecar keeps of a pod. Its size has a bound, whatever the pod's is. */
@@ -28,6 +38,8 @@ export interface StoragePod {
   /** In RFC 3339, which sorts as text. */
   createdAt: string;
   volumes: VolumeSpec[];
+  /** The emptyDirs on disk that it mounts, even those that `volumes` has no room for. */
+  emptyDirs: string[];
   /** It uses more than `MAX_VOLUMES` claims and CSI volumes. `volumes` is then empty. */
   hasTooManyVolumes: boolean;
   /** Its status shows no container that is yet to start. */
@@ -36,13 +48,20 @@ export interface StoragePod {
   status: Pod['status'];
 }
 
-const mounts = z.array(z.object({ name: z.string() })).optional();
-const containers = z.array(z.object({ volumeMounts: mounts, volumeDevices: mounts })).default([]);
+const mounts = z.array(z.object({ name: z.string(), mountPath: z.string().optional() })).optional();
+const containers = z
+  .array(z.object({ name: z.string().default(''), volumeMounts: mounts, volumeDevices: mounts }))
+  .default([]);
 const volume = z.object({
   name: z.string(),
   persistentVolumeClaim: z.object({ claimName: z.string() }).optional(),
   ephemeral: z.object({}).optional(),
   csi: z.object({ driver: z.string() }).optional(),
+  iscsi: z.object({}).optional(),
+  fc: z.object({}).optional(),
+  rbd: z.object({}).optional(),
+  emptyDir: z.object({ medium: z.string().optional() }).optional(),
+  hostPath: z.object({ path: z.string() }).optional(),
 });
 const spec = z.object({
   containers,
@@ -59,11 +78,23 @@ export const storagePodSchema = z
   })
   .transform(({ metadata: { creationTimestamp, ...metadata }, spec, status }): StoragePod => {
     const hasEnded = podHasEnded({ status });
-    const { kept, isLeftOut, hasTooManyVolumes } = chooseVolumes(spec);
-    const volumes = (hasEnded ? [] : kept).map(({ name, used, persistentVolumeClaim, ephemeral, csi }) => ({
-      ...{ name, used, ephemeral: ephemeral !== undefined, driver: csi?.driver },
-      claimName: keptName(ephemeral ? `${metadata.name}-${name}` : persistentVolumeClaim?.claimName),
-    }));
+    const { kept, users, isLeftOut, hasTooManyVolumes } = chooseVolumes(spec);
+    const volumes = (hasEnded ? [] : kept).map((each): VolumeSpec => {
+      const { name, persistentVolumeClaim, ephemeral, emptyDir, hostPath } = each;
+      const { container = '', path } = users.get(name) ?? {};
+      const mayBeLink =
+        (takesIo(each) || hostPath !== undefined) && path !== undefined && path.length <= MAX_PATH_LENGTH;
+      return {
+        ...{ name, used: users.has(name), ephemeral: ephemeral !== undefined, driver: driverOf(each) },
+        claimName: keptName(ephemeral ? `${metadata.name}-${name}` : persistentVolumeClaim?.claimName),
+        ...(emptyDir && { emptyDir: emptyDir.medium ? 'memory' : 'disk' }),
+        ...(hostPath && { hostPath: keptExcerpt(hostPath.path, MAX_PATH_LENGTH) }),
+        ...(mayBeLink && { user: { container, path: resolve('/', path) } }),
+      };
+    });
+    const emptyDirs = (hasEnded ? [] : spec.volumes).filter(
+      ({ name, emptyDir }) => emptyDir && !emptyDir.medium && users.has(name),
+    );
     const annotations =
       hasEnded || hasTooManyVolumes
         ? {}
@@ -83,6 +114,7 @@ export const storagePodSchema = z
       }),
       createdAt: creationTimestamp ?? '',
       volumes,
+      emptyDirs: emptyDirs.slice(0, MAX_VOLUMES).map(({ name }) => name),
       hasTooManyVolumes,
       hasStarted:
         status.containerStatuses.filter(({ state }) => state.running).length === spec.containers.length &&
@@ -96,27 +128,40 @@ export const storagePodSchema = z
     };
   });
 
+type Volume = z.infer<typeof volume>;
+
+function driverOf(each: Volume): string | undefined {
+  return each.csi?.driver ?? INLINE_DISKS.find((kind) => each[kind]);
+}
+
+function takesIo(each: Volume): boolean {
+  return (each.persistentVolumeClaim ?? each.ephemeral ?? driverOf(each)) !== undefined;
+}
+
 /** The volumes that can take IO are never left out for others, so no number of those hides one from its ceiling. */
 function chooseVolumes({ containers, initContainers, ephemeralContainers, volumes }: z.infer<typeof spec>): {
-  kept: (z.infer<typeof volume> & { used: boolean })[];
+  kept: Volume[];
+  /** Has each volume that is used. */
+  users: Map<string, { container: string; path: string | undefined }>;
   isLeftOut: (name: string) => boolean;
   hasTooManyVolumes: boolean;
 } {
-  const used = new Set<string>();
-  for (const { volumeMounts = [], volumeDevices = [] } of [
-    containers,
+  const users = new Map<string, { container: string; path: string | undefined }>();
+  for (const { name: container, volumeMounts = [], volumeDevices = [] } of [
     initContainers,
+    containers,
     ephemeralContainers,
   ].flat())
-    for (const { name } of [...volumeMounts, ...volumeDevices]) used.add(name);
-  const takesIo = ({ name, persistentVolumeClaim, ephemeral, csi }: z.infer<typeof volume>): boolean =>
-    used.has(name) && (persistentVolumeClaim ?? ephemeral ?? csi) !== undefined;
-  let room = MAX_VOLUMES - volumes.filter(takesIo).length;
+    for (const { name, mountPath } of [...volumeMounts, ...volumeDevices])
+      if (!users.has(name)) users.set(name, { container, path: mountPath });
+  const isNeeded = (each: Volume): boolean => users.has(each.name) && takesIo(each);
+  let room = MAX_VOLUMES - volumes.filter(isNeeded).length;
   const hasTooManyVolumes = room < 0;
-  const kept = hasTooManyVolumes ? [] : volumes.filter((each) => takesIo(each) || room-- > 0);
+  const kept = hasTooManyVolumes ? [] : volumes.filter((each) => isNeeded(each) || room-- > 0);
   let leftOut: Set<string> | undefined;
   return {
-    kept: kept.map((each) => ({ ...each, used: used.has(each.name) })),
+    kept,
+    users,
     isLeftOut: (name) =>
       (leftOut ??= new Set(volumes.map((each) => each.name))).has(name) &&
       !kept.some((each) => each.name === name),

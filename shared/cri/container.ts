@@ -23,6 +23,7 @@ export interface ContainerDetails extends Container {
 }
 
 export interface RuntimeMount {
+  containerPath: string;
   /** As kubelet has named it. Empty for a mount of the runtime's own. */
   hostPath: string;
   /** As in the OCI spec, with its links resolved. */
@@ -98,6 +99,7 @@ export function readContainerMounts(
     asked.map(({ containerPath, hostPath }) => [resolve('/', containerPath), hostPath]),
   );
   return [...new Set([...hostPaths.keys(), ...sources.keys()])].map((path) => ({
+    containerPath: path,
     hostPath: hostPaths.get(path) ?? '',
     source: sources.get(path),
   }));

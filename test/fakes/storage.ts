@@ -40,7 +40,12 @@ export function podWithVolumes({
     metadata: { name, namespace, uid, annotations },
     spec: {
       nodeName,
-      containers: [{ name: 'main', volumeMounts: Object.keys(volumes).map((each) => ({ name: each })) }],
+      containers: [
+        {
+          name: 'main',
+          volumeMounts: Object.keys(volumes).map((each, n) => ({ name: each, mountPath: `/${n}` })),
+        },
+      ],
       volumes: Object.entries(volumes).map(([each, source]) => ({ name: each, ...source })),
     },
     status: { phase: 'Running' },

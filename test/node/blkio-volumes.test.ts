@@ -1,5 +1,8 @@
 import assert from 'node:assert/strict';
-import { join } from 'node:path';
+import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { KubeletVolumes } from '../../blkio-sidecar/targets/kubelet-volumes.ts';
+import { persistentVolumeSchema } from '../../blkio-sidecar/targets/storage-objects.ts';
 import { eventually } from '../eventually.ts';
 import { BUSYBOX_IMAGE, CSI_DRIVER } from '../lab/lab.ts';
 import { directWrite } from './direct-write.ts';
@@ -60,6 +63,88 @@ describe('ration blkio beside a real CSI driver', () => {
     assert.ok((await directWrite(node.lab, pod, '/dev/raw', 4)) < 3 * 1.25);
     const { notes } = await node.shows(sidecar, pod, 'stale', { state: 'applied' });
     assert.match(notes.join(), new RegExp(`say 7:999, but the live device is ${volumes.stale.device}`));
+  });
+
+  it('limits links and hostPaths on the disks that they lead to, and starts beside a plain folder', async () => {
+    const { lab } = node;
+    // In the lab's own /run, a tmpfs, so that a link that is not followed leads to no disk.
+    const top = mkdtempSync('/run/disks-');
+    const disks = {};
+    for (const name of ['linked', 'host']) {
+      disks[name] = await lab.disk({ size: '64Mi' });
+      mkdirSync(join(top, name));
+      symlinkSync(name, join(top, `to-${name}`));
+      await lab.run(['mount', disks[name].path, join(top, name)]);
+    }
+    try {
+      const inline = (attributes) => node.volume('inlineVolume', { fs: 'tmpfs', attributes });
+      const volumes = {
+        linked: await inline({ link: join(top, 'to-linked') }),
+        remote: await inline({ link: top }),
+        plain: await inline({ publish: 'folder' }),
+        host: { hostPath: { path: join(top, 'to-host') } },
+      };
+      const sidecar = await node.startSidecar();
+      const annotations = { ...io({ 'write-bps': '3Mi' }), ...io({ 'write-bps': '2Mi' }, 'host') };
+      const pod = await node.start({ annotations, volumes });
+
+      await node.holds(pod, { [disks.linked.device]: writeLimit(3), [disks.host.device]: writeLimit(2) });
+      assert.ok((await directWrite(lab, pod, '/mnt/host/file', 4)) < 2 * 1.25);
+      const { escapes } = await node.shows(sidecar, pod, 'host', { state: 'applied' });
+      assert.ok(!escapes.some(({ reason }) => reason === 'AppliedLate'));
+      await eventually(async () => {
+        const said = (await lab.events(pod)).map(({ reason, message }) => `${reason} ${message}`).join('\n');
+        assert.match(said, /^IoLimitUnsupported .*"remote": tmpfs has no block device/m);
+        assert.match(said, /^IoLimitUnsupported .*"plain": its driver has published a plain folder/m);
+        assert.doesNotMatch(said, /starts without|^Failed /m);
+      }, node.patience);
+      await lab.delete(pod);
+    } finally {
+      for (const [name, disk] of Object.entries(disks)) {
+        await lab.run(['umount', '--lazy', join(top, name)]);
+        disk.release();
+      }
+    }
+  });
+
+  // The lab has no iSCSI or FC target, so the folders and binds are made here, as kubelet's plugins make them.
+  it("finds raw iSCSI and FC devices by kubelet's binds, without the node's /dev", async () => {
+    const { lab } = node;
+    const root = mkdtempSync(join(lab.scratch, 'kubelet-'));
+    const iscsi = (lun) => ({ iscsi: { targetPortal: 'target.test', iqn: 'iqn.2026-01.test:a', lun } });
+    const cases = [
+      [iscsi(0), 'iface-default/target.test:3260-iqn.2026-01.test:a-lun-0'],
+      [iscsi(1), 'iface-default/target.test:3260-iqn.2026-01.test:a-lun-1'],
+      [{ fc: { targetWWNs: ['50a', '50b'], lun: 2 } }, '50a-50b-lun-2'],
+      [{ fc: { wwids: ['3600a'] } }, '3600a'],
+    ];
+    const kubelet = new KubeletVolumes(root, '/proc');
+    const made = [];
+    try {
+      for (const [n, [spec, folder]] of cases.entries()) {
+        const [plugin] = Object.keys(spec);
+        const link = join(root, `pods/uid/volumeDevices/kubernetes.io~${plugin}/pv-${n}`);
+        const bind = join(root, `plugins/kubernetes.io/${plugin}/volumeDevices/${folder}/uid`);
+        for (const path of [link, bind]) mkdirSync(dirname(path), { recursive: true });
+        symlinkSync('/dev/disk/by-path/not-in-this-pod', link);
+        writeFileSync(bind, '');
+        const disk = await lab.disk({ size: '1Mi', block: true });
+        await lab.run(['mount', '--bind', disk.path, bind]);
+        made.push({
+          disk,
+          bind,
+          pv: persistentVolumeSchema.parse({ metadata: { uid: '', name: `pv-${n}` }, spec }),
+        });
+      }
+      for (const { disk, pv } of made)
+        assert.equal(await kubelet.deviceOf('uid', pv.name, pv.mapFolder), disk.device);
+    } finally {
+      kubelet.close();
+      for (const { disk, bind } of made) {
+        await lab.run(['umount', bind]);
+        disk.release();
+      }
+    }
   });
 
   it('limits init, ephemeral and restarted containers', async () => {

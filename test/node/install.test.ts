@@ -334,11 +334,15 @@ describe('the shipped manifests as real pods', () => {
   it("keep all limits through an upgrade that adds CPU pins, the extender, and the sidecar to a driver's pod", async () => {
     const volume = (block) => lab.csiVolume({ namespace, size: '64Mi', driver: 'topolvm.io', block });
     const [data, raw] = await Promise.all([volume(false), volume(true), apply(...overlays())]);
-    volumes.push(data, raw);
+    // The sidecar's pod has no such folder, and finds its disk in the node's list of mounts.
+    const [disk, link] = [await lab.disk({ size: '64Mi' }), mkdtempSync('/run/linked-')];
+    await lab.run(['mount', disk.path, link]);
+    const linked = await lab.inlineVolume({ driver: 'topolvm.io', fs: 'tmpfs', attributes: { link } });
+    volumes.push(data, raw, { release: () => lab.run(['umount', link]).then(disk.release) });
     await probe.isRefused(`take plain ${CAP_MIB - 600}`);
 
     const [pod, pinned] = await Promise.all([
-      lab.startPod({ namespace, volumes: { data, raw }, annotations: io({ 'write-bps': '7Mi' }) }),
+      lab.startPod({ namespace, volumes: { data, raw, linked }, annotations: io({ 'write-bps': '7Mi' }) }),
       lab.startPod({
         namespace,
         annotations: { 'kube-ration.io/cpus': '1' },
@@ -346,7 +350,7 @@ describe('the shipped manifests as real pods', () => {
       }),
     ]);
     const limit = { 'write-bps': 7 * MI };
-    throttled.push({ pod, limits: { [data.device]: limit, [raw.device]: limit } });
+    throttled.push({ pod, limits: { [data.device]: limit, [raw.device]: limit, [disk.device]: limit } });
     await expectThrottles();
     const [driverPod] = await podsIn('topolvm-system');
     assert.match(await lab.logs(driverPod, 'ration-blkio'), RegExp(pod.metadata.name));

@@ -97,7 +97,12 @@ describe('ration blkio on cgroup v2 under systemd', function () {
     const annotations = Object.fromEntries(Object.keys(KINDS).map((name) => [key(name, 'write-bps'), '1Mi']));
     [pod, twin] = await Promise.all([
       vm.startPod({ name: 'tenant', namespace, image: FIO_IMAGE, volumes, annotations }),
-      vm.startPod({ name: 'twin', namespace, image: FIO_IMAGE, volumes: { common: volumes.common } }),
+      vm.startPod({
+        name: 'twin',
+        namespace,
+        image: FIO_IMAGE,
+        volumes: { common: volumes.common, tmp: { emptyDir: {} } },
+      }),
     ]);
     slice = podSlice(pod);
   });
@@ -256,6 +261,39 @@ describe('ration blkio on cgroup v2 under systemd', function () {
       };
       const writers = [pod, twin].map((each) => [each, 'main']);
       await checkCeiling(vm, { storageClass, volume: volumes.common, path: '/dev/common', writers, shareOf });
+      await expectLines();
+    });
+
+    it('holds root filesystems and emptyDirs to a scratch limit, and says when a stricter one wins', async () => {
+      const disk = (await vm.run(['stat', '-c', '%Hr:%Lr', '/dev/vda'])).trim();
+      const holds = (mib) =>
+        eventually(async () => {
+          const line = new RegExp(`^${disk} (.*)$`, 'm').exec(await vm.read(`${podSlice(twin).dir}/io.max`));
+          assert.equal(line?.[1], mib && rule({ wbps: mib * MIB }));
+        }, vm.patience);
+      const ofNamespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace.name } };
+      const CEILING = 'kube-ration.io/max-scratch-write-bps';
+
+      await vm.annotate(twin, { 'kube-ration.io/scratch-write-bps': '3Mi' });
+      await holds(3);
+      await vm.annotate(ofNamespace, { [CEILING]: '2Mi' });
+      await holds(2);
+      for (const file of ['/file', '/mnt/tmp/file']) {
+        const dd = `dd if=/dev/zero of=${file} bs=1M count=6 conv=fsync status=none`;
+        const script = `read start _ </proc/uptime; ${dd} && read end _ </proc/uptime && echo $start $end`;
+        const [start, end] = (await vm.exec(twin, 'main', ['sh', '-c', script])).split(' ');
+        assert.ok(end - start >= 2.4, `6 MiB to ${file} took ${end - start} s`);
+      }
+      await vm.annotate(twin, { [key('tmp', 'write-bps')]: '1Mi' });
+      await holds(1);
+      await eventually(async () => {
+        const said = (await vm.events(twin)).map(({ message }) => message).join('\n');
+        assert.match(said, /"\(scratch\)".*Namespace.*the stricter write-bps of "tmp" wins: 1Mi/);
+      }, vm.patience);
+
+      await vm.annotate(ofNamespace, { [CEILING]: null });
+      await vm.annotate(twin, { 'kube-ration.io/scratch-write-bps': null, [key('tmp', 'write-bps')]: null });
+      await holds(undefined);
       await expectLines();
     });
 

@@ -16,13 +16,6 @@ describe('the sidecar says what holds, and why not', () => {
     ['NFS', { device: '0:52', fsType: 'nfs4' }, 'unsupported', 'NoBlockDevice', /nfs4 has no block device/],
     ['ZFS', { device: '0:53', fsType: 'zfs' }, 'unsupported', 'NoBlockDevice', /zfs has no block device/],
     ['FUSE on a disk', { device: '7:1', fsType: 'fuseblk' }, 'unsupported', 'NoBlockDevice', /fuseblk/],
-    [
-      'a hostPath PV',
-      { pvSpec: { csi: undefined, hostPath: {} } },
-      'unsupported',
-      'NoMount',
-      /use a local PV/,
-    ],
     ['a mount that it cannot see', {}, 'pending', 'MountInvisible', /HostToContainer/],
     ['a device that sysfs lacks', { device: '8:0' }, 'pending', 'DeviceMissing', /has no 8:0/],
     [
@@ -105,7 +98,7 @@ describe('the sidecar says what holds, and why not', () => {
   it('answers a limit on a pod without storage, or on a volume that is none', async () => {
     const node = await storageNode(scratch);
     await node.start();
-    const volumes = { tmp: { source: { emptyDir: {} } } };
+    const volumes = { tmp: { source: { configMap: {} } } };
     const quiet = node.addPod({ name: 'quiet', volumes });
     const [whole] = await node.said(
       node.addPod({ name: 'whole', annotations, volumes }),
@@ -113,10 +106,7 @@ describe('the sidecar says what holds, and why not', () => {
     );
     const named = node.addPod({ name: 'named', annotations: { [`tmp.${WRITE_BPS}`]: '1Mi' }, volumes });
     assert.match(whole, /has no PVC or CSI volume/);
-    assert.match(
-      (await node.said(named, 'IoLimitUnsupported'))[0],
-      /volume "tmp": only PVCs and CSI volumes/,
-    );
+    assert.match((await node.said(named, 'IoLimitUnsupported'))[0], /volume "tmp": only PVCs, CSI volumes/);
     await node.said(quiet);
   });
 

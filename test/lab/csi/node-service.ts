@@ -1,9 +1,11 @@
 import {
+  lstatSync,
   mkdirSync,
   mkdtempSync,
   readFileSync,
   rmdirSync,
   statSync,
+  symlinkSync,
   unlinkSync,
   writeFileSync,
 } from 'node:fs';
@@ -16,6 +18,8 @@ import { NODE_NAME } from '../layout.ts';
 //   device   the block device's path. Only tmpfs needs none.
 //   folder   makes the volume one folder of the filesystem, so that several can share a device.
 //   publish  `mknod` makes a raw block volume a device node of its own, as carina does, not a bind mount.
+//            `folder` makes a volume a plain folder.
+//   link     makes a volume a symbolic link to this path.
 
 const isMounted = (path) =>
   readFileSync('/proc/self/mountinfo', 'utf8')
@@ -59,7 +63,7 @@ async function unmount(path) {
 
 async function remove(path) {
   await unmount(path);
-  const stats = statSync(path, { throwIfNoEntry: false });
+  const stats = lstatSync(path, { throwIfNoEntry: false });
   if (stats) (stats.isDirectory() ? rmdirSync : unlinkSync)(path);
 }
 
@@ -78,7 +82,12 @@ export const nodeService = {
   async NodePublishVolume({ stagingPath, targetPath, access, readonly, attributes }) {
     if (isMounted(targetPath)) return;
     if (access.block) return publishBlock(targetPath, attributes);
+    if (attributes.link) {
+      await remove(targetPath);
+      return symlinkSync(attributes.link, targetPath);
+    }
     mkdirSync(targetPath, { recursive: true });
+    if (attributes.publish === 'folder') return;
     // An inline volume is not staged.
     if (stagingPath) await run(['mount', '--bind', stagingPath, targetPath]);
     else await mountFilesystem(targetPath, access.mount, attributes);

@@ -170,12 +170,14 @@ describe('CriClient', () => {
   it("joins kubelet's mounts with the spec's, and tells where root filesystems lie", async () => {
     const { runtime, cri } = await connected();
     const mounts = [
-      { hostPath: '/link', source: '/data' },
-      { hostPath: '', source: '/sandbox/hostname' },
+      { containerPath: '/0', hostPath: '/link', source: '/data' },
+      { containerPath: '/1', hostPath: '', source: '/sandbox/hostname' },
     ];
     assert.deepEqual(await cri.mountsOf(runtime.add(pod, 'main', { mounts }).id), mounts);
     const broken = runtime.add(pod, 'main', { mounts, info: '{' });
-    assert.deepEqual(await cri.mountsOf(broken.id), [{ hostPath: '/link', source: undefined }]);
+    assert.deepEqual(await cri.mountsOf(broken.id), [
+      { containerPath: '/0', hostPath: '/link', source: undefined },
+    ]);
     assert.equal(await cri.rootFsFolder(), undefined);
     runtime.rootFsFolder = '/var/lib/snapshots';
     assert.equal(await cri.rootFsFolder(), '/var/lib/snapshots');
