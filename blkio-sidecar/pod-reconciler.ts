@@ -1,24 +1,20 @@
-import { type CgroupFs, IO_KEYS, type IoKey } from '../shared/cgroup/index.js';
-import { type EventRecorder, podLabel } from '../shared/kube/index.js';
-import type { Logger } from '../shared/service/index.js';
-import { Balancer } from './budgets/balancer.js';
-import type { BlkioCheckpoint, PodEntry } from './checkpoint.js';
+import type { EventRecorder } from '../shared/kube/index.js';
+import type { PodEntry } from './checkpoint.js';
+import type { IoControl, ObservedPod } from './controls/io-control.js';
 import { lateWrites } from './controls/late-writes.js';
 import type { ReservationControl } from './controls/reservation-control.js';
-import { loosest, type ApplyResult, readActualLimits, type Write } from './controls/throttles.js';
-import { unsupported } from './model/condition.js';
-import { deferLoosening, planDevices } from './plan.js';
+import type { Write } from './controls/throttles.js';
+import { LimitControl, type LimitControlDependencies, limitedKeys } from './limit-control.js';
 import {
   decidePod,
   type PodContext,
   type PodPolicy,
-  type PolicyOptions,
   type VolumePolicy,
 } from './policy/pod-policy.js';
 import type { ReservationStatus, VolumeStatus } from './report/blkio-status.js';
 import { eventsFor, withoutVolume } from './report/events.js';
-import type { FoundVolume, Pass } from './report/pass.js';
-import { conditionOf, reportPod } from './report/pod-report.js';
+import type { Pass } from './report/pass.js';
+import { reportPod } from './report/pod-report.js';
 import type { Launch } from './start-gate.js';
 import { NO_TARGETS, type PodCgroups, type ThrottleTargets } from './targets/pod-cgroups.js';
 import type { NodeVolume, PodVolume } from './targets/pod-volumes.js';
@@ -26,20 +22,11 @@ import { noteStackedVolumes } from './targets/stacked-volumes.js';
 import type { StoragePod } from './targets/storage-pod.js';
 import { type DeviceSources, findDevices } from './targets/volume-devices.js';
 
-interface PodReconcilerDependencies {
-  policy: PolicyOptions;
+interface PodReconcilerDependencies extends LimitControlDependencies {
   devices: DeviceSources;
   podCgroups: PodCgroups;
-  fs: CgroupFs;
-  checkpoint: BlkioCheckpoint;
   events: EventRecorder;
-  log: Logger;
-  signal: AbortSignal;
   reserving: ReservationControl | undefined;
-  onRepair: () => void;
-  requestPass: (podUid: string) => void;
-  /** The other pods on this node that use one of a pod's claims, and own limits for it. */
-  otherUsersOf: (pod: StoragePod, claimName: string) => string[];
   usesNri: () => boolean;
   /** Whether no watch of the API server works. */
   isServerAway: () => boolean;
@@ -48,11 +35,6 @@ interface PodReconcilerDependencies {
   /** How long a limit may be pending before an Event says so. */
   pendingGraceMs: number;
 }
-
-const NO_POD_CGROUP = unsupported(
-  'NoPodCgroup',
-  "the pod has no cgroup of its own; turn on kubelet's cgroupsPerQOS",
-);
 
 /** One pass for one pod: observe, decide, apply, report. */
 export class PodReconciler {
@@ -64,30 +46,22 @@ export class PodReconciler {
   readonly #launches = new Map<string, Launch>();
   /** The pods that have had a pass with all their claims read. */
   readonly #known = new Set<string>();
-  readonly #balancer: Balancer;
+  readonly #limits: LimitControl;
+  readonly #controls: readonly IoControl<unknown>[];
 
   constructor(deps: PodReconcilerDependencies) {
     this.#deps = deps;
-    this.#balancer = new Balancer({
-      ...deps,
-      floors: deps.policy.floors,
-      onMoved: (uid, { actual, shares, conditions }) => {
-        const pass = this.#passes.get(uid);
-        // Only a new failure, or two pods whose writes fail would request each other's passes for ever.
-        if ([...conditions.keys()].some((device) => !pass?.conditions.has(device))) deps.requestPass(uid);
-        // A pod that has stopped sharing a limit keeps its last shares until its own pass has raised them.
-        if (pass && shares.length >= pass.shares.length) this.#passes.set(uid, { ...pass, actual, shares });
-      },
-    });
+    this.#limits = new LimitControl(deps, this.#passes);
+    this.#controls = [this.#limits, ...(deps.reserving ? [deps.reserving] : [])];
   }
 
   /** Whether the kernel may hold something newer than the pod's latest pass shows. */
   isWriting(uid: string): boolean {
-    return this.#balancer.isWriting(uid);
+    return this.#limits.isWriting(uid);
   }
 
-  stop(): Promise<void> {
-    return this.#balancer.stop();
+  async stop(): Promise<void> {
+    for (const control of this.#controls) await control.stop();
   }
 
   /** The latest pass of each pod that has something to report. */
@@ -105,126 +79,24 @@ export class PodReconciler {
   }
 
   async reconcile(pod: StoragePod, context: PodContext): Promise<'retry' | 'done'> {
-    const podVolumes = context.volumes;
-    const { checkpoint, podCgroups, fs, devices, reserving } = this.#deps;
+    const { checkpoint, reserving } = this.#deps;
     const { uid } = pod.metadata;
     const previous = this.#passes.get(uid);
-    const entry = checkpoint.pod(uid);
     const policy = decidePod(pod, context, (object) => checkpoint.lastGood(object, uid), this.#deps.policy);
-
-    policy.volumes.push(...(await this.#abandoned(uid, podVolumes, policy)));
+    policy.volumes.push(...(await this.#abandoned(uid, context.volumes, policy)));
     policy.unmanaged = await this.#managedNowhere(policy.unmanaged);
-
-    // Volumes without a limit count too once any has one: they may share its device.
-    const isLimited =
-      entry.owned.length > 0 ||
-      policy.volumes.some(({ decisions, reservations = [] }) => decisions.length + reservations.length > 0) ||
-      reserving?.holds(uid);
-    const seenLive = this.#seenLive.get(uid) ?? new Set<string>();
-    const launch = this.#launches.get(uid);
-    const [all, targets] = await Promise.all([
-      Promise.all(
-        (isLimited ? policy.volumes : []).map(async (each) => ({
-          ...each,
-          ...(await findDevices(pod, each.volume, devices, {
-            wasLive: seenLive.has(each.volume.name),
-            isLaunched: launch !== undefined,
-          })),
-          formerDevices: formerDevicesOf(each.volume, previous),
-        })),
-      ),
-      isLimited ? podCgroups.targetsOf(pod, launch?.container) : NO_TARGETS,
-    ]);
-    await noteStackedVolumes(all, devices.sysRoot);
-    if (!isLimited) podCgroups.forget(uid);
-    for (const { volume, live } of all) if (live) this.#seenLive.set(uid, seenLive.add(volume.name));
-
-    const ownedBy = ({ volume }: FoundVolume): IoKey[] =>
-      entry.owned.find((each) => each.volume === volume.name)?.keys ?? [];
-    const plan = planDevices(
-      all
-        .filter(({ condition }) => !condition)
-        .map((found) => ({ ...found, name: found.volume.name, owned: ownedBy(found) })),
-    );
-    const volumes = all.filter(
-      (found) =>
-        found.decisions.length > 0 ||
-        ownedBy(found).length > 0 ||
-        found.devices.some((device) => plan.has(device)),
-    );
-
-    // Ownership is saved before a line is written and given up after it is gone, so a crash orphans none.
-    const intended = ownership(volumes, (found) => [
-      ...ownedBy(found),
-      ...(found.condition ? [] : limitedKeys(found)),
-    ]);
-    const ownedChanged = checkpoint.setPod(uid, { owned: intended });
-    const lastGoodChanged = checkpoint.setPod(uid, { lastGood: lastGoodEntries(policy, entry) });
+    const lastGoodChanged = checkpoint.setPod(uid, { lastGood: lastGoodEntries(policy, checkpoint.pod(uid)) });
     checkpoint.forgetClaims(policy.lastGood.keys());
-    if (ownedChanged) await checkpoint.save();
-    const unresolved = all.flatMap((found) =>
-      found.condition?.state === 'pending'
-        ? ownedBy(found).map((key) => ({ volume: found.volume.name, key }))
-        : [],
-    );
-    const actual = await readActualLimits(fs, unresolved.length > 0 ? targets.cgroups : []);
-    // The kernel shows only the shares of a divided limit.
-    const deferred = deferLoosening(
-      plan,
-      unresolved,
-      (device, key) =>
-        (previous?.shares.length ? previous.plan.get(device)?.get(key)?.value : undefined) ??
-        loosest(actual, [device], key),
-    );
-    const outcome = await this.#balancer.apply({
-      uid,
-      targets,
-      plan,
-      volumes: all.flatMap(({ volume, condition, devices, copies = 1, decisions }) =>
-        condition || (volume.kind === 'storage' && volume.allOf)
-          ? []
-          : [{ pv: pvOf(volume), devices, copies, decisions }],
-      ),
-      otherUsersOf: (pv) => {
-        const volume = podVolumes.find((each) => pvOf(each) === pv);
-        const claim = volume?.kind === 'storage' ? volume.claim : undefined;
-        return claim
-          ? this.#deps.otherUsersOf(pod, claim.metadata.name).filter((other) => this.#mayHoldLimits(other))
-          : [];
-      },
-    });
-    this.#noteRepairs(pod, outcome, this.#passes.get(uid));
-    for (const [device, condition] of deferred) outcome.conditions.set(device, condition);
-    const late = await this.#lateWrites(uid, targets, outcome.writes, previous);
-    if (podVolumes.every(({ kind }) => kind !== 'unknown')) this.#known.add(uid);
-    const reservations = reserving?.apply(
-      uid,
-      targets.own,
-      all.map(({ volume, reservations = [], capacity = {}, devices, condition }) => ({
-        ...{ name: volume.name, reservations, capacity, devices },
-        claimName: pod.volumes.find(({ name }) => name === volume.name)?.claimName,
-        condition:
-          condition ?? (targets.own === undefined ? (targets.condition ?? NO_POD_CGROUP) : undefined),
-      })),
-    );
-    const pass: Pass = {
-      pod,
-      policy,
-      volumes,
-      reservations: reservations ?? [],
-      targets,
-      plan,
-      ...outcome,
-      late,
-      unsaved: checkpoint.problemOf(uid),
-    };
-    const owned = ownership(volumes, (found) =>
-      conditionOf(found, pass)
-        ? (intended.find((each) => each.volume === found.volume.name)?.keys ?? [])
-        : limitedKeys(found),
-    );
 
-    const result = this.#report(pass, owned);
+    const observed = await this.#observe(pod, policy.volumes, previous);
+    const { targets } = observed;
+    const limits = await this.#limits.apply(observed);
+    const late = await this.#lateWrites(uid, targets, limits.writes, previous);
+    if (context.volumes.every(({ kind }) => kind !== 'unknown')) this.#known.add(uid);
+    const reservations = reserving?.apply(observed) ?? [];
+
+    const pass: Pass = { pod, policy, targets, ...limits, late, reservations, unsaved: checkpoint.problemOf(uid) };
+    const result = this.#report(pass, this.#limits.ownedAfter(pass));
     // Saved after the limit is written: the disk may be busy with the very pod that the limit is to slow.
     if (lastGoodChanged) await checkpoint.save();
     return result;
@@ -235,14 +107,41 @@ export class PodReconciler {
     const { checkpoint, podCgroups } = this.#deps;
     podCgroups.forget(uid);
     this.#deps.devices.folders.forget(uid);
-    this.#balancer.forget(uid);
-    this.#deps.reserving?.forget(uid);
+    for (const control of this.#controls) control.forget(uid);
     this.#known.delete(uid);
     this.#passes.delete(uid);
     this.#pendingSince.delete(uid);
     this.#seenLive.delete(uid);
     this.#launches.delete(uid);
     if (checkpoint.forgetPod(uid)) void checkpoint.save();
+  }
+
+  /** Volumes for which nothing is set count too once any has something: they may share its device. */
+  async #observe(pod: StoragePod, policies: readonly VolumePolicy[], previous: Pass | undefined): Promise<ObservedPod> {
+    const { podCgroups, devices } = this.#deps;
+    const { uid } = pod.metadata;
+    if (!this.#controls.some((control) => control.concerns(uid, policies))) {
+      podCgroups.forget(uid);
+      return { pod, volumes: [], targets: NO_TARGETS };
+    }
+    const seenLive = this.#seenLive.get(uid) ?? new Set<string>();
+    const launch = this.#launches.get(uid);
+    const [volumes, targets] = await Promise.all([
+      Promise.all(
+        policies.map(async (each) => ({
+          ...each,
+          ...(await findDevices(pod, each.volume, devices, {
+            wasLive: seenLive.has(each.volume.name),
+            isLaunched: launch !== undefined,
+          })),
+          formerDevices: formerDevicesOf(each.volume, previous),
+        })),
+      ),
+      podCgroups.targetsOf(pod, launch?.container),
+    ]);
+    await noteStackedVolumes(volumes, devices.sysRoot);
+    for (const { volume, live } of volumes) if (live) this.#seenLive.set(uid, seenLive.add(volume.name));
+    return { pod, volumes, targets };
   }
 
   #report(pass: Pass, owned: PodEntry['owned']): 'retry' | 'done' {
@@ -312,12 +211,6 @@ export class PodReconciler {
     return volumes.filter(({ driver }) => !elsewhere.has(driver));
   }
 
-  /** After a reboot a pod owns limits, and has none in the kernel. */
-  #mayHoldLimits(uid: string): boolean {
-    const actual = this.#passes.get(uid)?.actual;
-    return !actual || [...actual.values()].some((byDevice) => byDevice.size > 0);
-  }
-
   /** The throttles of live containers that were wanted before the container started, but written after its first IO. */
   async #lateWrites(
     uid: string,
@@ -337,22 +230,6 @@ export class PodReconciler {
       ...(isGated ? [] : await lateWrites(fs, targets, writes.filter(wasWanted))),
     ];
   }
-
-  /** A write is a repair if the last pass saw that very value in that very cgroup. */
-  #noteRepairs(pod: StoragePod, { writes }: ApplyResult, previous: Pass | undefined): void {
-    for (const { dir, device, key, value } of writes) {
-      if (value === undefined || previous?.actual.get(dir)?.get(device)?.[key] !== value) continue;
-      this.#deps.log.warn(
-        { pod: podLabel(pod), cgroup: dir, device, key },
-        'put back a limit that had been changed',
-      );
-      this.#deps.onRepair();
-    }
-  }
-}
-
-function pvOf(volume: PodVolume): string | undefined {
-  return volume.kind === 'storage' && volume.claim ? volume.folder : undefined;
 }
 
 /** A device that the volume has left stays in its plan until its limits are off it. */
@@ -360,22 +237,6 @@ function formerDevicesOf({ name }: PodVolume, previous: Pass | undefined): strin
   const found = previous?.volumes.find(({ volume }) => volume.name === name);
   const uncleared = found?.formerDevices.filter((device) => previous?.conditions.has(device)) ?? [];
   return [...new Set([...(found?.devices ?? []), ...uncleared])];
-}
-
-function limitedKeys({ decisions }: FoundVolume): IoKey[] {
-  return decisions.filter(({ value }) => value !== 'unlimited').map(({ key }) => key);
-}
-
-function ownership(
-  volumes: readonly FoundVolume[],
-  keysOf: (volume: FoundVolume) => IoKey[],
-): PodEntry['owned'] {
-  return volumes
-    .map((found) => ({
-      volume: found.volume.name,
-      keys: IO_KEYS.filter((key) => keysOf(found).includes(key)),
-    }))
-    .filter(({ keys }) => keys.length > 0);
 }
 
 /** The values to save. A claim that cannot be read for now keeps its earlier ones. */

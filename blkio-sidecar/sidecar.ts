@@ -63,7 +63,6 @@ export class Sidecar {
   readonly #claims: Claims;
   readonly #podCgroups: PodCgroups;
   readonly #reconciler: PodReconciler;
-  readonly #reserving: ReservationControl | undefined;
   #classesByName = new Map<string, StorageClass>();
   #nodeProblem: string | undefined;
   /** The watch on pods has failed since its last list. */
@@ -145,7 +144,7 @@ export class Sidecar {
       );
     registerPolicyMetric(service.registry, () => this.#namespaces.problem === undefined);
     registerReservationMetrics(service.registry, () => this.#reconciler.passes());
-    this.#reserving =
+    const reserving =
       deps.reservations &&
       new ReservationControl({
         reservations: deps.reservations,
@@ -154,7 +153,7 @@ export class Sidecar {
       });
     this.#reconciler = new PodReconciler({
       ...deps,
-      reserving: this.#reserving,
+      reserving,
       podCgroups: this.#podCgroups,
       fs: cgroups.fs,
       log,
@@ -199,7 +198,6 @@ export class Sidecar {
     await Promise.all([this.#namespaces.stopped(), this.#attributesClasses.stopped()]);
     await this.#queue.stop();
     await this.#reconciler.stop();
-    await this.#reserving?.idle();
     await this.#claims.stop();
     this.#podCgroups.close();
     await checkpoint.stop();

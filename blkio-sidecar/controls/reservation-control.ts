@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { IoKey } from '../../shared/cgroup/index.js';
 import { messageOf } from '../../shared/service/index.js';
-import { type Condition, pending } from '../model/condition.js';
+import { type Condition, pending, unsupported } from '../model/condition.js';
 import type {
   DiskCapacity,
   ReservationRequest,
@@ -10,18 +10,9 @@ import type {
   ReservingPod,
 } from '../model/reservation.js';
 import { formatIoValue } from '../policy/io-value.js';
+import type { VolumePolicy } from '../policy/pod-policy.js';
 import type { ReservationDecision } from '../policy/reservations.js';
-
-/** One of a pod's volumes, with what it may reserve. */
-export interface ReservingVolume {
-  name: string;
-  claimName?: string;
-  reservations: readonly ReservationDecision[];
-  capacity: DiskCapacity;
-  devices: readonly string[];
-  /** Why its devices or the pod's cgroup are not known. */
-  condition?: Condition;
-}
+import type { IoControl, ObservedPod } from './io-control.js';
 
 /** What has become of one decision. */
 export interface ReservationOutcome extends Omit<ReservationDecision, 'changed'> {
@@ -52,11 +43,16 @@ interface Answer {
 /** The most that a pod asks of each of its claims. */
 type ClaimAmounts = Map<string, DiskCapacity>;
 
+const NO_POD_CGROUP = unsupported(
+  'NoPodCgroup',
+  "the pod has no cgroup of its own; turn on kubelet's cgroupsPerQOS",
+);
+
 /**
- * Hands each pod's reservations to the disks. No pass waits for them, so they delay neither a limit nor a starting
- * container: a new answer requests another pass, which reports it.
+ * Reservations: `io.cost` and `io.weight`. It hands each pod's to the disks, where they add up. No pass waits for them,
+ * so they delay neither a limit nor a starting container: a new answer requests another pass, which reports it.
  */
-export class ReservationControl {
+export class ReservationControl implements IoControl<ReservationOutcome[]> {
   readonly #deps: ReservationControlDependencies;
   /** Has every pod that has had a pass. */
   readonly #amounts = new Map<string, ClaimAmounts>();
@@ -72,26 +68,35 @@ export class ReservationControl {
     deps.reservations.onChange(deps.requestPass);
   }
 
+  concerns(uid: string, volumes: readonly VolumePolicy[]): boolean {
+    return volumes.some(({ reservations = [] }) => reservations.length > 0) || this.#holds(uid);
+  }
+
   /** Whether the disks may have something of the pod's. */
-  holds(uid: string): boolean {
+  #holds(uid: string): boolean {
     return (
       this.#answers.has(uid) || this.#senders.has(uid) || this.#deps.reservations.podUids().includes(uid)
     );
   }
 
-  /** Without `cgroup`, what the pod holds stays as it is. */
-  apply(uid: string, cgroup: string | undefined, volumes: readonly ReservingVolume[]): ReservationOutcome[] {
+  /** While the pod's cgroup is not known, what it holds stays as it is. */
+  apply({ pod, volumes, targets }: ObservedPod): ReservationOutcome[] {
+    const { uid } = pod.metadata;
+    const cgroup = targets.own;
     const amounts: ClaimAmounts = new Map();
     const requests: ReservationRequest[] = [];
     const unresolved = new Set<string>();
     const outcomes = volumes.flatMap((volume) => {
-      const { name, claimName = '', devices, capacity, condition } = volume;
+      const { devices, capacity = {}, reservations = [] } = volume;
+      const { name } = volume.volume;
+      const claimName = pod.volumes.find((each) => each.name === name)?.claimName ?? '';
+      const condition = volume.condition ?? (cgroup === undefined ? (targets.condition ?? NO_POD_CGROUP) : undefined);
       if (condition?.state === 'pending') {
         unresolved.add(name);
         const held = this.#amounts.get(uid)?.get(claimName);
         if (held && !amounts.has(claimName)) amounts.set(claimName, held);
       }
-      return volume.reservations.map((decision): ReservationOutcome => {
+      return reservations.map((decision): ReservationOutcome => {
         const outcome = { ...decision, volume: name, disks: [], held: 0n, isWaiting: false };
         const { key, value } = decision;
         if (value === 0n) return outcome;
@@ -114,7 +119,7 @@ export class ReservationControl {
       });
     });
     this.#setAmounts(uid, amounts);
-    if (cgroup !== undefined && (requests.length > 0 || this.holds(uid))) {
+    if (cgroup !== undefined && (requests.length > 0 || this.#holds(uid))) {
       const known = requests.filter(({ volume }) => !unresolved.has(volume));
       this.#send(uid, { uid, cgroup, requests: known, unresolved: [...unresolved] });
     }
@@ -124,11 +129,10 @@ export class ReservationControl {
   forget(uid: string): void {
     this.#setAmounts(uid, undefined);
     for (const dependants of this.#dependants.values()) dependants.delete(uid);
-    if (this.holds(uid)) this.#send(uid, null);
+    if (this.#holds(uid)) this.#send(uid, null);
   }
 
-  /** Resolves once the disks have answered all that was asked so far. */
-  async idle(): Promise<void> {
+  async stop(): Promise<void> {
     await Promise.all(this.#senders.values());
   }
 

@@ -1,5 +1,6 @@
 import { IO_KEYS, type IoKey } from '../../shared/cgroup/index.js';
-import type { FoundVolume, Pass } from './pass.js';
+import type { FoundVolume } from '../controls/io-control.js';
+import type { Pass } from './pass.js';
 
 /** A way in which IO gets past limits that the kernel holds. */
 interface Escape {

@@ -1,18 +1,12 @@
 import type { Share } from '../budgets/share-table.js';
+import type { FoundVolume } from '../controls/io-control.js';
 import type { ReservationOutcome } from '../controls/reservation-control.js';
 import type { ActualLimits, Write } from '../controls/throttles.js';
 import type { Condition } from '../model/condition.js';
 import type { DevicePlan } from '../model/device-plan.js';
-import type { PodPolicy, VolumePolicy } from '../policy/pod-policy.js';
+import type { PodPolicy } from '../policy/pod-policy.js';
 import type { ThrottleTargets } from '../targets/pod-cgroups.js';
 import type { StoragePod } from '../targets/storage-pod.js';
-import type { VolumeDevices } from '../targets/volume-devices.js';
-
-export type FoundVolume = VolumePolicy &
-  VolumeDevices & {
-    /** Devices that may have its limits from an earlier pass. */
-    formerDevices: string[];
-  };
 
 /** The result of reconciling one pod once. Its status, metrics and Events all derive from this. */
 export interface Pass {

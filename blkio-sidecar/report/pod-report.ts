@@ -1,13 +1,14 @@
 import type { IoKey } from '../../shared/cgroup/index.js';
 import type { Share } from '../budgets/share-table.js';
 import { planOfCgroup } from '../budgets/share-writer.js';
+import type { FoundVolume } from '../controls/io-control.js';
 import { loosest } from '../controls/throttles.js';
 import { type Condition, pending, unsupported } from '../model/condition.js';
 import { formatIoValue } from '../policy/io-value.js';
 import type { Decision } from '../policy/limits.js';
 import type { LimitStatus, PodStatus, VolumeStatus } from './blkio-status.js';
 import { escapesOf } from './escapes.js';
-import type { FoundVolume, Pass } from './pass.js';
+import type { Pass } from './pass.js';
 import { reportReservation } from './reservation-report.js';
 
 const FOREIGN = 'ForeignLimit';

@@ -1,6 +1,12 @@
 import assert from 'node:assert/strict';
 import { ReservationControl } from '../../../blkio-sidecar/controls/reservation-control.ts';
 
+const observed = (uid, volumes) => ({
+  pod: { metadata: { uid }, volumes: volumes.map(({ volume }) => ({ ...volume, claimName: 'shared' })) },
+  volumes,
+  targets: { own: `/${uid}` },
+});
+
 /** Pods `a`, `b` and `c`, oldest first, on one claim, and disks that grant all. */
 function setUp() {
   const [held, due, wants] = [new Map(), new Set(), new Map()];
@@ -23,12 +29,12 @@ function setUp() {
   const settle = async () => {
     for (const uid of due) {
       due.delete(uid);
-      if (wants.has(uid)) outcomes[uid] = control.apply(uid, `/${uid}`, wants.get(uid));
-      await control.idle();
+      if (wants.has(uid)) outcomes[uid] = control.apply(observed(uid, wants.get(uid)));
+      await control.stop();
     }
   };
   const volume = (value, index) => ({
-    ...{ name: `v${index}`, claimName: 'shared', capacity: {}, devices: ['8:0'] },
+    ...{ volume: { name: `v${index}` }, capacity: {}, devices: ['8:0'] },
     reservations: [{ key: 'read-iops', asked: value, value, source: 'pod' }],
   });
   return {
@@ -67,7 +73,7 @@ describe("a pod's reservations", () => {
   it('do not make a pass wait for the disks', () => {
     const { control, reservations, volume } = setUp();
     reservations.reconcile = () => new Promise(() => undefined);
-    assert.equal(control.apply('a', '/a', [volume(5n, 0)])[0].condition.reason, 'Writing');
+    assert.equal(control.apply(observed('a', [volume(5n, 0)]))[0].condition.reason, 'Writing');
   });
 
   it('report a failure of the disks, and are given up when none is asked for', async () => {
