@@ -50,7 +50,9 @@ export class LimitControl implements IoControl<LimitOutcome> {
   }
 
   concerns(uid: string, volumes: readonly VolumePolicy[]): boolean {
-    return this.#deps.checkpoint.pod(uid).owned.length > 0 || volumes.some(({ decisions }) => decisions.length > 0);
+    return (
+      this.#deps.checkpoint.pod(uid).owned.length > 0 || volumes.some(({ decisions }) => decisions.length > 0)
+    );
   }
 
   async apply({ pod, volumes: all, targets }: ObservedPod): Promise<LimitOutcome> {
@@ -103,7 +105,9 @@ export class LimitControl implements IoControl<LimitOutcome> {
       otherUsersOf: (pv) => {
         const volume = all.find((each) => pvOf(each.volume) === pv)?.volume;
         const claim = volume?.kind === 'storage' ? volume.claim : undefined;
-        return claim ? otherUsersOf(pod, claim.metadata.name).filter((other) => this.#mayHoldLimits(other)) : [];
+        return claim
+          ? otherUsersOf(pod, claim.metadata.name).filter((other) => this.#mayHoldLimits(other))
+          : [];
       },
     });
     this.#noteRepairs(pod, outcome);
@@ -114,7 +118,9 @@ export class LimitControl implements IoControl<LimitOutcome> {
   /** What is still ours after a pass: a key that was lifted is given up only once that has been read back. */
   ownedAfter(pass: Pass): PodEntry['owned'] {
     const { owned } = this.#deps.checkpoint.pod(pass.pod.metadata.uid);
-    return ownership(pass.volumes, (found) => (conditionOf(found, pass) ? keysIn(owned, found) : limitedKeys(found)));
+    return ownership(pass.volumes, (found) =>
+      conditionOf(found, pass) ? keysIn(owned, found) : limitedKeys(found),
+    );
   }
 
   /** Whether the kernel may hold something newer than the pod's latest pass shows. */

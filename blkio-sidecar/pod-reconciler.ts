@@ -5,12 +5,7 @@ import { lateWrites } from './controls/late-writes.js';
 import type { ReservationControl } from './controls/reservation-control.js';
 import type { Write } from './controls/throttles.js';
 import { LimitControl, type LimitControlDependencies, limitedKeys } from './limit-control.js';
-import {
-  decidePod,
-  type PodContext,
-  type PodPolicy,
-  type VolumePolicy,
-} from './policy/pod-policy.js';
+import { decidePod, type PodContext, type PodPolicy, type VolumePolicy } from './policy/pod-policy.js';
 import type { ReservationStatus, VolumeStatus } from './report/blkio-status.js';
 import { eventsFor, withoutVolume } from './report/events.js';
 import type { Pass } from './report/pass.js';
@@ -85,7 +80,9 @@ export class PodReconciler {
     const policy = decidePod(pod, context, (object) => checkpoint.lastGood(object, uid), this.#deps.policy);
     policy.volumes.push(...(await this.#abandoned(uid, context.volumes, policy)));
     policy.unmanaged = await this.#managedNowhere(policy.unmanaged);
-    const lastGoodChanged = checkpoint.setPod(uid, { lastGood: lastGoodEntries(policy, checkpoint.pod(uid)) });
+    const lastGoodChanged = checkpoint.setPod(uid, {
+      lastGood: lastGoodEntries(policy, checkpoint.pod(uid)),
+    });
     checkpoint.forgetClaims(policy.lastGood.keys());
 
     const observed = await this.#observe(pod, policy.volumes, previous);
@@ -95,7 +92,15 @@ export class PodReconciler {
     if (context.volumes.every(({ kind }) => kind !== 'unknown')) this.#known.add(uid);
     const reservations = reserving?.apply(observed) ?? [];
 
-    const pass: Pass = { pod, policy, targets, ...limits, late, reservations, unsaved: checkpoint.problemOf(uid) };
+    const pass: Pass = {
+      pod,
+      policy,
+      targets,
+      ...limits,
+      late,
+      reservations,
+      unsaved: checkpoint.problemOf(uid),
+    };
     const result = this.#report(pass, this.#limits.ownedAfter(pass));
     // Saved after the limit is written: the disk may be busy with the very pod that the limit is to slow.
     if (lastGoodChanged) await checkpoint.save();
@@ -117,7 +122,11 @@ export class PodReconciler {
   }
 
   /** Volumes for which nothing is set count too once any has something: they may share its device. */
-  async #observe(pod: StoragePod, policies: readonly VolumePolicy[], previous: Pass | undefined): Promise<ObservedPod> {
+  async #observe(
+    pod: StoragePod,
+    policies: readonly VolumePolicy[],
+    previous: Pass | undefined,
+  ): Promise<ObservedPod> {
     const { podCgroups, devices } = this.#deps;
     const { uid } = pod.metadata;
     if (!this.#controls.some((control) => control.concerns(uid, policies))) {

@@ -90,7 +90,8 @@ export class ReservationControl implements IoControl<ReservationOutcome[]> {
       const { devices, capacity = {}, reservations = [] } = volume;
       const { name } = volume.volume;
       const claimName = pod.volumes.find((each) => each.name === name)?.claimName ?? '';
-      const condition = volume.condition ?? (cgroup === undefined ? (targets.condition ?? NO_POD_CGROUP) : undefined);
+      const condition =
+        volume.condition ?? (cgroup === undefined ? (targets.condition ?? NO_POD_CGROUP) : undefined);
       if (condition?.state === 'pending') {
         unresolved.add(name);
         const held = this.#amounts.get(uid)?.get(claimName);

@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import type { Mount } from '../../shared/cgroup/index.js';
 import type { CriClient } from '../../shared/cri/index.js';
 import { RationError } from '../../shared/service/index.js';
+import { unlessAborted } from '../../shared/service/unless-aborted.js';
 import { LiveMounts } from './live-mounts.js';
 import type { StoragePod } from './storage-pod.js';
 
@@ -11,6 +12,9 @@ import type { StoragePod } from './storage-pod.js';
 const NODE_PROC = '/node-proc';
 /** These give each container a device of its own. */
 const BLOCK_SNAPSHOTTER = /io\.containerd\.snapshotter\.v1\.(devmapper|blockfile)$/;
+
+/** CRI-O adds up the size of all its images before it answers. A pass waits only for a part of that. */
+const ROOT_FS_MS = { call: 120_000, pass: 1000 };
 
 /** By the path in the container. */
 type Sources = Map<string, string | undefined>;
@@ -23,7 +27,7 @@ export class NodeFolders {
   readonly #node: LiveMounts;
   /** By pod UID and container name. */
   readonly #sources = new Map<string, Map<string, Promise<Sources | undefined>>>();
-  #rootFsFolder: string | undefined;
+  #rootFs: Promise<{ folder: string | undefined }> | undefined;
 
   constructor(cri: CriClient, procRoot: string, nodeProc = NODE_PROC) {
     this.#cri = cri;
@@ -62,7 +66,17 @@ export class NodeFolders {
 
   /** Where containers' root filesystems are written, or why that is no one filesystem. Throws if it is unknown for now. */
   async rootFsMount(): Promise<Mount | string> {
-    const folder = (this.#rootFsFolder ??= await this.#cri.rootFsFolder());
+    this.#rootFs ??= this.#cri.rootFsFolder(ROOT_FS_MS.call).then(
+      (folder) => ({ folder }),
+      (error: unknown) => {
+        this.#rootFs = undefined;
+        throw error;
+      },
+    );
+    const answer = await unlessAborted(this.#rootFs, AbortSignal.timeout(ROOT_FS_MS.pass));
+    if (!answer)
+      throw new RationError('unavailable', 'the runtime has not yet said where root filesystems lie');
+    const { folder } = answer;
     if (folder === undefined) return 'the runtime does not say where they lie';
     if (BLOCK_SNAPSHOTTER.test(folder)) return 'the runtime gives each a device of its own';
     const mount = this.mountUnder(await realpath(folder).catch(() => folder));

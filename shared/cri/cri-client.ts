@@ -170,9 +170,10 @@ export class CriClient {
   }
 
   /** A folder of the node on the filesystem that holds what containers write to their root filesystems. */
-  async rootFsFolder(): Promise<string | undefined> {
+  async rootFsFolder(timeoutMs = this.#timeoutMs): Promise<string | undefined> {
+    const { socket } = await this.#choice.chosen();
     const { containerFilesystems, imageFilesystems } = filesystemsReply.parse(
-      await this.#call('ImageFsInfo', {}),
+      await socket.call('ImageFsInfo', {}, timeoutMs),
     );
     return [...containerFilesystems, ...imageFilesystems].find(({ fsId }) => fsId?.mountpoint)?.fsId
       ?.mountpoint;

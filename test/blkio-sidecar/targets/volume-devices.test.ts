@@ -180,6 +180,15 @@ describe("the devices behind a pod's IO", () => {
       await eventually(async () => assert.deepEqual(await first.pods(), []));
     });
 
+    it('asks a slow runtime once, and holds up no pass for its answer', async () => {
+      const answers = [];
+      const cri = { rootFsFolder: () => new Promise((resolve) => answers.push(resolve)) };
+      const folders = new NodeFolders(cri, node.tree.procRoot, scratch.dir());
+      await assert.rejects(folders.rootFsMount(), /has not yet said/);
+      answers[0](SNAPSHOTS);
+      assert.deepEqual([(await folders.rootFsMount()).device, answers.length], ['7:2', 1]);
+    });
+
     it("is found from a pod, through the node's mounts, where containerd's root is a link", async () => {
       const [own, host] = [scratch.dir(), scratch.dir()];
       const hostname = '/containerd/io.containerd.grpc.v1.cri/sandboxes/a/hostname /etc/hostname';
