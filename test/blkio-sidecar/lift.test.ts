@@ -85,6 +85,22 @@ describe('lifting IO limits', () => {
     assert.deepEqual(node.rules(pod), ['7:3 riops=300']);
   });
 
+  it("lifts scratch limits, whether their key has gone or the state has, and a Namespace's", async () => {
+    const SCRATCH = 'kube-ration.io/scratch-write-bps';
+    node.runtime.rootFsFolder = '/images';
+    node.tree.mount('/images', { device: '7:2' });
+    const annotations = { [SCRATCH]: '4Mi', 'kube-ration.io/read-iops': '300' };
+    const limit = () => node.api.put({ kind: 'Namespace', metadata: { name: 'shop', annotations } });
+    for (const lose of [() => node.api.remove(limit()), loseState]) {
+      limit();
+      await node.holds(pod, '7:1 wbps=2097152 riops=300', '7:2 wbps=4194304');
+      await sidecar.stop();
+      lose();
+      assert.deepEqual([(await lift()).failures, node.rules(pod)], [[], []]);
+      sidecar = await node.start();
+    }
+  });
+
   it('fails on a limit that neither state nor annotation explains any more, also after a restart', async () => {
     await sidecar.stop();
     loseState();

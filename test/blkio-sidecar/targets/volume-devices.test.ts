@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { NodeFolders } from '../../../blkio-sidecar/targets/node-folders.ts';
+import { storagePodSchema } from '../../../blkio-sidecar/targets/storage-pod.ts';
 import { eventually } from '../../eventually.ts';
 import { NriRuntime } from '../../fakes/nri-runtime.ts';
 import { useScratch, writeTree } from '../../scratch.ts';
@@ -90,6 +91,20 @@ describe("the devices behind a pod's IO", () => {
       assert.match((await node.said(pod, 'IoLimitApplied'))[0], /taken to have no link/);
     });
   });
+
+  for (const factor of [1, 10]) {
+    it(`keeps a bounded part of a pod with ${128 * factor} hostPaths of ${1024 * factor} characters`, () => {
+      const path = `/${'a'.repeat(1024 * factor - 1)}`;
+      const names = Array.from({ length: 128 * factor }, (_, n) => `v${n}`);
+      const spec = {
+        containers: [{ name: 'main', volumeMounts: names.map((name) => ({ name, mountPath: path })) }],
+        volumes: names.map((name) => ({ name, hostPath: { path } })),
+      };
+      const { volumes } = storagePodSchema.parse({ metadata: { uid: 'u', name: 'a' }, spec, status: {} });
+      assert.equal(volumes[0].user?.path, factor === 1 ? path : undefined);
+      assert.ok(JSON.stringify(volumes).length < 300_000);
+    });
+  }
 
   it('limits an iSCSI volume that is written into the pod', async () => {
     const pod = node.addPod({
