@@ -1,7 +1,7 @@
 import { copyFileSync, existsSync, renameSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { cached } from './cache.ts';
+import { cached, cacheDir } from './cache.ts';
 import { dyingWithUs, run, which } from './command.ts';
 import { progress } from './progress.ts';
 
@@ -20,7 +20,9 @@ function installed(name, request, signal) {
     for (const file of ['.condarc', '.mambarc'])
       if (existsSync(join(homedir(), file))) copyFileSync(join(homedir(), file), join(work, file));
     const prefix = join(work, 'prefix');
-    const create = ['micromamba', 'create', '--quiet', '--yes', '--prefix', prefix];
+    // Some programs have the path of their libraries written into them, which must be the finished entry's.
+    const place = ['--prefix', prefix, '--relocate-prefix', join(cacheDir(), name)];
+    const create = ['micromamba', 'create', '--quiet', '--yes', ...place];
     await run(dyingWithUs([...create, '--override-channels', '--channel', 'conda-forge', ...request]), {
       signal,
       env: {

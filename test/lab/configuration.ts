@@ -2,7 +2,7 @@ import { generateKeyPairSync, randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { BUSYBOX_IMAGE } from './images.ts';
-import { API_SERVER, CRI_ENDPOINT } from './layout.ts';
+import { API_SERVER, CRI_ENDPOINT, POD_NETWORK } from './layout.ts';
 
 const writeJson = (file, value) => writeFileSync(file, JSON.stringify(value, null, 2));
 
@@ -25,7 +25,18 @@ export function writeCredentials(paths) {
 
 /** Writes the settings of kubelet, containerd and the pod network. */
 export function writeNodeConfiguration(paths, settings) {
-  const { cgroupDriver, containerdRoot, cniPrograms, kubelet = {}, nriTimeout = '2s' } = settings;
+  const {
+    cgroupDriver,
+    containerdRoot,
+    cniPrograms,
+    kubelet = {},
+    nriTimeout = '2s',
+    shimTimeout,
+  } = settings;
+  const timeouts = ['shim.load', 'task.state'].map(
+    (name) => `"io.containerd.timeout.${name}" = "${shimTimeout}"\n`,
+  );
+  const binary = settings.ociRuntime ? `, BinaryName = "${settings.ociRuntime}"` : '';
   writeJson(join(paths.config, 'kubelet.json'), {
     apiVersion: 'kubelet.config.k8s.io/v1beta1',
     kind: 'KubeletConfiguration',
@@ -56,7 +67,7 @@ export function writeNodeConfiguration(paths, settings) {
     cniVersion: '1.0.0',
     name: 'lab',
     plugins: [
-      { type: 'ptp', ipam: { type: 'host-local', subnet: '10.88.0.0/16', routes: [{ dst: '0.0.0.0/0' }] } },
+      { type: 'ptp', ipam: { type: 'host-local', subnet: POD_NETWORK, routes: [{ dst: '0.0.0.0/0' }] } },
     ],
   });
 
@@ -79,12 +90,12 @@ cni = { bin_dir = "${cniPrograms}", conf_dir = "${paths.cni}" }
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options = { SystemdCgroup = ${cgroupDriver === 'systemd'} }
+options = { SystemdCgroup = ${cgroupDriver === 'systemd'}${binary} }
 
 [plugins."io.containerd.nri.v1.nri"]
 disable = false
 plugin_path = "/var/lib/nri/plugins"
 plugin_request_timeout = "${nriTimeout}"
-`,
+${shimTimeout ? `\n[timeouts]\n${timeouts.join('')}` : ''}`,
   );
 }

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { callApi } from './api.ts';
 import { run } from './command.ts';
 import { Daemon } from './daemon.ts';
-import { LAB_ADDRESS, NODE_NAME } from './layout.ts';
+import { DEFAULT_KUBELET_ROOT, KUBELET_ROOT, LAB_ADDRESS, NODE_NAME } from './layout.ts';
 
 const ETCD = 'http://127.0.0.1:2379';
 
@@ -18,7 +18,9 @@ export async function expectOk(url) {
 export function kubeletCommand(paths, address) {
   const config = join(paths.config, 'kubelet.json');
   const { kubeconfig } = paths;
-  return ['kubelet', ...flags({ config, kubeconfig, 'node-ip': address, 'hostname-override': NODE_NAME })];
+  const root = KUBELET_ROOT === DEFAULT_KUBELET_ROOT ? {} : { 'root-dir': KUBELET_ROOT };
+  const node = { 'node-ip': address, 'hostname-override': NODE_NAME };
+  return ['kubelet', ...flags({ config, kubeconfig, ...node, ...root })];
 }
 
 export const containerdCommand = (paths) => ['containerd', '--config', join(paths.config, 'containerd.toml')];

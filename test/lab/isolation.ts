@@ -65,6 +65,6 @@ export async function isolate(paths) {
   for (const dir of PRIVATE_FOLDERS) await cover(dir);
   await mountCgroups();
   await shieldKernel(paths);
-  for (const dir of [join(paths.data, 'kubelet'), KUBELET_ROOT]) mkdirSync(dir);
+  for (const dir of [join(paths.data, 'kubelet'), KUBELET_ROOT]) mkdirSync(dir, { recursive: true });
   await mount('--bind', join(paths.data, 'kubelet'), KUBELET_ROOT);
 }

@@ -46,11 +46,13 @@ async function enter({ cgroups, paths, command, env, onOutput }, signal) {
 }
 
 async function launch(argv, options, signal) {
-  const { fio = false, node = 'test/lab/local-node.ts', prepare, env, onOutput } = options;
+  const { fio = false, node = 'test/lab/local-node.ts', prepare, kubeletRoot, onOutput } = options;
+  const env = { RATION_LAB_KUBELET_ROOT: kubeletRoot, ...options.env };
   await sweepDeadLabs();
-  const programs = await nodePrograms(signal);
+  const programs = { ...(await nodePrograms(signal)), ...options.programs };
   const images = { 'busybox.tar': await busyboxImage(programs.busybox, signal) };
   if (fio) images['fio.tar'] = await fioImage(programs.busybox, signal);
+  for (const [file, build] of Object.entries(options.images ?? {})) images[file] = await build(signal);
 
   const { dir, cgroups, remove } = await claimFootprint();
   try {
@@ -77,7 +79,9 @@ async function launch(argv, options, signal) {
  *
  * With `fio: true`, pods can use `FIO_IMAGE`. `env` is for all programs in the lab, and `onOutput(text)` takes what
  * they print. For a node of another kind, `node` names the module that starts it, and `prepare(paths, signal)`
- * runs first, while there is still a network.
+ * runs first, while there is still a network. `programs` replaces or adds to the lab's own, as `{ name: path }`.
+ * `images` is `{ file: build }`, for further images to load; `build(signal)` gives an archive's path.
+ * `kubeletRoot` is a folder under /var/lib for kubelet's `--root-dir`.
  */
 export async function runInLab(argv, options = {}) {
   const obstacle = whyNoLab();

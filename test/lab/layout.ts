@@ -5,8 +5,11 @@ export const PROJECT_ROOT = fileURLToPath(new URL('../..', import.meta.url)).rep
 export const RATION = join(PROJECT_ROOT, 'dist/bundle/ration.js');
 export const NODE_NAME = 'lab';
 export const LAB_ADDRESS = '10.89.0.1';
+export const POD_NETWORK = '10.88.0.0/16';
 export const API_SERVER = `https://${LAB_ADDRESS}:6443`;
-export const KUBELET_ROOT = '/var/lib/kubelet';
+export const DEFAULT_KUBELET_ROOT = '/var/lib/kubelet';
+/** The launcher's option `kubeletRoot` moves it for all programs in the lab. */
+export const KUBELET_ROOT = process.env.RATION_LAB_KUBELET_ROOT ?? DEFAULT_KUBELET_ROOT;
 export const CRI_ENDPOINT = 'unix:///run/containerd/containerd.sock';
 /** The lab covers these with empty folders of its own. */
 export const PRIVATE_FOLDERS = ['/run', '/var/lib', '/var/log'];

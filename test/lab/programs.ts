@@ -23,27 +23,42 @@ const basics = (signal) =>
     signal,
   );
 
+export const KUBERNETES_PROGRAMS = [
+  'kubelet',
+  'kube-apiserver',
+  'kube-controller-manager',
+  'kube-scheduler',
+  'kubectl',
+];
+export const CONTAINERD_PROGRAMS = ['containerd', 'containerd-shim-runc-v2', 'ctr'];
+
+/** Installs a release of Kubernetes, such as `1.34`, and gives its folder. */
+export const installKubernetes = (release, signal) =>
+  condaPackages(
+    `kubernetes-${release}`,
+    ['server', 'node', 'client'].map((part) => `kubernetes-${part}=${release}`),
+    signal,
+  );
+
+/** Installs the containerd of a Debian suite, by default this machine's, and gives its folder. */
+export const installContainerd = (suite, signal) =>
+  debianPackages('containerd', { suite, packages: ['containerd'] }, signal);
+
 /** Programs that must come from one place, as their versions belong together. */
 const KITS = [
   {
-    names: ['kubelet', 'kube-apiserver', 'kube-controller-manager', 'kube-scheduler', 'kubectl'],
+    names: KUBERNETES_PROGRAMS,
     fits: async (found) =>
       (await isAtLeast(found.kubelet, 1, 31)) && (await isAtLeast(found['kube-apiserver'], 1, 31)),
-    install: (signal) =>
-      condaPackages(
-        'kubernetes-1.34',
-        ['server', 'node', 'client'].map((part) => `kubernetes-${part}=1.34`),
-        signal,
-      ),
+    install: (signal) => installKubernetes('1.34', signal),
   },
   {
-    names: ['containerd', 'containerd-shim-runc-v2', 'ctr'],
+    names: CONTAINERD_PROGRAMS,
     fits: (found) => isAtLeast(found.containerd, 1, 7),
     install(signal) {
       // Debian 12 has containerd 1.6, without CDI or NRI. The next release's build runs there too.
       const { id, version } = distribution();
-      const suite = id === 'debian' && version < 13 ? 'trixie' : undefined;
-      return debianPackages('containerd', { suite, packages: ['containerd'] }, signal);
+      return installContainerd(id === 'debian' && version < 13 ? 'trixie' : undefined, signal);
     },
   },
   { names: ['runc'], fits: (found) => isAtLeast(found.runc, 1, 1), install: basics },
@@ -62,13 +77,16 @@ function locate(names, path) {
   return Object.values(found).every(Boolean) ? found : undefined;
 }
 
+/** The programs `names` of an installed folder, as `{ name: path }`, or undefined if one is missing. */
+export const programsIn = (root, names) => locate(names, FOLDERS.map((dir) => join(root, dir)).join(':'));
+
 /** Finds a kit on PATH, else installs it. Gives `{ programs: { name: path }, root }`; no root if on PATH. */
 export async function obtain({ names, alsoIn = [], fits = async () => true, install }, signal) {
   const present = locate(names, [systemPath(), ...alsoIn].join(':'));
   if (present && (await fits(present))) return { programs: present };
   try {
     const root = await install(signal);
-    const programs = locate(names, FOLDERS.map((dir) => join(root, dir)).join(':'));
+    const programs = programsIn(root, names);
     if (!programs || !(await fits(programs)))
       throw new Error(`what ${root} holds is too old or does not run`);
     return { programs, root };

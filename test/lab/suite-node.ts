@@ -1,6 +1,6 @@
 import { startNode as startLocalNode } from './local-node.ts';
 
-const SETTINGS = {
+export const SUITE_SETTINGS = {
   // Tests wait for the Node to show a plugin's resources, which by default takes up to 10 s.
   kubelet: { nodeStatusUpdateFrequency: '1s', nodeStatusReportFrequency: '5m' },
   // By default containerd drops a plugin that takes 2 s, as one may while other labs have the CPUs.
@@ -10,4 +10,4 @@ const SETTINGS = {
 };
 
 /** The node of `npm run test:node`. Benchmarks and the long soak keep the defaults. */
-export const startNode = (paths, apiServerReady) => startLocalNode(paths, apiServerReady, SETTINGS);
+export const startNode = (paths, apiServerReady) => startLocalNode(paths, apiServerReady, SUITE_SETTINGS);

@@ -1,5 +1,4 @@
-import { existsSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { existsSync, writeFileSync } from 'node:fs';
 import { ProgramsUnavailableError, runInLab, whyNoLab } from '../lab/index.ts';
 import { guestImage } from './image.ts';
 import { chooseAccelerator, obtainQemu } from './qemu.ts';
@@ -14,9 +13,7 @@ export function whyNoVm() {
   return undefined;
 }
 
-async function prepare(paths, images, signal) {
-  for (const [file, build] of Object.entries(images))
-    symlinkSync(await build(signal), join(paths.images, file));
+async function prepare(paths, signal) {
   const qemu = await obtainQemu(signal);
   const image = await guestImage(signal).catch((cause) => {
     signal.throwIfAborted();
@@ -26,16 +23,9 @@ async function prepare(paths, images, signal) {
   writeFileSync(settingsFile(paths), JSON.stringify({ qemu, image, accelerator }));
 }
 
-/**
- * As `runInLab`, but the node is the VM. The command runs outside it, and reaches it through `Vm.current()`.
- * `images` is `{ file: build }`, for further images to load; `build(signal)` gives an archive's path.
- */
-export async function runInVm(argv, { images = {}, ...options } = {}) {
+/** As `runInLab`, but the node is the VM. The command runs outside it, and reaches it through `Vm.current()`. */
+export async function runInVm(argv, options = {}) {
   const obstacle = whyNoVm();
   if (obstacle) throw new Error(obstacle);
-  return runInLab(argv, {
-    ...options,
-    node: 'test/vm/vm-node.ts',
-    prepare: (paths, signal) => prepare(paths, images, signal),
-  });
+  return runInLab(argv, { ...options, node: 'test/vm/vm-node.ts', prepare });
 }

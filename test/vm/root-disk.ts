@@ -91,6 +91,8 @@ export async function makeRootDisk(file, image, paths, apiServerReady) {
     kubelet: { healthzBindAddress: GUEST_ADDRESS },
     // By default containerd drops a plugin that takes 2 s, as one may under emulation.
     nriTimeout: '20s',
+    // As it starts, it kills any container whose shim takes 5 s to answer.
+    shimTimeout: '60s',
   });
   // It makes its certificate as it starts.
   await apiServerReady;
