@@ -4,6 +4,9 @@ import { NODE_SUITE_NEEDS } from './images/needs.ts';
 import { busyboxImage, fioImage } from './lab/images.ts';
 import { nodePrograms } from './lab/programs.ts';
 import { failure } from './lab/progress.ts';
+import { buildInputs } from './matrix/containerfile.ts';
+import { rowPrograms } from './matrix/programs.ts';
+import { ROWS } from './matrix/rows.ts';
 import { DRIVERS } from './nvidia/drivers.ts';
 import { RUNTIMES } from './nvidia/toolkit.ts';
 import { guestImage } from './vm/image.ts';
@@ -20,6 +23,8 @@ const needs = [
   ...RUNTIMES.map(({ folder }) => folder),
   labPrograms,
   ...Object.values(NODE_SUITE_NEEDS),
+  buildInputs,
+  () => rowPrograms(ROWS.newest),
   obtainQemu,
   guestImage,
 ];
