@@ -20,7 +20,7 @@ const RIVAL_RESOURCE = /^(nvidia\.com\/(gpu|mig-)|volcano\.sh\/v?gpu|aliyun\.com
 export function checkKubeletRoot({ value, state, evidence }: KubeletRoot): Outcome {
   if (state !== 'hidden') return ok(`${value}: ${evidence}`);
   return warning(
-    `${value}: ${evidence}; its files cannot be seen from here, so volumes get no limits and kubelet's CPU policy is unknown`,
+    `${value}: ${evidence}; kubelet's files cannot be seen from here, so volumes get no limits and kubelet's CPU policy is unknown`,
     FIND_ROOT,
   );
 }

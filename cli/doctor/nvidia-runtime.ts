@@ -25,11 +25,14 @@ export async function checkNvidiaRuntime(layout: NodeLayout, api: () => KubeClie
     cri.features(),
     cri.handlers(),
   ]);
-  const nvidias = handlers.filter((each) => NVIDIA.test(each.program ?? each.name)).map((each) => each.name);
+  const nvidias = handlers
+    .filter((each) => NVIDIA.test(`${each.name} ${each.program ?? ''}`))
+    .map((each) => each.name);
   const classes = await listRuntimeClasses(api).catch(() => undefined);
   const hooks = name === 'cri-o' ? await findHooks(layout, hookDirs ?? USUAL_HOOK_DIRS) : [];
+  const reported = NVIDIA.test(defaultRuntime?.program ?? defaultRuntime?.name ?? '') && defaultRuntime?.name;
   const found = [
-    ...nvidias.filter((each) => each !== defaultRuntime?.name).map((each) => `the handler "${each}"`),
+    ...nvidias.filter((each) => each !== reported).map((each) => `the handler "${each}"`),
     ...(classes ?? [])
       .filter(({ handler }) => nvidias.includes(handler) || NVIDIA.test(handler))
       .map(({ metadata }) => `the RuntimeClass "${metadata.name}"`),
@@ -41,7 +44,7 @@ export async function checkNvidiaRuntime(layout: NodeLayout, api: () => KubeClie
     );
   const fixes = [
     ...(found.length > hooks.length
-      ? ["remove NVIDIA's handlers, or forbid their RuntimeClasses to tenants with a policy"]
+      ? ["remove NVIDIA's handlers, or forbid them to tenants with the component restricted-runtimes"]
       : []),
     ...(hooks.length > 0 ? ['remove that hook, which applies to every container'] : []),
   ];

@@ -120,8 +120,10 @@ export class RuntimeChoice {
     const [best, ...others] = live;
     const current = this.#current;
     const isAway = current && !live.some(({ socket }) => socket === current.socket);
+    // With either clue, kubelet's runtime would show proof.
+    const needsProof = clues.kubeletSocket !== undefined || clues.ownPodUid !== undefined;
     const least = Math.max(
-      clues.kubeletSocket === undefined ? 0 : weightOf('kubeletPod'),
+      needsProof ? weightOf('kubeletPod') : 0,
       isAway ? Math.min(current.weight + 1, weightOf('kubeletPod')) : 0,
     );
     if (best && best.weight >= least) {
@@ -135,7 +137,7 @@ export class RuntimeChoice {
     );
     throw new RationError(
       'unavailable',
-      `no container runtime answers CRI v1 (${failures.join('; ')}): start it, or set --cri-endpoint`,
+      `no container runtime answers CRI v1 (${failures.join('; ')}): start it, mount its socket, or set --cri-endpoint`,
     );
   }
 

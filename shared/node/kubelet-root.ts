@@ -11,12 +11,13 @@ const USUAL_ROOTS = [
   '/var/lib/k0s/kubelet',
   '/var/snap/microk8s/common/var/lib/kubelet',
 ];
+const OWN_FOLDER = "it has this pod's folder";
 /** A container may have gone since it was listed. */
 const CONTAINERS_TRIED = 3;
 
 /** Its value is the way by which this process reaches the folder, or the node's path if there is none. */
 export interface KubeletRoot extends Answer<string> {
-  /** `hidden` if it is known but not mounted here. A `guessed` one is only a usual place. */
+  /** `hidden` if its files cannot be seen from here. A `guessed` one is only a usual place. */
   readonly state: 'found' | 'hidden' | 'guessed';
 }
 
@@ -36,7 +37,7 @@ export async function findKubeletRoot(
   const usual = USUAL_ROOTS.map((root) => join(hostRoot, root));
   const uid = ownPodUid(view);
   const own = uid && [...usual, ...mountedRoots(view)].find((root) => existsSync(join(root, 'pods', uid)));
-  if (own) return { value: own, state: 'found', evidence: "it has this pod's folder" };
+  if (own) return { value: own, state: 'found', evidence: OWN_FOLDER };
 
   if (kubelet?.rootDir !== undefined) {
     const evidence = `kubelet, pid ${kubelet.pid}, has --root-dir=${kubelet.rootDir}`;
@@ -46,10 +47,15 @@ export async function findKubeletRoot(
   if (told) return reach(told.value, await waysTo(told.value, view), told.evidence);
 
   const ways = (await Promise.all(USUAL_ROOTS.map((root) => waysTo(root, view)))).flat();
-  const value = ways.find(hasKubeletFiles) ?? join(hostRoot, DEFAULT_KUBELET_ROOT);
+  const ours = uid && ways.find((root) => existsSync(join(root, 'pods', uid)));
+  if (ours) return { value: ours, state: 'found', evidence: OWN_FOLDER };
+  const way = ways.find(hasKubeletFiles);
+  const value = way ?? join(hostRoot, DEFAULT_KUBELET_ROOT);
+  if (uid !== undefined)
+    return { value, state: 'hidden', evidence: "a usual place, but none has this pod's folder" };
   return {
     value,
-    state: 'guessed',
+    state: way === undefined ? 'hidden' : 'guessed',
     evidence: 'a usual place; neither kubelet nor a container shows another',
   };
 }

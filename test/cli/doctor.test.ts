@@ -230,6 +230,11 @@ describe('ration doctor', () => {
       },
     ],
     [
+      'a handler that is named after NVIDIA and runs a wrapper',
+      () => (runtime.config.containerd.runtimes = { nvidia: { options: { BinaryName: '/opt/gpu-runc' } } }),
+      { 'nvidia-runtime': /^warning: through the handler "nvidia", .* => .*restricted-runtimes/ },
+    ],
+    [
       "NVIDIA's OCI hook under CRI-O, which only the node's own root shows",
       () => {
         Object.assign(runtime, {

@@ -122,6 +122,16 @@ describe('NodeLayout', () => {
       assert.match((await layout.runtime()).value.endpoint, /\/root\/run\/x\.sock$/);
     });
 
+    it("is never one that lacks the agent's own pod, even with sandboxes left over", async () => {
+      inPod('ours');
+      (await runtimeAt(USUAL)).add(podWith('left-over'), 'main');
+      const layout = open();
+      await assert.rejects(layout.runtime(), /containerd\.sock: not kubelet's\): .*mount its socket/);
+      const k3s = await runtimeAt(K3S);
+      k3s.add(podWith('ours'), 'main');
+      await expectChosen(layout, k3s, /runs this pod/);
+    });
+
     it('takes no word from a process that is only named kubelet', async () => {
       const [usual] = [await runtimeAt(USUAL), await runtimeAt('/tmp/x.sock')];
       writeTree(tree.procRoot, {
@@ -148,6 +158,15 @@ describe('NodeLayout', () => {
       later();
       await expectRoot(layout, at('/data/kubelet'), 'found', /has --root-dir=\/data\/kubelet$/);
       await expectRoot(open({ kubeletRoot: tree.kubeletRoot }), tree.kubeletRoot, 'found', /--kubelet-root/);
+    });
+
+    it("is hidden where the usual place is missing, or lacks the agent's own pod", async () => {
+      await expectRoot(open(), at('/var/lib/kubelet'), 'hidden', /a usual place/);
+      inPod('u');
+      folder('/var/lib/kubelet/pods');
+      await expectRoot(open(), at('/var/lib/kubelet'), 'hidden', /none has this pod's folder/);
+      folder('/proc/1/root/var/lib/k0s/kubelet/pods/u');
+      await expectRoot(open(), at('/proc/1/root/var/lib/k0s/kubelet'), 'found', /has this pod's folder/);
     });
 
     it('is told by the runtime, and reached through pid 1 where the pod does not mount it', async () => {
