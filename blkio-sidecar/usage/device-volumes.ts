@@ -31,6 +31,8 @@ export async function volumesByDevice(
   const inPass = new Set(found.map(({ volume }) => volume.name));
   for (const volume of options.isEveryPod ? volumes : []) {
     if (volume.kind !== 'storage' || inPass.has(volume.name)) continue;
+    // Only the runtime knows where a hostPath leads, and a scrape must not wait for it.
+    if (volume.hostPath !== undefined) continue;
     const { devices } = await findDevices(pod, volume, options.devices, { wasLive: true, isLaunched: false });
     found.push({ volume, devices });
   }

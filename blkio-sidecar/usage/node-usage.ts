@@ -25,12 +25,15 @@ interface NodeUsageDependencies {
   isEveryPod: boolean;
   v1Counting: V1Counting;
   log: Logger;
+  now: () => number;
 }
 
 export interface PodUsage {
   namespace: string;
   name: string;
   totals: UsageByDevice;
+  /** When the kernel gave them. A sample of a full node takes a while. */
+  at: number;
   /** By device. */
   volumes: ReadonlyMap<string, VolumesOnDevice>;
   /** A claim is unread, and may be another sidecar's. */
@@ -96,7 +99,7 @@ export class NodeUsage {
   }
 
   async #readPod(nodePod: NodePod, { own, tops }: CgroupsOfPod, stack: DeviceStack): Promise<PodUsage> {
-    const { cgroups, drivers } = this.#deps;
+    const { cgroups, drivers, now } = this.#deps;
     const { uid, namespace, name } = nodePod.pod.metadata;
     const counts = new Map<string, UsageByDevice>();
     const cost: IoCostTime[] = [];
@@ -109,6 +112,7 @@ export class NodeUsage {
     return {
       namespace,
       name,
+      at: now(),
       totals: (await this.#meters.get(uid)?.update(counts, stack)) ?? new Map(),
       volumes: await volumesByDevice(nodePod, this.#deps),
       mayHaveForeign: drivers.length > 0 && nodePod.volumes.some(({ kind }) => kind === 'unknown'),

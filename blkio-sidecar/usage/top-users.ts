@@ -22,7 +22,7 @@ export class TopUsers {
 
   readonly status = coalesce(() => this.#status());
 
-  constructor(read: () => Promise<UsageSample>, now = () => performance.now()) {
+  constructor(read: () => Promise<UsageSample>, now: () => number) {
     this.#read = read;
     this.#now = now;
   }
@@ -48,12 +48,12 @@ export class TopUsers {
 
 function ratesBetween(earlier: Sample, later: Sample): UsageStatus {
   const seconds = (later.at - earlier.at) / 1000;
-  const rate = (now = NO_IO, before = now): IoUsage =>
-    combined(minus(now, before), NO_IO, (count) => Math.round(count / seconds));
+  const rate = (now = NO_IO, before = now, over = seconds): IoUsage =>
+    combined(minus(now, before), NO_IO, (count) => Math.round(count / over));
 
   const disks = new Map<string, DiskUsage>();
-  for (const [uid, { namespace, name, totals, volumes }] of later.pods) {
-    const before = earlier.pods.get(uid)?.totals;
+  for (const [uid, { namespace, name, totals, at, volumes }] of later.pods) {
+    const before = earlier.pods.get(uid);
     const users = new Map<DiskUsage, DiskUsage['users'][number]>();
     for (const device of new Set([...volumes.keys(), ...totals.keys()])) {
       const devices = later.disks.get(device) ?? [device];
@@ -64,7 +64,8 @@ function ratesBetween(earlier: Sample, later: Sample): UsageStatus {
         users: [],
       };
       disks.set(devices.join(), disk);
-      const rates = rate(totals.get(device), before && (before.get(device) ?? NO_IO));
+      if (!before) continue;
+      const rates = rate(totals.get(device), before.totals.get(device) ?? NO_IO, (at - before.at) / 1000);
       if (isIdle(rates)) continue;
       const user = users.get(disk) ?? { namespace, name, volumes: [], rates: NO_IO };
       const names = volumes.get(device)?.names ?? [];

@@ -35,7 +35,8 @@ export function startUsage(
     ...{ fs: cgroups.fs, procRoot: cgroups.procRoot, sysRoot: devices.sysRoot, log },
     nodeFolders: async () => ['/', await devices.kubelet.podsFolder(), service.stateDir],
   });
-  const { read } = new NodeUsage({ ...deps, drivers, isEveryPod, v1Counting, log });
+  const now = (): number => performance.now();
+  const { read } = new NodeUsage({ ...deps, drivers, isEveryPod, v1Counting, log, now });
 
   // All sidecars of a node mount kubelet's folder. The lock is taken at a scrape, so one that nobody scrapes never has it.
   let lock: FileHandle | undefined;
@@ -50,5 +51,5 @@ export function startUsage(
     return lock !== undefined;
   };
   new UsageMetrics(service.registry, { read, isEveryPod, exportsShared });
-  return isEveryPod ? new TopUsers(read).status : () => Promise.resolve(undefined);
+  return isEveryPod ? new TopUsers(read, now).status : () => Promise.resolve(undefined);
 }

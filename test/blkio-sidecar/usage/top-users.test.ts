@@ -13,9 +13,9 @@ function steadyNode(pods) {
     new Map(Object.entries(devices).map(([device, each]) => [device, value(each, device)]));
   const read = async () => {
     node.reads++;
-    return {
+    const sample = {
       pods: byDevice(node.pods, (devices, name) => ({
-        ...{ namespace: 'shop', name, totals: byDevice(devices, after) },
+        ...{ namespace: 'shop', name, at: node.seconds * 1000, totals: byDevice(devices, after) },
         volumes: byDevice(devices, (_, device) => ({ names: [`on-${device}`] })),
       })),
       disks: new Map([
@@ -28,6 +28,8 @@ function steadyNode(pods) {
         totalsOf: (device) => after(device === '8:0' ? [100 * MI, 2000] : [0, 0]),
       },
     };
+    node.seconds += node.lag ?? 0;
+    return sample;
   };
   const top = new TopUsers(read, () => node.seconds * 1000);
   node.statusAfter = (seconds) => ((node.seconds += seconds), top.status());
@@ -62,6 +64,14 @@ describe('TopUsers', () => {
       users.map(({ name }) => name),
       ['p6', 'p5', 'p4', 'p3', 'p2'],
     );
+  });
+
+  it("takes a pod's rate over the time between its own readings, however long the rest of a sample takes", async () => {
+    const node = steadyNode({ db: { lv1: [1000, 100] } });
+    node.lag = 0.5;
+    await node.statusAfter(0);
+    node.lag = 0;
+    assert.deepEqual((await node.statusAfter(1)).disks[0].users[0].rates, usage(1000, 100));
   });
 
   it('gives no rates without a recent sample, and reads once a second however often it is asked', async () => {
