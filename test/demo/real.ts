@@ -3,23 +3,11 @@ import { askAgents } from '../../shared/service/index.ts';
 import { gpu } from '../device-plugin/gpu-pod.ts';
 import { Lab } from '../lab/lab.ts';
 import { progress } from '../lab/progress.ts';
-import { directWrite } from '../node/direct-write.ts';
 import { chooseGpu, cudaWorkload } from './gpu-setup.ts';
-import {
-  describeTenants,
-  heading,
-  limitHeld,
-  LIMITS_MIB,
-  TENANTS,
-  tenantsShare,
-  WRITE_BPS,
-} from './script.ts';
+import { startNeighbours, tameNeighbour, TOLERANCE } from './neighbour.ts';
+import { describeTenants, heading, TENANTS, tenantsShare } from './script.ts';
 
 const GREEDY_MIB = 2048;
-const FILE = '/mnt/data/file';
-const FILE_MIB = 200;
-const WRITE_SECONDS = 8;
-const TOLERANCE = 0.05;
 
 const lab = Lab.current();
 const statusOf = (agent) => async () => (await askAgents(agent.stateDir)).agents[0].status;
@@ -65,37 +53,15 @@ async function shareGpu({ agent, real, description, why, volumes, command }) {
   console.log(refusal.replace(/error 2$/, '$& (out of memory)'));
 }
 
-/** Says whether each rate was within the tolerance. */
-async function limitVolume(sidecar, pod) {
-  heading('A pod writes to a CSI volume, with direct IO, while its annotation changes');
-  const row = (label, rate, remark = '') =>
-    console.log(`${label.padEnd(32)}${rate.toFixed(2).padStart(9)} MiB/s  ${remark}`.trimEnd());
-  row('no annotation', await directWrite(lab, pod, FILE, FILE_MIB));
-  let within = true;
-  for (const mib of LIMITS_MIB) {
-    await lab.annotate(pod, { [WRITE_BPS]: `${mib}Mi` });
-    await limitHeld(statusOf(sidecar), mib);
-    const rate = await directWrite(lab, pod, FILE, mib * WRITE_SECONDS);
-    const error = rate / mib - 1;
-    within &&= Math.abs(error) <= TOLERANCE;
-    row(
-      `${WRITE_BPS}=${mib}Mi`,
-      rate,
-      `${Math.abs(error * 100).toFixed(1)}% ${error < 0 ? 'under' : 'over'} the limit`,
-    );
-  }
-  await showStatus(sidecar);
-  return within;
-}
-
 progress('starting ration gpu, ration blkio and a CSI driver');
-const [sharing, sidecar, writer] = await Promise.all([
+const [sharing, sidecar, neighbours] = await Promise.all([
   startGpu(),
   lab.startAgent('blkio').then((agent) => agent.ready()),
-  lab.csiVolume().then((data) => lab.startPod({ name: 'db', volumes: { data } })),
+  startNeighbours(lab),
 ]);
 await shareGpu(sharing);
-if (!(await limitVolume(sidecar, writer))) {
+const ofSidecar = { status: statusOf(sidecar), showStatus: () => showStatus(sidecar) };
+if (!(await tameNeighbour(lab, neighbours, ofSidecar))) {
   console.error(
     `\nA rate was more than ${TOLERANCE * 100}% from its limit. One below it means a slow or busy machine.`,
   );
