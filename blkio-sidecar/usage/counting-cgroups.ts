@@ -41,8 +41,7 @@ export class CountingCgroups {
       .flat()
       .flatMap(({ containerID }) => dirsById.get(bareContainerId(containerID ?? '')) ?? [])
       .map(at);
-    // The search reads an underscore in a slice's name as a dash.
-    const [only, ...twins] = dirsById.get(kubeletUid) ?? dirsById.get(kubeletUid.replaceAll('_', '-')) ?? [];
+    const [only, ...twins] = dirsById.get(kubeletUid) ?? [];
     if (only === undefined) return { own: undefined, tops: outside };
     const own = twins.length === 0 ? at(only) : await cgroups.ofPod(kubeletUid, 'io');
 

@@ -31,10 +31,7 @@ export class CgroupIndex {
 
   /** Every cgroup of this pod. */
   async ofPod(uid: string): Promise<string[]> {
-    const lists = await Promise.all(
-      [...new Set([uid, uid.replaceAll('_', '-')])].map((id) => this.named(id)),
-    );
-    return lists.flat().filter((dir) => isNamedAfterPod(dir, uid));
+    return (await this.named(uid)).filter((dir) => isNamedAfterPod(dir, uid));
   }
 
   /** What `named` gives, for every name. */

@@ -28,7 +28,7 @@ export function podUidOfName(name: string): string | undefined {
 
 /**
  * As `podUidOfName`, for a UID of any shape, which a static pod may have. Only its place tells such a pod's cgroup from
- * one like Talos's `podruntime`. Under systemd, an underscore in the UID is read as a dash.
+ * one like Talos's `podruntime`. systemd's underscores are dashes: kubelet panics on a UID with an underscore.
  */
 export function podUidOfPath(path: string): string | undefined {
   const name = basename(path);

@@ -54,14 +54,14 @@ export async function storageNode(scratch, mode = 'v2') {
      * A running pod. Each volume has a claim `POD-VOLUME` made with its options, unless it has a `source`,
      * and is mounted if it has a `device`. Gives the pod, with its `claims` and its `cgroup`.
      */
-    addPod({ name = 'db-0', uid = randomUUID(), annotations, volumes = { data: { device: '7:1' } } } = {}) {
+    addPod({ name = 'db-0', annotations, volumes = { data: { device: '7:1' } } } = {}) {
       const sources = Object.entries(volumes).map(([each, { source }]) => [
         each,
         source ?? claimSource(`${name}-${each}`),
       ]);
       const manifest = podWithVolumes({
         name,
-        uid,
+        uid: randomUUID(),
         annotations,
         volumes: Object.fromEntries(sources),
       });

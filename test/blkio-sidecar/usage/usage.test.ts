@@ -35,16 +35,6 @@ const exports = (sidecar, ...series) =>
 describe("the sidecar's usage", () => {
   const scratch = useScratch();
 
-  it('covers a pod with an underscore in its UID under systemd', async () => {
-    const node = await storageNode(scratch);
-    const { cgroup } = node.addPod({ uid: 'my_pod-1' });
-    rmSync(node.tree.ioDir(cgroup), { recursive: true });
-    const slice = '/kubepods.slice/kubepods-podmy_pod_1.slice';
-    node.tree.cgroup(slice);
-    wrote(node, { cgroup: slice }, { '7:1': 10 });
-    await exports(await node.start(), 'db-0 data 7:1 10');
-  });
-
   it('covers each pod on each device, limited or not, and goes with the pod', async () => {
     const node = await storageNode(scratch);
     const db = node.addPod({ annotations });

@@ -217,7 +217,7 @@ describe('NodeLayout', () => {
       assert.deepEqual([found.cgroup.dir, found.by], [tree.ioDir(path), by]);
     }
 
-    for (const uid of ['etcd-node.1', 'my_pod-7', 'runtime', '7C0E9D52-3B1A-4F68-9A47-D2E5B8C1F063']) {
+    for (const uid of ['etcd-node.1', 'my-pod-7', 'runtime', '7C0E9D52-3B1A-4F68-9A47-D2E5B8C1F063']) {
       const slice = `a-kubepods-burstable-pod${uid.replaceAll('-', '_')}.slice`;
       for (const [driver, path, said] of [
         ['cgroupfs', `/a/b/kubepods/pod${uid}`, `/a/b/kubepods/pod${uid}/5a`],
