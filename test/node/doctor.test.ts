@@ -62,6 +62,25 @@ describe('ration doctor on a real node', () => {
     await eventually(async () => assert.equal((await asAccount()).status, 0), lab.patience);
   });
 
+  it("warns of NVIDIA's runtime under any handler's name, and of its RuntimeClass", async () => {
+    const runtimes = 'plugins."io.containerd.grpc.v1.cri".containerd.runtimes';
+    const handler = `[${runtimes}.gpu]\nruntime_type = "io.containerd.runc.v2"\noptions = { BinaryName = "/usr/bin/nvidia-container-runtime" }\n`;
+    const runtimeClass = { apiVersion: 'node.k8s.io/v1', kind: 'RuntimeClass', handler: 'gpu' };
+    const input = JSON.stringify({ ...runtimeClass, metadata: { name: 'doctor-fast' } });
+    await lab.kubectl(['create', '-f', '-'], { input });
+    try {
+      await restartContainerd(lab, (settings) => settings.replace(`[${runtimes}.`, `${handler}$&`));
+      await eventually(async () => {
+        const { status, amiss } = await doctor();
+        assert.deepEqual([status, Object.keys(amiss)], [0, ['nvidia-runtime']]);
+        assert.match(amiss['nvidia-runtime'].detail, /the handler "gpu", the RuntimeClass "doctor-fast"/);
+      }, lab.patience);
+    } finally {
+      await lab.kubectl(['delete', 'runtimeclass', 'doctor-fast']);
+      await restartContainerd(lab);
+    }
+  });
+
   it("finds CDI and NRI off, and NVIDIA's runtime as the default, in containerd's real settings", async () => {
     const cri = 'plugins."io.containerd.grpc.v1.cri".containerd';
     const nvidia = `[${cri}]\ndefault_runtime_name = "nvidia"\n[${cri}.runtimes.nvidia]\nruntime_type = "io.containerd.runc.v2"\n`;

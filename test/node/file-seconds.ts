@@ -22,6 +22,7 @@ export const FILE_SECONDS = {
   'install.test.ts': 255,
   'kube-client.test.ts': 25,
   'lab.test.ts': 203,
+  'layout.test.ts': 35,
   'library.test.ts': 13,
   'manifests.test.ts': 25,
   'monitor.test.ts': 60,
