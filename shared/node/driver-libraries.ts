@@ -86,7 +86,10 @@ export class DriverSearch {
       const leads = await linkerLeads(root.tree);
       const copies = await this.#copiesIn(root, leads);
       const known = [...found, ...copies];
-      const isWhole = known.some((copy) => isLoaded(copy) && copy.smi !== undefined);
+      // With no module loaded, nothing says that another copy would be better.
+      const isWhole = known.some(
+        (copy) => (loaded === undefined || isLoaded(copy)) && copy.smi !== undefined,
+      );
       if (isWhole) {
         found.push(...copies);
         continue;

@@ -98,6 +98,14 @@ describe("the search for the driver's libraries", () => {
     assert.match(evidence, /the kernel module is 580.178.04/);
   });
 
+  it('walks no further than a whole driver while no module is loaded', async () => {
+    const [usual, odd] = [`run/nvidia/driver/usr/lib64/${NVML}`, `usr/local/odd/${NVML}`];
+    assert.deepEqual((await search(host([usual, odd]))).tried, [usual, odd]);
+    assert.deepEqual((await search(host([usual, odd, 'run/nvidia/driver/usr/bin/nvidia-smi']))).tried, [
+      usual,
+    ]);
+  });
+
   it('takes no stub, cuda-compat or 32-bit copy, though the linker names it', async () => {
     const others = ['usr/local/cuda/lib64/stubs', 'usr/local/cuda/compat/lib', 'usr/lib'];
     const texts = {
