@@ -42,6 +42,8 @@ spec:
           volumeMounts:
             # It asks the GPU agent here which GPUs are allocated, and works in a folder of its own.
             - { name: ration-state, mountPath: /var/lib/kube-ration }
+            # Or here, if that is noexec.
+            - { name: ration-tmp, mountPath: /tmp }
             - { name: ration-dev, mountPath: /dev }
             - name: ration-usr
               mountPath: /usr
@@ -54,6 +56,8 @@ spec:
       volumes:
         - name: ration-state
           hostPath: { path: /var/lib/kube-ration, type: DirectoryOrCreate }
+        - name: ration-tmp
+          emptyDir: { medium: Memory }
         - name: ration-dev
           hostPath: { path: /dev, type: Directory }
         # The driver, from the node's packages or from a driver container.
