@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cgroups, ContainerPids } from '../../shared/cgroup/index.ts';
@@ -112,12 +113,18 @@ describe('the library on real containerd and kubelet', () => {
     assert.equal(Number(readFileSync(limit, 'utf8')), 48 * 2 ** 20);
   });
 
-  it("watches only this node's pods, and finds a static pod's cgroup from its mirror", async () => {
+  it("watches only this node's pods, and finds the cgroup of a static pod with any UID from its mirror", async () => {
     const configFile = join(lab.paths.config, 'kubelet.json');
     const staticPodPath = join(lab.scratch, 'static-pods');
-    const manifest = join(staticPodPath, 'pod.json');
+    const uids = { hashed: undefined, named: 'my-static.pod-1', exported: randomUUID() };
     mkdirSync(staticPodPath);
-    writeFileSync(manifest, JSON.stringify(lab.pod(markedPod('static'))));
+    for (const [name, uid] of Object.entries(uids)) {
+      const pod = lab.pod(markedPod(name));
+      writeFileSync(
+        join(staticPodPath, name),
+        JSON.stringify({ ...pod, metadata: { ...pod.metadata, uid } }),
+      );
+    }
     writeFileSync(configFile, JSON.stringify({ ...JSON.parse(readFileSync(configFile)), staticPodPath }));
 
     const client = new KubeClient({ kubeconfig: lab.kubeconfig });
@@ -130,17 +137,23 @@ describe('the library on real containerd and kubelet', () => {
     );
     try {
       await lab.kubelet.restart();
-      await eventually(() => assert.ok(named('static-lab') && marked('static').length === 3), lab.patience);
-      const mirror = named('static-lab');
-      assert.notEqual(kubeletUid(mirror), mirror.metadata.uid);
-      const inPod = await cgroups.pids(await cgroups.ofPod(kubeletUid(mirror)));
-      assert.ok(marked('static').every((pid) => inPod.includes(pid)));
+      for (const [name, given] of Object.entries(uids)) {
+        await eventually(
+          () => assert.ok(named(`${name}-lab`)?.status.startTime && marked(name).length === 3),
+          lab.patience,
+        );
+        const mirror = named(`${name}-lab`);
+        assert.equal(kubeletUid(mirror), given ?? mirror.metadata.annotations['kubernetes.io/config.hash']);
+        const inPod = await cgroups.pids(await cgroups.ofPod(kubeletUid(mirror)));
+        assert.ok(marked(name).every((pid) => inPod.includes(pid)));
+        const sandbox = (await cri.listPods({ ready: true })).find(({ uid }) => uid === kubeletUid(mirror));
+        assert.equal(sandbox.annotations['kubernetes.io/config.source'], 'file');
+      }
       assert.equal(named('away'), undefined);
-      const sandbox = (await cri.listPods({ ready: true })).find(({ uid }) => uid === kubeletUid(mirror));
-      assert.equal(sandbox.annotations['kubernetes.io/config.source'], 'file');
 
-      rmSync(manifest);
-      await eventually(() => assert.equal(named('static-lab'), undefined), lab.patience);
+      for (const name of Object.keys(uids)) rmSync(join(staticPodPath, name));
+      for (const name of Object.keys(uids))
+        await eventually(() => assert.equal(named(`${name}-lab`), undefined), lab.patience);
     } finally {
       stop.abort();
       await running;
