@@ -79,20 +79,23 @@ export class KubeletVolumes {
     return (await this.#mounts()).byVolume.get(`${podUid}/${PLUGINS.get(driver) ?? 'csi'}/${folder}`);
   }
 
-  /** What a driver has published where `mountOf` finds no mount: a folder, or a link to `target`. */
+  /** What a driver has published where `mountOf` finds no mount: a folder, or a link to `target`. `path` counts from `pods`. */
   async unmountedEntryOf(
     podUid: string,
     driver: string,
     folder: string,
   ): Promise<{ path: string; target?: string } | undefined> {
     if (PLUGINS.has(driver) || !SAFE_NAME.test(podUid) || !SAFE_NAME.test(folder)) return undefined;
-    const parent = join((await this.#mounts()).pods, podUid, 'volumes/kubernetes.io~csi', folder);
+    const path = join('/', podUid, 'volumes/kubernetes.io~csi', folder, 'mount');
+    const parent = join((await this.#mounts()).pods, dirname(path));
     // The listing has each entry's type, so that a mount that has just come is not touched either.
     const entries = await readdir(parent, { withFileTypes: true }).catch(ignoring('ENOENT'));
     const entry = entries?.find(({ name }) => name === 'mount');
-    const path = join(parent, 'mount');
     return (
-      entry && { path, target: entry.isSymbolicLink() ? resolve(parent, await readlink(path)) : undefined }
+      entry && {
+        path,
+        target: entry.isSymbolicLink() ? resolve(parent, await readlink(join(parent, 'mount'))) : undefined,
+      }
     );
   }
 

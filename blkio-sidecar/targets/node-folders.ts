@@ -44,8 +44,9 @@ export class NodeFolders {
     throw new RationError('not-found', `the node's mounts are not to be seen; ${fix}`);
   }
 
-  isMountPoint(path: string): boolean {
-    return this.#node.all().has(path);
+  /** Whether the node has a mount point with this ending. kubelet's root need not be at the same path there. */
+  hasMountAt(ending: string): boolean {
+    return [...this.#node.all().keys()].some((path) => path.endsWith(ending));
   }
 
   /**

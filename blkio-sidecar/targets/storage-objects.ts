@@ -106,6 +106,8 @@ export interface PersistentVolume {
   mapFolder?: string;
 }
 
+/** For any other of kubelet's own volume plugins. */
+export const IN_TREE_DRIVER = 'in-tree';
 const IN_TREE_SOURCES = ['local', 'hostPath', 'nfs', 'iscsi', 'fc', 'rbd', 'cephfs', 'flexVolume'];
 
 export const persistentVolumeSchema = z
@@ -150,7 +152,7 @@ export const persistentVolumeSchema = z
         spec.csi?.driver ??
         annotations['pv.kubernetes.io/migrated-to'] ??
         IN_TREE_SOURCES.find((source) => source in spec) ??
-        'in-tree',
+        IN_TREE_DRIVER,
       block: spec.volumeMode === 'Block',
       className: annotations['volume.beta.kubernetes.io/storage-class'] ?? spec.storageClassName,
       sizeBytes: spec.capacity,

@@ -5,14 +5,24 @@ import { kubeletUid, type Pod, podHasEnded, podSchema } from '../../shared/kube/
 import { MIRROR_KEY } from '../../shared/kube/pod.js';
 import { ioAnnotations } from '../model/io-annotations.js';
 import { keptExcerpt } from '../model/kept-excerpt.js';
-import { keptName, tenantMetadataSchema } from './storage-objects.js';
+import { IN_TREE_DRIVER, keptName, tenantMetadataSchema } from './storage-objects.js';
 
 /** The most volumes of one pod that are kept. A node of the large clouds attaches fewer disks. */
 export const MAX_VOLUMES = 128;
 
 const MAX_PATH_LENGTH = 1024;
-/** The disks that a pod may name without a claim or a CSI driver. */
-const INLINE_DISKS = ['iscsi', 'fc', 'rbd'] as const;
+/** The storage that a pod may name without a claim or a CSI driver, and that kubelet mounts under the volume's name. */
+const INLINE_KINDS = ['iscsi', 'fc', 'rbd', 'nfs', 'cephfs', 'flexVolume'];
+/** kubelet hands these to a CSI driver, and mounts them under a name that it makes up. */
+const MIGRATED_KINDS = [
+  'awsElasticBlockStore',
+  'azureDisk',
+  'azureFile',
+  'cinder',
+  'gcePersistentDisk',
+  'portworxVolume',
+  'vsphereVolume',
+];
 
 /** One entry of `spec.volumes`. */
 export interface VolumeSpec {
@@ -22,7 +32,7 @@ export interface VolumeSpec {
   claimName?: string;
   /** Its claim is made for this pod. */
   ephemeral: boolean;
-  /** The driver of an inline CSI volume, or the kind of an inline disk. */
+  /** The driver of an inline CSI volume, or the kind of other inline storage. */
   driver?: string;
   emptyDir?: 'disk' | 'memory';
   hostPath?: string;
@@ -52,14 +62,11 @@ const mounts = z.array(z.object({ name: z.string(), mountPath: z.string().option
 const containers = z
   .array(z.object({ name: z.string().default(''), volumeMounts: mounts, volumeDevices: mounts }))
   .default([]);
-const volume = z.object({
+const volume = z.looseObject({
   name: z.string(),
   persistentVolumeClaim: z.object({ claimName: z.string() }).optional(),
   ephemeral: z.object({}).optional(),
   csi: z.object({ driver: z.string() }).optional(),
-  iscsi: z.object({}).optional(),
-  fc: z.object({}).optional(),
-  rbd: z.object({}).optional(),
   emptyDir: z.object({ medium: z.string().optional() }).optional(),
   hostPath: z.object({ path: z.string() }).optional(),
 });
@@ -131,7 +138,8 @@ export const storagePodSchema = z
 type Volume = z.infer<typeof volume>;
 
 function driverOf(each: Volume): string | undefined {
-  return each.csi?.driver ?? INLINE_DISKS.find((kind) => each[kind]);
+  if (MIGRATED_KINDS.some((kind) => kind in each)) return IN_TREE_DRIVER;
+  return each.csi?.driver ?? INLINE_KINDS.find((kind) => kind in each);
 }
 
 function takesIo(each: Volume): boolean {

@@ -6,6 +6,7 @@ import { btrfsCopies, btrfsDevices, deviceNamed, liesOnDevice, throttledDevice }
 import type { KubeletVolumes } from './kubelet-volumes.js';
 import type { NodeFolders } from './node-folders.js';
 import type { NodeVolume, PodVolume, StorageVolume } from './pod-volumes.js';
+import { IN_TREE_DRIVER } from './storage-objects.js';
 import type { StoragePod } from './storage-pod.js';
 
 export interface VolumeDevices {
@@ -51,7 +52,7 @@ export async function findDevices(
 ): Promise<VolumeDevices> {
   if (volume.kind === 'unknown') return blocked(pending('ClaimUnknown', volume.why));
   if (volume.kind === 'other') {
-    const why = 'only PVCs, CSI volumes, disks, emptyDirs and hostPaths can be limited';
+    const why = 'only PVCs, CSI volumes, other storage, emptyDirs and hostPaths can be limited';
     return blocked(unsupported('NotStorage', why));
   }
   if (!volume.used) return blocked(pending('Unused', 'no container mounts it'));
@@ -73,6 +74,10 @@ async function ofStorage(
 ): Promise<VolumeDevices> {
   const { kubelet, folders, sysRoot } = sources;
   const { name, block, driver, folder, mapFolder, notedDevice } = volume;
+  if (driver === IN_TREE_DRIVER && !volume.claim)
+    return blocked(
+      unsupported('NoMount', 'a cloud disk that is written into the pod cannot be followed; use a PVC'),
+    );
   const mount = block ? undefined : await kubelet.mountOf(pod.kubeletUid, driver, folder);
   const raw = block ? await kubelet.deviceOf(pod.kubeletUid, folder, mapFolder) : undefined;
   const live = mount ? await ofMounts([mount], sysRoot) : raw && (await ofDevices([raw], sysRoot));
@@ -93,7 +98,7 @@ async function ofStorage(
     const note = `no mount is visible, so the device is the ${notedDevice} of carina's volume attributes`;
     return { ...noted, live: false, notes: [note, ...noted.notes] };
   }
-  if (entry && !folders.isMountPoint(entry.path)) return blocked(PLAIN_FOLDER);
+  if (entry && !folders.hasMountAt(entry.path)) return blocked(PLAIN_FOLDER);
   const fix = 'check --kubelet-root, and that it is mounted with HostToContainer propagation';
   return blocked(pending('MountInvisible', `the pod has started, but its mount is not to be seen; ${fix}`));
 }

@@ -57,6 +57,13 @@ describe("the devices behind a pod's IO", () => {
       assert.deepEqual(node.rules(pod), [wbps(5, '7:1')]);
     });
 
+    it('is not taken for a plain folder where the node has the mount, under another root', async () => {
+      const pod = node.addPod({ annotations, volumes: { data: {} } });
+      mkdirSync(entryOf(pod));
+      node.tree.mount(entryOf(pod).replace(node.tree.kubeletRoot, '/elsewhere'), { device: '7:1' });
+      await (await node.start()).volume({ state: 'pending', reason: 'MountInvisible' });
+    });
+
     it('is limited as a link, where the runtime says that it leads, before the container starts', async () => {
       node.tree.mount('/disks/one', { device: '7:1' });
       const pod = node.addPod({ annotations, volumes: { data: {} } });
@@ -115,6 +122,26 @@ describe("the devices behind a pod's IO", () => {
     node.tree.mount(path, { device: '7:1' });
     await node.start();
     await node.holds(pod, wbps(5, '7:1'));
+  });
+
+  it('names an NFS share and a cloud disk that are written into the pod, beside a limited volume', async () => {
+    const volumes = {
+      data: { device: '7:1' },
+      share: { source: { nfs: {} } },
+      cloud: { source: { azureDisk: {} } },
+    };
+    const pod = node.addPod({ annotations: { [WRITE_BPS]: '5Mi' }, volumes });
+    const path = join(node.tree.kubeletRoot, 'pods', pod.metadata.uid, 'volumes/kubernetes.io~nfs/share');
+    node.tree.mount(path, { device: '0:52', fsType: 'nfs4' });
+    await node.start();
+    const [, share, cloud] = await node.said(
+      pod,
+      'IoLimitApplied',
+      'IoLimitUnsupported',
+      'IoLimitUnsupported',
+    );
+    assert.match(share, /"share": nfs4 has no block device/);
+    assert.match(cloud, /"cloud": .*use a PVC/);
   });
 
   describe('scratch space', () => {
