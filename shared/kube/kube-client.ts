@@ -75,7 +75,9 @@ export class KubeClient {
       const splitter = new ListSplitter(MAX_OBJECT_BYTES);
       const chunks: AsyncIterable<Buffer> = await this.#open('GET', path, request);
       for await (const chunk of chunks) for (const item of splitter.take(chunk)) onItem(JSON.parse(item));
-      return listSchema.parse(JSON.parse(splitter.envelope)).metadata;
+      const list = listSchema.safeParse(JSON.parse(splitter.envelope));
+      if (!list.success) throw new Error('the reply is not a Kubernetes list');
+      return list.data.metadata;
     } catch (error) {
       throw explain('GET', path, error);
     }

@@ -229,6 +229,21 @@ describe('the monitor on a real API server', () => {
     await stage.eventOf(guarded, 'GpuShareEvicted', /being drained/);
   });
 
+  it("evicts a pod that holds up the GPU Operator's driver upgrade", async () => {
+    const { lab, namespace } = stage;
+    const [pod] = await stage.node('upgraded', [60]);
+    const metadata = { namespace: `${namespace}`, name: 'owner' };
+    const { uid } = (await lab.create({ apiVersion: 'v1', kind: 'ConfigMap', metadata })).metadata;
+    const ownerReferences = [{ apiVersion: 'v1', kind: 'ConfigMap', name: 'owner', uid, controller: true }];
+    await lab.patch(pod, { metadata: { ownerReferences } });
+    await stage.monitor('--evict-unfit', '--evict-after-seconds', '1', '--leader-elect=false');
+    await lab.patch(nodeObject('upgraded'), {
+      metadata: { labels: { 'nvidia.com/gpu-driver-upgrade-state': 'pod-restart-required' } },
+      spec: { unschedulable: true },
+    });
+    await stage.eventOf(pod, 'GpuShareEvicted', /node upgraded, where the GPU Operator has tried/);
+  });
+
   describe('with the component node-status', () => {
     const node = nodeObject('labelled');
     let objects;

@@ -45,6 +45,12 @@ describe('a kubeconfig', () => {
     });
   }
 
+  it('may lead to a server that is no API server, and the error says so', async () => {
+    const client = new KubeClient({ kubeconfig: cases.write({}) });
+    scratch.defer(() => client.close());
+    await assert.rejects(client.list('/api/v1/pods', {}, assert.fail), /the reply is not a Kubernetes list$/);
+  });
+
   it('warns of each thing that its context says in vain', () => {
     connect(cases.write({}));
     assert.deepEqual(warnings, []);
