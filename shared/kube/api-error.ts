@@ -1,8 +1,8 @@
 import * as z from 'zod';
 import { RationError } from '../service/ration-error.js';
 
-/** The API server's own waits reach 32 s. A proxy may ask for hours, and be back in a minute. */
-const MAX_RETRY_AFTER_MS = 60_000;
+/** A longer wait is a proxy's mistake, such as a wrong clock, which must not stop an agent for good. */
+const MAX_RETRY_AFTER_MS = 3_600_000;
 
 /** The API server answered with an error status. */
 export class KubeApiError extends RationError {
@@ -11,7 +11,7 @@ export class KubeApiError extends RationError {
   constructor(
     readonly status: number,
     message: string,
-    /** How long the server asks to be left alone, up to a minute. 0 if it does not. */
+    /** How long the server asks to be left alone, up to an hour. 0 if it does not. */
     readonly retryAfterMs = 0,
   ) {
     super(status === 404 ? 'not-found' : 'unavailable', message);

@@ -43,8 +43,8 @@ type Cache<T> = Map<string, { resourceVersion: string; value: T }>;
 const MIN_WATCH_MS = 1000;
 /** A watch that breaks after this long starts the back-off again from its shortest wait. */
 const BACKOFF_RESET_MS = 30_000;
-/** More watches in a row that are accepted and bring nothing, as behind a broken proxy, lead to a list. */
-const MAX_FRUITLESS = 3;
+/** More watches in a row that end at once with no event, as behind a broken proxy, are a `problem`. */
+const MAX_EMPTY_WATCHES = 3;
 /** Longer than the longest back-off, so that one failure does not make a cache stale. */
 const STALE_AFTER_MS = 15_000;
 /** `stallMs` for the first watch after a break, at most. If it stays quiet, its end leads to a check of the version. */
@@ -57,8 +57,7 @@ export class Watch<T> {
   #resourceVersion: string | undefined;
   /** Since a break, the server has not shown that it has reached `#resourceVersion`. */
   #isVersionInDoubt = false;
-  /** The watches in a row that were accepted and brought nothing, and when the first of them ended. */
-  #fruitless: { count: number; since: number } | undefined;
+  #emptyWatches = 0;
   #synced = false;
   #problem: string | undefined = 'not listed yet';
   #isStale = false;
@@ -205,7 +204,6 @@ export class Watch<T> {
     this.#objects = listed;
     this.#resourceVersion = page.resourceVersion;
     this.#isVersionInDoubt = false;
-    this.#fruitless = undefined;
     this.#synced = true;
     // Handlers run only now, so that none sees half a list.
     this.#catchUp(() => {
@@ -237,25 +235,22 @@ export class Watch<T> {
       openedAt = performance.now();
       if (!this.current) settling = setTimeout(goLive, MIN_WATCH_MS);
     };
-    const isFruitless = (): boolean => openedAt < Infinity && this.#resourceVersion === resourceVersion;
     if (this.current) goLive();
     try {
       for await (const line of client.stream(path, { query, signal, timeoutMs }, onOpen)) {
         this.#take(line);
         goLive();
       }
-    } catch (error) {
-      if (isFruitless() && !signal.aborted && !(error instanceof KubeApiError))
-        this.#noteFruitless(STALE_AFTER_MS);
-      throw error;
     } finally {
       clearTimeout(settling);
     }
-    if (isFruitless() && performance.now() - openedAt < MIN_WATCH_MS) {
-      this.#noteFruitless(0);
-      return;
+    if (this.#resourceVersion === resourceVersion && performance.now() - openedAt < MIN_WATCH_MS) {
+      if (++this.#emptyWatches <= MAX_EMPTY_WATCHES) return;
+      throw new Error(
+        `each watch of ${path} ends at once, with no event: check any proxy before the API server`,
+      );
     }
-    this.#fruitless = undefined;
+    this.#emptyWatches = 0;
     if (this.#isVersionInDoubt) await this.#checkVersion(signal);
   }
 
@@ -271,15 +266,6 @@ export class Watch<T> {
     }
     this.#resourceVersion = versioned.parse(object).metadata.resourceVersion;
     this.#isVersionInDoubt = false;
-    this.#fruitless = undefined;
-  }
-
-  /** Gives the version up once too many watches have brought nothing, for `patienceMs`. */
-  #noteFruitless(patienceMs: number): void {
-    const fruitless = (this.#fruitless ??= { count: 0, since: performance.now() });
-    if (++fruitless.count <= MAX_FRUITLESS || performance.now() - fruitless.since < patienceMs) return;
-    this.#fallBehind();
-    this.#resourceVersion = undefined;
   }
 
   /** A server that was restored from a backup accepts a watch from its future, and says nothing. It refuses such a list. */

@@ -21,14 +21,14 @@ describe('Retry-After', () => {
   const list = () => client.list('/api/v1/pods', {}, () => undefined);
   const write = () => client.request('POST', EVENTS, { body });
 
-  it('is read as seconds, a date or a Status, only on 429 and 5xx, and up to a minute', () => {
+  it('is read as seconds, a date or a Status, only on 429 and 5xx, and up to an hour', () => {
     const waitMs = (status, header, text = '') => replyError('GET /', status, text, header).retryAfterMs;
     const status = JSON.stringify({ code: 429, details: { retryAfterSeconds: 7 } });
     assert.deepEqual(
-      [waitMs(429, '30'), waitMs(503, '86400'), waitMs(429, undefined, status), waitMs(403, '30')],
-      [30_000, 60_000, 7000, 0],
+      [waitMs(429, '120'), waitMs(503, '86400'), waitMs(429, undefined, status), waitMs(403, '30')],
+      [120_000, 3_600_000, 7000, 0],
     );
-    assert.equal(waitMs(503, 'Fri, 01 Jan 2999 00:00:00 GMT'), 60_000);
+    assert.equal(waitMs(503, 'Fri, 01 Jan 2999 00:00:00 GMT'), 3_600_000);
     for (const header of [undefined, '0', '-5', 'soon', 'Mon, 01 Jan 2001 00:00:00 GMT'])
       assert.equal(waitMs(429, header), 0, header);
   });

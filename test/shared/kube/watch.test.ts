@@ -158,7 +158,7 @@ describe('the watch on pods', () => {
     );
   });
 
-  it('lists again when resumed watches have long brought only what cannot be read', async () => {
+  it('keeps its version however long its watches are unreadable', async () => {
     const clock = runningClock(scratch);
     await begin();
     const spoil = async (times) => {
@@ -168,10 +168,11 @@ describe('the watch on pods', () => {
       }
     };
     await spoil(6);
-    assert.equal(lists(), 1);
     await clock.tickAsync(15_000);
-    await spoil(1);
-    await eventually(() => assert.equal(lists(), 2));
+    await spoil(2);
+    api.put(pod('b'));
+    await holds('a', 'b');
+    assert.equal(api.requests.filter(({ query }) => !query.watch && !query.limit).length, 1);
   });
 
   it('reports no rewrite that leaves the fields of its schema as they were', async () => {
@@ -215,12 +216,16 @@ describe('the watch on pods', () => {
     assert.equal(lists(), 1);
   });
 
-  it('lists again if every watch ends at once and empty, as behind a broken proxy', async () => {
+  it('keeps its version while every watch ends at once and empty, and says so', async () => {
     await begin();
     api.emptyWatches = true;
     api.endWatches();
     api.put(pod('b'));
+    await eventually(() => assert.ok(api.requests.length > 12));
+    assert.match(watch.problem, /ends at once, with no event/);
+    api.emptyWatches = false;
     await holds('a', 'b');
+    assert.deepEqual([watch.problem, lists()], [undefined, 1]);
   });
 
   it('lists again after 410, and reports only what changed meanwhile', async () => {
