@@ -8,7 +8,10 @@ const text = z
   .optional();
 const texts = z.array(z.string()).nullish();
 const flag = z.boolean().nullish();
-const base64 = text.refine((value) => /^[a-z\d+/=\s]*$/i.test(value ?? ''), 'expected base64');
+const base64 = text
+  .transform((value) => value?.replace(/[\r\n]/g, ''))
+  .pipe(z.base64('expected base64').optional())
+  .optional();
 const extensions = z.array(z.object({ name: text, extension: z.unknown().optional() })).nullish();
 
 export const contextSchema = z.object({

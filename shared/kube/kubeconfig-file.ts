@@ -21,13 +21,15 @@ const SCHEMA = CORE_SCHEMA.extend({
 
 /** An entry is checked only if it is used. */
 const entries = z.array(z.record(z.string(), z.unknown()).nullable()).nullish();
-const fileSchema = z.looseObject({
+export const fileSchema = z.looseObject({
   apiVersion: z.literal('v1').nullish(),
   kind: z.literal('Config').nullish(),
   clusters: entries,
   contexts: entries,
   users: entries,
   'current-context': z.string().nullish(),
+  preferences: z.unknown().optional(),
+  extensions: z.unknown().optional(),
 });
 export type KubeconfigFile = z.infer<typeof fileSchema>;
 

@@ -1,16 +1,10 @@
 import { statSync } from 'node:fs';
 import { delimiter, dirname, resolve } from 'node:path';
 import { type Cluster, newClusters } from '@kubernetes/client-node/dist/config_types.js';
-import type * as z from 'zod';
+import * as z from 'zod';
 import { RationError } from '../service/ration-error.js';
-import {
-  clusterSchema,
-  contextSchema,
-  execSchema,
-  type UserConfig,
-  userSchema,
-} from './kubeconfig-entries.js';
-import { flawsIn, type KubeconfigFile, readKubeconfigFile } from './kubeconfig-file.js';
+import { clusterSchema, contextSchema, type UserConfig, userSchema } from './kubeconfig-entries.js';
+import { fileSchema, flawsIn, type KubeconfigFile, readKubeconfigFile } from './kubeconfig-file.js';
 
 /** An API server, and who we are to it. Paths are absolute. */
 export interface Access {
@@ -29,6 +23,8 @@ interface Entry {
   name: string;
   path: string;
   fields: unknown;
+  /** Keys beside `name` and the kind's own, as after a slip in the indentation. */
+  misplaced: string[];
 }
 
 type Files = readonly { path: string; content: KubeconfigFile }[];
@@ -62,7 +58,9 @@ export function readKubeconfigs(list: string): Access {
   if (files.length === 0) throw flaw('it is empty');
   const current = files.map(({ content }) => content['current-context']).find(Boolean);
   if (!current) throw flaw('it sets no current-context');
-  const warnings: string[] = [];
+  const warnings = files.flatMap(({ path, content }) =>
+    unknownKeys(content, fileSchema).map((key) => `kubeconfig ${path}: ${unknownField(key)}`),
+  );
   const context = parse(named('context', current), contextSchema, warnings);
   const { cluster, clusterInfo } = readCluster(named('cluster', context.cluster ?? ''), warnings);
   if (!context.user) return { cluster, user: {}, warnings };
@@ -107,9 +105,11 @@ function isPresent(path: string): boolean {
 
 function entriesOf(files: Files, kind: Entry['kind']): Entry[] {
   return files.flatMap(({ path, content }) =>
-    (content[`${kind}s`] ?? []).flatMap((entry) =>
-      typeof entry?.name === 'string' ? { kind, path, name: entry.name, fields: entry[kind] ?? {} } : [],
-    ),
+    (content[`${kind}s`] ?? []).flatMap((entry) => {
+      const { name, [kind]: fields, ...others } = entry ?? {};
+      if (typeof name !== 'string') return [];
+      return { kind, path, name, fields: fields ?? {}, misplaced: Object.keys(others) };
+    }),
   );
 }
 
@@ -151,22 +151,46 @@ function readUser(entry: Entry, warnings: string[]): UserConfig {
     warnings.push(about(entry, `${key} is not used, since ${given ?? ''} is set`));
     user[key] = undefined;
   }
+  warnings.push(...caveatsOf(user).map((caveat) => about(entry, caveat)));
   return user;
+}
+
+function caveatsOf(user: UserConfig): string[] {
+  const hasKey = user['client-key'] ?? user['client-key-data'];
+  const hasCertificate = user['client-certificate'] ?? user['client-certificate-data'];
+  return [
+    user.token && user.tokenFile && 'token is used only until tokenFile can be read',
+    user.password && !user.username && 'password is not used, since there is no username',
+    hasKey && !hasCertificate && 'the client key is not used, since there is no client certificate',
+    user.exec && !user.exec.apiVersion && 'exec has no apiVersion, so v1beta1 is used',
+  ].flatMap((caveat) => (caveat ? [caveat] : []));
 }
 
 function parse<T extends z.ZodObject>(entry: Entry, schema: T, warnings: string[]): z.output<T> {
   const parsed = schema.safeParse(entry.fields);
   if (!parsed.success) throw flawed(entry, flawsIn(parsed.error));
-  for (const key of unknownKeys(entry.fields, schema))
-    warnings.push(about(entry, `the field ${JSON.stringify(key)} is unknown, and has no effect`));
+  for (const key of entry.misplaced)
+    warnings.push(about(entry, `the field ${JSON.stringify(key)} has no effect outside "${entry.kind}:"`));
+  for (const key of unknownKeys(entry.fields, schema)) warnings.push(about(entry, unknownField(key)));
   return parsed.data;
 }
 
-function unknownKeys(fields: unknown, schema: z.ZodObject): string[] {
-  return Object.entries(fields ?? {}).flatMap(([key, value]) => {
-    if (!Object.hasOwn(schema.shape, key)) return key;
-    return key === 'exec' ? unknownKeys(value, execSchema).map((inner) => `exec.${inner}`) : [];
-  });
+/** As dotted paths, from every object that `schema` has within it. */
+function unknownKeys(fields: unknown, schema: unknown): string[] {
+  if (schema instanceof z.ZodOptional || schema instanceof z.ZodNullable)
+    return unknownKeys(fields, schema.unwrap());
+  if (schema instanceof z.ZodArray && Array.isArray(fields))
+    return fields.flatMap((each) => unknownKeys(each, schema.element));
+  if (!(schema instanceof z.ZodObject)) return [];
+  return Object.entries(fields ?? {}).flatMap(([key, value]) =>
+    Object.hasOwn(schema.shape, key)
+      ? unknownKeys(value, schema.shape[key]).map((inner) => `${key}.${inner}`)
+      : key,
+  );
+}
+
+function unknownField(key: string): string {
+  return `the field ${JSON.stringify(key)} is unknown, and has no effect`;
 }
 
 /** A relative path in a kubeconfig starts at that file's folder. */

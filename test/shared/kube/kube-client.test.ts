@@ -7,6 +7,8 @@ import { useScratch, writeTree } from '../../scratch.ts';
 import { ApiServer } from '../../fakes/api-server.ts';
 import { runningClock } from '../../fakes/running-clock.ts';
 
+const V1BETA1 = 'client.authentication.k8s.io/v1beta1';
+
 describe('KubeClient', () => {
   const scratch = useScratch();
   async function connect(kubeconfigOf = (api) => api.kubeconfig) {
@@ -64,7 +66,7 @@ describe('KubeClient', () => {
     const { client } = await connect(
       edited(({ entry, api }) => {
         const reply = JSON.stringify({ status: { token: readFileSync(api.tokenFile, 'utf8').trim() } });
-        entry.user = { exec: { command: 'echo', args: [reply] } };
+        entry.user = { exec: { apiVersion: V1BETA1, command: 'echo', args: [reply] } };
       }),
     );
     assert.deepEqual((await client.request('GET', '/api/v1/pods')).items, []);
@@ -80,7 +82,7 @@ describe('KubeClient', () => {
           const status = { token: readFileSync(api.tokenFile, 'utf8').trim(), expirationTimestamp };
           const args = ['-c', 'printf x >> "$0"; echo "$REPLY_JSON"', join(dir, 'runs')];
           const env = [{ name: 'REPLY_JSON', value: JSON.stringify({ status }) }];
-          entry.user = { exec: { command: 'sh', args, env } };
+          entry.user = { exec: { apiVersion: V1BETA1, command: 'sh', args, env } };
         }),
       );
       await client.request('GET', '/api/v1/pods');
@@ -101,7 +103,13 @@ describe('KubeClient', () => {
   });
 
   const hungPlugin = edited(({ entry, dir }) => {
-    entry.user = { exec: { command: 'sh', args: ['-c', 'echo $$ > "$0"; exec sleep 20', join(dir, 'pid')] } };
+    entry.user = {
+      exec: {
+        apiVersion: V1BETA1,
+        command: 'sh',
+        args: ['-c', 'echo $$ > "$0"; exec sleep 20', join(dir, 'pid')],
+      },
+    };
   });
   const pluginPid = (dir) =>
     eventually(() => Number(/^(\d+)\n/.exec(readFileSync(join(dir, 'pid'), 'utf8'))[1]));

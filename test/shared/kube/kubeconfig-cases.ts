@@ -175,6 +175,11 @@ export const CASES = [
     /data: expected base64/,
   ],
   [
+    'CA data with padding inside it',
+    (api) => ({ cluster: { ...noCa, 'certificate-authority-data': `QQ==${data(api, 'root.crt')}` } }),
+    /data: expected base64/,
+  ],
+  [
     'a CA and no verification',
     () => ({ cluster: { 'insecure-skip-tls-verify': true } }),
     /certificate-authority and insecure-skip-tls-verify exclude/,

@@ -68,6 +68,27 @@ describe('a kubeconfig', () => {
     ]);
   });
 
+  it('warns of fields that are misplaced, overridden or incomplete', () => {
+    const { config } = expiredOidc(cases.api)['auth-provider'];
+    for (const [changes, expected] of [
+      [{ users: [{ name: 'a', user: { token: 't' }, as: 'bob' }] }, /"as" has no effect outside "user:"/],
+      [{ as: 'bob' }, /^the field "as" is unknown/],
+      [{ user: { token: 't', tokenFile: '../token' } }, /token is used only until tokenFile/],
+      [{ user: { password: 'p' } }, /password is not used/],
+      [{ user: { 'client-key': '../ann.key' } }, /client key is not used/],
+      [{ user: { exec: { command: 'x' } } }, /exec has no apiVersion/],
+      [
+        { user: { 'auth-provider': { name: 'oidc', config: { ...config, id_token: 'x' } } } },
+        /"auth-provider.config.id_token" is unknown/,
+      ],
+    ]) {
+      warnings = [];
+      connect(cases.write(changes));
+      assert.match(warnings.join('\n'), expected);
+      assert.equal(warnings.length, 1);
+    }
+  });
+
   it('runs its plugin once for many requests, and once more when the token is refused', async () => {
     const runs = join(scratch.dir(), 'runs');
     const send = connect(
