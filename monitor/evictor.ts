@@ -93,7 +93,9 @@ export async function evictPods(
       first.urgent = false;
       first.dueAt = result === 'evicted' ? Infinity : performance.now() + Math.max(intervalMs, retryAfterMs);
       // A refusal disrupts nobody, so a pod that its budget protects does not use up the others' turn.
-      const turnMs = result === 'refused' ? 0 : intervalMs;
+      // The GPU Operator paces its upgrades itself, by node.
+      const isFree = result === 'refused' || (result === 'evicted' && first.candidate.cause === 'upgrading');
+      const turnMs = isFree ? 0 : intervalMs;
       nextEvictionAt = performance.now() + Math.max(turnMs, isBudget ? 0 : retryAfterMs);
     }
     await pause(Math.min(POLL_MS, intervalMs), signal);

@@ -111,13 +111,13 @@ describe('the evictor, on a fake clock', () => {
     assert.deepEqual(attempts, ['one at 0', 'two at 1', 'three at 6', 'two at 8', 'one at 20']);
   });
 
-  it("evicts for a driver upgrade only once the driver's restart has been stuck for the long delay", async () => {
+  it("evicts for a driver upgrade only once the driver's restart has been stuck for the long delay, and then without the interval", async () => {
     const labels = { 'nvidia.com/gpu-driver-upgrade-state': 'pod-restart-required' };
-    set({ failed: ['one'], node: { metadata: { labels }, spec: { unschedulable: true } } });
+    set({ failed: ['one', 'two'], node: { metadata: { labels }, spec: { unschedulable: true } } });
     info.report.waiting = [];
     start();
     await clock.tickAsync(400_000);
-    assert.deepEqual(attempts, ['one at 300']);
+    assert.deepEqual(attempts, ['one at 300', 'two at 301']);
     assert.match(
       events[0],
       /^one GpuShareEvicted: .* GPU Operator has tried to replace the driver for 300 s$/,
