@@ -8,7 +8,12 @@ import { csiWorkload } from './csi-workloads.ts';
 /** What OpenShift's admission would hold against a pod under this SCC. */
 function objections(scc, spec) {
   const volumes = [...(spec.volumes ?? []), { projected: "the account's token" }];
+  const { fsGroup } = spec.securityContext ?? {};
   const ofPod = {
+    fsGroup:
+      fsGroup &&
+      scc.fsGroup.type !== 'RunAsAny' &&
+      !scc.fsGroup.ranges?.some(({ min, max }) => min <= fsGroup && fsGroup <= max),
     ...Object.fromEntries(
       ['PID', 'IPC', 'Network'].map((what) => [
         `host${what}`,
@@ -26,7 +31,9 @@ function objections(scc, spec) {
     capabilities: own.capabilities?.add?.some((each) => !scc.allowedCapabilities.includes(each)),
     hostPort: ports.some(({ hostPort }) => hostPort) && !scc.allowHostPorts,
     writableRoot: scc.readOnlyRootFilesystem && own.readOnlyRootFilesystem === false,
-    user: scc.runAsUser.type !== 'RunAsAny' && own.runAsUser !== scc.runAsUser.uid,
+    user:
+      scc.runAsUser.type !== 'RunAsAny' &&
+      (own.runAsUser ?? spec.securityContext?.runAsUser) !== scc.runAsUser.uid,
     seLinux: own.seLinuxOptions && scc.seLinuxContext.type !== 'RunAsAny',
     seccomp:
       own.seccompProfile &&
@@ -85,7 +92,8 @@ describe('the components for other platforms and drivers', () => {
 
   it('let each workload use one SCC on OpenShift, which admits it, and a tenant none', async () => {
     const components = ['exclusive-cpus', 'driver-memory-limit', 'extender', 'gpu-operator', 'openshift'];
-    const objects = [...(await build(overlay({ components }))), ...(await build(join(MANIFESTS, 'verify')))];
+    const folders = [overlay({ components }), join(MANIFESTS, 'verify'), join(MANIFESTS, 'calibrate')];
+    const objects = (await Promise.all(folders.map(build))).flat();
     const sccs = objects.filter(({ kind }) => kind === 'SecurityContextConstraints');
     for (const object of objects.filter(({ metadata }) => metadata.name.endsWith('-scc')))
       await create(object);
@@ -100,11 +108,16 @@ describe('the components for other platforms and drivers', () => {
     }
 
     const templates = objects.flatMap(({ spec }) => spec?.template ?? []);
-    assert.equal(templates.length, 4);
+    assert.equal(templates.length, 5);
     for (const { metadata, spec } of templates) {
       await until(async () => {
-        const [scc, ...others] = await usableBy(`${INSTALL_NAMESPACE}:${spec.serviceAccountName}`);
-        assert.deepEqual([scc?.metadata.name, others], [spec.serviceAccountName, []]);
+        const [scc, ...others] = await usableBy(
+          `${INSTALL_NAMESPACE}:${spec.serviceAccountName ?? 'default'}`,
+        );
+        assert.deepEqual(
+          [scc?.metadata.name, others],
+          [spec.serviceAccountName ?? 'kube-ration-monitor', []],
+        );
         assert.equal(
           metadata.annotations?.['openshift.io/required-scc'] ?? scc.metadata.name,
           scc.metadata.name,
@@ -112,7 +125,7 @@ describe('the components for other platforms and drivers', () => {
         assert.deepEqual(objections(scc, spec), []);
       });
     }
-    assert.deepEqual(await usableBy(`${INSTALL_NAMESPACE}:default`), []);
+    assert.deepEqual(await usableBy(`${namespace.name}:default`), []);
     const named = (name) => sccs.find(({ metadata }) => metadata.name === `kube-ration-${name}`);
     const specOf = (name) => templates.find(({ spec }) => spec.containers[0].name === `ration-${name}`).spec;
     assert.deepEqual(objections(named('blkio'), specOf('gpu')), ['hostPID', 'privileged']);

@@ -57,3 +57,5 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-ration-monitor-scc }
 subjects:
   - { kind: ServiceAccount, namespace: kube-ration, name: kube-ration-monitor }
+  # The calibrate Job.
+  - { kind: ServiceAccount, namespace: kube-ration, name: default }

@@ -45,7 +45,7 @@ supplementalGroups: { type: RunAsAny }
 seccompProfiles: [runtime/default]
 volumes: [configMap, downwardAPI, emptyDir, hostPath, projected, secret]
 ---
-# The monitor: as restricted-v2, but with its own user in place of one from the namespace's range.
+# The monitor and the calibrate Job: as restricted-v2, but with our user and group in place of the namespace's range.
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints
 metadata:
@@ -64,7 +64,7 @@ requiredDropCapabilities: [ALL]
 readOnlyRootFilesystem: true
 runAsUser: { type: MustRunAs, uid: 65532 }
 seLinuxContext: { type: MustRunAs }
-fsGroup: { type: MustRunAs }
+fsGroup: { type: MustRunAs, ranges: [{ min: 65532, max: 65532 }] }
 supplementalGroups: { type: RunAsAny }
 seccompProfiles: [runtime/default]
-volumes: [configMap, downwardAPI, emptyDir, projected, secret]
+volumes: [configMap, downwardAPI, emptyDir, ephemeral, persistentVolumeClaim, projected, secret]
