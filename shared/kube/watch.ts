@@ -268,12 +268,15 @@ export class Watch<T> {
     this.#isVersionInDoubt = false;
   }
 
-  /** A server that was restored from a backup accepts a watch from its future, and says nothing. It refuses such a list. */
+  /**
+   * A server that was restored from a backup accepts a watch from its future, and says nothing. A list with
+   * `NotOlderThan` would not tell: it is refused too when the cache of a quiet collection lags behind etcd.
+   */
   async #checkVersion(signal: AbortSignal): Promise<void> {
     const { client, path, fieldSelector } = this.#options;
-    const resourceVersion = this.#resourceVersion;
-    const query = { fieldSelector, limit: '1', resourceVersion, resourceVersionMatch: 'NotOlderThan' };
-    await client.list(path, { query, signal }, () => undefined);
+    const latest = await client.list(path, { query: { fieldSelector, limit: '1' }, signal }, () => undefined);
+    if (Number(latest.resourceVersion) < Number(this.#resourceVersion))
+      throw new KubeApiError(410, `the API server has gone back to the version ${latest.resourceVersion}`);
     this.#isVersionInDoubt = false;
   }
 

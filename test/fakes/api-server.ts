@@ -202,11 +202,6 @@ export class ApiServer {
       (!namespace || object.metadata.namespace === namespace) &&
       (!field || field.split('.').reduce((value, part) => value?.[part], object) === wanted);
     if (seen.query.watch) return this.#watch(response, seen.query, matches);
-    if (Number(seen.query.resourceVersion) > this.#version)
-      return refuse(
-        504,
-        `Timeout: Too large resource version: ${seen.query.resourceVersion}, current: ${this.#version}`,
-      );
     const items = [...this.#objects.values()].filter(matches);
     return reply(200, { metadata: { resourceVersion: String(this.#version) }, items });
   }

@@ -94,31 +94,31 @@ describe('the API client on a real API server', () => {
     const abort = new AbortController();
     scratch.defer(() => abort.abort());
     const watches = [0, 1e9].map((ahead) => {
-      const counts = { lists: 0 };
+      const counts = { lists: 0, watches: 0 };
+      const stream = (...args) => (counts.watches++, client.stream(...args));
       async function list(path, request, onItem) {
         const { resourceVersion } = await client.list(path, request, onItem);
         const isFirst = !request.query.limit && ++counts.lists === 1;
         return { resourceVersion: String(Number(resourceVersion) + (isFirst ? ahead : 0)) };
       }
       const watch = new Watch({
-        ...{ client: { list, stream: client.stream.bind(client) }, log: recordingLog(), stallMs: 5000 },
+        ...{ client: { list, stream }, log: recordingLog(), stallMs: 5000 },
         ...{ path: '/api/v1/namespaces', fieldSelector: 'metadata.name=default', schema: z.object({}) },
       });
       void watch.run(abort.signal);
       return { watch, counts };
     });
     await eventually(() => assert.ok(watches.every(({ watch }) => watch.current)));
-    for (const { watch } of watches) watch.refresh();
-    await eventually(
-      () =>
-        assert.deepEqual(
-          watches.map(({ watch, counts }) => [counts.lists, watch.current]),
-          [
-            [1, true],
-            [2, true],
-          ],
-        ),
-      Lab.current().patience,
+    for (const { watch, counts } of watches) {
+      counts.watches = 0;
+      watch.refresh();
+    }
+    // The version is checked between the resumed watch and the next.
+    const settled = ({ watch, counts }) => counts.watches >= 2 && watch.current;
+    await eventually(() => assert.ok(watches.every(settled)), Lab.current().patience);
+    assert.deepEqual(
+      watches.map(({ counts }) => counts.lists),
+      [1, 2],
     );
   });
 });

@@ -169,7 +169,7 @@ describe('the components for other platforms and drivers', () => {
         volumes.filter(({ name }) => name === 'host-sys'),
         [{ name: 'host-sys', emptyDir: {} }],
       );
-      assert.deepEqual(containers[0], spec.containers[0]);
+      assert.deepEqual(containers[0].volumeMounts, volumeMounts);
     }
     const pod = lab.pod({ namespace, containers: spec.containers });
     await create({

@@ -96,7 +96,7 @@ describe('KubeClient', () => {
       ['echo hunter2; echo log in first >&2; exit 1', /credential plugin sh failed: log in first$/],
       ['echo hunter2', /credential plugin sh printed no ExecCredential$/],
     ]) {
-      const exec = { command: 'sh', args: ['-c', script] };
+      const exec = { apiVersion: V1BETA1, command: 'sh', args: ['-c', script] };
       const { client } = await connect(edited(({ entry }) => (entry.user = { exec })));
       await assert.rejects(client.request('GET', '/api/v1/pods'), { message });
     }

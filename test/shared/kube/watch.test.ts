@@ -154,7 +154,7 @@ describe('the watch on pods', () => {
     await watching(6);
     assert.deepEqual(
       api.requests.slice(1).map(({ query }) => [query.resourceVersion, query.limit]),
-      [undefined, undefined, '1', undefined, undefined].map((limit) => ['1', limit]),
+      [undefined, undefined, '1', undefined, undefined].map((limit) => [limit ? undefined : '1', limit]),
     );
   });
 
