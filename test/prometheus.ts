@@ -20,15 +20,21 @@ export function dashboardQueries() {
   return [...panels.flatMap(({ targets = [] }) => targets), ...variables.map((expr) => ({ expr }))];
 }
 
+/** A metric with its selector, after the labels that join it to another, if any do. */
+const METRIC = /(?:\bon (\([^)]*\) (?:group_left \(\w+\) )?))?\b(ration_\w+)(\{.*?\})?/g;
+
 /** Each metric that an alert or the dashboard names, with the labels that it is selected or shown by. */
 export function namedMetrics() {
   const alerts = ruleFile().groups.flatMap(({ rules }) => rules);
   const named = new Map();
   for (const { expr, legendFormat = '', annotations = {} } of [...alerts, ...dashboardQueries()]) {
     const shown = `${legendFormat} ${Object.values(annotations)}`.match(/(?<=\{\{( \$labels\.)?)\w+/g) ?? [];
-    for (const [, name, selector = ''] of expr.matchAll(/\b(ration_\w+)(\{.*?\})?/g)) {
+    const copied = /group_left \((\w+)\)/.exec(expr)?.[1];
+    for (const [, matchedOn, name, selector = ''] of expr.matchAll(METRIC)) {
       const selected = selector.match(/\w+(?=[=!][~"=])/g) ?? [];
-      named.set(name, new Set([...(named.get(name) ?? []), ...shown, ...selected]));
+      const needed =
+        matchedOn?.match(/\b(?!instance|group_left)\w+/g) ?? shown.filter((each) => each !== copied);
+      named.set(name, new Set([...(named.get(name) ?? []), ...needed, ...selected]));
     }
   }
   return named;

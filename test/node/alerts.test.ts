@@ -29,6 +29,8 @@ const CASES = {
   KubeRationNriLost: ['ration_blkio_nri_connected', '1x58 0 0', '0x60'],
   KubeRationGpuStateWriteFailing: ['ration_gpu_state_write_failing', '0x59 1', '1x60'],
   KubeRationIoLimitNotApplied: ['ration_blkio_limit_state{state="invalid"}', '_x55 1x5', '1x60'],
+  KubeRationIoReservationNotApplied: ['ration_blkio_reservation_state{state="pending"}', '_x55 1x5', '1x60'],
+  KubeRationDiskCapacityTooHigh: ['ration_blkio_disk_capacity_too_high', '0x59 1', '1x60'],
   KubeRationIoWritesFailing: ['ration_blkio_write_failures_total', '0x56 1x4', '0+2x60'],
   KubeRationIoLimitsContested: ['ration_blkio_drift_repairs_total', '0x45 1x15', '0+2x60'],
   KubeRationAnomaly: ['ration_monitor_anomalies', '1x30 0x30', '1x60'],
@@ -57,6 +59,7 @@ const ALWAYS = [
   { series: 'ration_gpu_container_driver_limit_state{state="applied"}', values: '1x60' },
   { series: 'ration_cpu_pin_state{state="applied"}', values: '1x60' },
   { series: 'ration_blkio_limit_state{state="applied"}', values: '1x60' },
+  { series: 'ration_blkio_reservation_state{state="applied"}', values: '1x60' },
   { series: 'ration_monitor_leader{pod="standby"}', values: '0x60' },
 ];
 
@@ -99,6 +102,45 @@ describe('the alerts and the dashboard, under promtool', () => {
     }));
     await check(['test', 'rules', 'tests'], { rules: ruleFile(), tests: { rule_files: ['rules'], tests } });
   });
+
+  for (const metric of ['ration_blkio_bytes_total', 'ration_blkio_operations_total']) {
+    it(`shows the five top users of each disk by ${metric}, across volumes and sidecars`, async () => {
+      const { expr } = dashboardQueries().find((each) => each.expr.match(`^topk by .*${metric}`));
+      const at = (instance, device) => `node="n",instance="${instance}",device="${device}"`;
+      const doing = (perSecond, pod, where, direction = 'write') => ({
+        series: `${metric}{${where},namespace="shop",pod="${pod}",direction="${direction}"}`,
+        values: `0+${60 * perSecond}x10`,
+      });
+      const under = (disk, where) => ({
+        series: `ration_blkio_device_info{${where},disk="${disk}"}`,
+        values: '1x10',
+      });
+      const [volume, sameDisk, fromOther, otherDisk] = [
+        at('a', '253:0'),
+        at('a', '8:0'),
+        at('b', '8:0'),
+        at('b', '8:16'),
+      ];
+      const input_series = [
+        ...[under('sda', volume), under('sda', sameDisk), under('sda', fromOther), under('sdb', otherDisk)],
+        ...[doing(100, 'noisy', volume), doing(20, 'noisy', volume, 'read'), doing(3, 'noisy', sameDisk)],
+        ...[1, 2, 3, 4, 5].map((n) => doing(n, `p${n}`, fromOther)),
+        ...[doing(1, 'db', otherDisk), doing(0, 'idle', otherDisk)],
+      ];
+      const exp_samples = [
+        ['sda', 'noisy', 123],
+        ...[2, 3, 4, 5].map((n) => ['sda', `p${n}`, n]),
+        ['sdb', 'db', 1],
+      ].map(([disk, pod, value]) => ({
+        labels: `{node="n",disk="${disk}",namespace="shop",pod="${pod}"}`,
+        value,
+      }));
+      const promql_expr_test = [{ expr: `round(${expr})`, eval_time: '10m', exp_samples }];
+      await check(['test', 'rules', 'tests'], {
+        tests: { tests: [{ interval: '1m', input_series, promql_expr_test }] },
+      });
+    });
+  }
 
   it("parses each of the dashboard's queries", async () => {
     const rules = dashboardQueries().map(({ expr }, i) => ({ record: `query_${i}`, expr }));

@@ -116,6 +116,20 @@ spec:
           annotations:
             summary: 'an IO limit of {{ $labels.namespace }}/{{ $labels.pod }} is {{ $labels.state }}: {{ $labels.reason }}'
             description: "The pod's Events say why."
+        - alert: KubeRationIoReservationNotApplied
+          expr: ration_blkio_reservation_state{state!="applied"} > 0
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: 'an IO reservation of {{ $labels.namespace }}/{{ $labels.pod }} is {{ $labels.state }}: {{ $labels.reason }}'
+            description: "The pod's Events say why."
+        - alert: KubeRationDiskCapacityTooHigh
+          expr: ration_blkio_disk_capacity_too_high == 1
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: 'disk {{ $labels.device }} on {{ $labels.node }} cannot give what its disk-KEY values promise, so its reservations do not hold'
+            description: "Its reserving pods' Events say why. Lower the values on the StorageClass or in --disk-capacity."
         - alert: KubeRationIoWritesFailing
           expr: increase(ration_blkio_write_failures_total[5m]) > 0
           for: 10m
