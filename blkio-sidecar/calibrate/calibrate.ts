@@ -35,6 +35,8 @@ const SECTOR_BYTES = 512;
 const CPU_BOUND = 0.9;
 /** Our own writes bring some of the filesystem's with them. */
 const OTHER_IO_TOLERATED = 0.25;
+/** More than a slow disk needs to finish the requests in flight. */
+const OVERRUN_TOLERATED_MS = 3000;
 
 /** Measures the disk under a folder, in the terms of io.cost's model: large requests in sequence, and small ones at random. */
 export async function calibrate(options: CalibrateOptions): Promise<Calibration> {
@@ -96,9 +98,15 @@ async function measureFile(
     const nextOffset = (): number =>
       shape.blockBytes * (isBytes ? next++ % blocks : Math.floor(Math.random() * blocks));
     const [began, cpuBefore, diskBefore] = [performance.now(), process.cpuUsage(), diskBytes()];
-    const result = await run(shape, nextOffset, (seconds * 1000) / 4);
+    const ms = (seconds * 1000) / 4;
+    const result = await run(shape, nextOffset, ms);
+    const took = performance.now() - began;
+    if (took > ms + OVERRUN_TOLERATED_MS)
+      warnings.push(
+        `${key} took ${Math.round(took / 1000)} s: the machine or the disk stalled, so measure again`,
+      );
     const { user, system } = process.cpuUsage(cpuBefore);
-    if ((user + system) / 1000 > CPU_BOUND * (performance.now() - began))
+    if ((user + system) / 1000 > CPU_BOUND * took)
       warnings.push(`${key} used a whole CPU, so the disk may do more`);
     const extra = (diskBytes() - diskBefore) / (result.requests * shape.blockBytes) - 1;
     if (extra > OTHER_IO_TOLERATED) {
