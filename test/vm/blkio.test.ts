@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
+import { basename } from 'node:path';
 import { MIB } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { checkCeiling } from '../node/shared-budget.ts';
-import { sampleValue } from '../samples.ts';
+import { samples, sampleValue } from '../samples.ts';
 import { podSlice } from './pod-slice.ts';
 import { FIO_IMAGE, Vm } from './vm.ts';
 
@@ -29,6 +30,8 @@ const AS_ITS_POD = [
   '--no-new-privs',
 ];
 const A_USERS_CGROUP = '/sys/fs/cgroup/private';
+
+const DEBUG_STATS = '/sys/module/blk_cgroup/parameters/blkcg_debug_stats';
 
 const key = (volume, name) => `${volume}.kube-ration.io/${name}`;
 const rule = ({ rbps = 'max', wbps = 'max', riops = 'max', wiops = 'max' }) =>
@@ -181,6 +184,20 @@ describe('ration blkio on cgroup v2 under systemd', function () {
         assert.ok(counted >= WRITTEN_MIB * MIB, `the pod was charged for ${counted} bytes`);
       });
 
+    it('count on a logical volume, and not again on the disk that is named for it', async () => {
+      const {
+        device,
+        disks: [disk],
+      } = volumes.lvm;
+      const below = samples(metrics, 'ration_blkio_bytes_total', { device: disk, direction: 'write' });
+      assert.deepEqual(
+        below.filter(({ value }) => value > 0),
+        [],
+      );
+      const name = basename((await vm.run(['readlink', `/sys/dev/block/${disk}`])).trim());
+      assert.equal(sampleValue(metrics, 'ration_blkio_device_info', { device, disk: name }), 1);
+    });
+
     it("show in the pod's IO pressure", async () => {
       const reported = sampleValue(metrics, 'ration_blkio_pressure_seconds_total', {
         pod: 'tenant',
@@ -212,6 +229,37 @@ describe('ration blkio on cgroup v2 under systemd', function () {
       assert.equal(total(later, 'limit_operations_per_second', 'raw', 'read'), 100);
       await vm.annotate(pod, { [key('raw', 'read-iops')]: null });
       await expectLines();
+    });
+
+    it('counts a pod with no limit, with its pressure and the time that io.cost holds it back', async () => {
+      const { device } = volumes.common;
+      const set = (file, line) => vm.run(['tee', file], { input: line });
+      const setCost = (file, line) => set(`/sys/fs/cgroup/io.cost.${file}`, `${device} ${line}`);
+      const earlier = await agent.metrics();
+      try {
+        await set(DEBUG_STATS, '1');
+        await setCost('model', `ctrl=user model=linear rbps=${100 * MIB} rseqiops=20 rrandiops=20`);
+        await setCost('qos', 'enable=1 ctrl=user rpct=0 wpct=0 min=100 max=100');
+        await vm.exec(twin, 'main', 'dd if=/dev/common of=/dev/null bs=4k count=60 iflag=direct'.split(' '));
+        // The kernel adds up io.cost's times on a timer.
+        await eventually(async () => {
+          const later = await agent.metrics();
+          const grown = (series, labels) => {
+            const value = (page) => sampleValue(page, `ration_blkio_${series}`, { pod: 'twin', ...labels });
+            return value(later) - (value(earlier) ?? 0);
+          };
+          const reads = { volume: 'common', device, direction: 'read' };
+          assert.deepEqual([grown('operations_total', reads), grown('bytes_total', reads)], [60, 60 * 4096]);
+          assert.ok(grown('pressure_seconds_total', { kind: 'some' }) > 0);
+          assert.ok(grown('cost_throttled_seconds_total', { device, kind: 'wait' }) > 0);
+          const used = grown('cost_usage_seconds_total', { device });
+          assert.ok(Math.abs(used - 60 / 20) < 0.3, `${used} s of the disk's time`);
+        }, vm.patience);
+      } finally {
+        await setCost('qos', 'enable=0 ctrl=auto');
+        await setCost('model', 'ctrl=auto');
+        await set(DEBUG_STATS, '0');
+      }
     });
 
     it('sets, changes and removes the limits of a running pod', async () => {
