@@ -5,6 +5,7 @@ import { writeNodeConfiguration } from '../lab/configuration.ts';
 import { containerdCommand, kubeletCommand } from '../lab/daemons.ts';
 import { NODE_NAME, PROJECT_ROOT } from '../lab/layout.ts';
 import { writeTree } from '../scratch.ts';
+import { importImages } from './import-images.ts';
 import { GUEST_ADDRESS, GUEST_SERVER_PORT, HOST_ADDRESS } from './network.ts';
 
 const PROJECT_PARTS = ['package.json', 'dist', 'proto', 'test'];
@@ -67,7 +68,8 @@ export async function makeRootDisk(file, image, paths, apiServerReady) {
   await run(['mount', '-o', 'loop,nobarrier', file, root]);
   const copy = (...sources) => run(['cp', '-R', '--dereference', '--parents', ...sources, root]);
 
-  await copy(process.execPath, paths.images);
+  await importImages(root, paths.images);
+  await copy(process.execPath);
   for (const part of PROJECT_PARTS) {
     mkdirSync(join(root, PROJECT_ROOT), { recursive: true });
     await run(['cp', '-aH', join(PROJECT_ROOT, part), join(root, PROJECT_ROOT)]);

@@ -1,4 +1,4 @@
-import { readdirSync, truncateSync, writeFileSync } from 'node:fs';
+import { truncateSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { run } from '../lab/command.ts';
 import { Daemon } from '../lab/daemon.ts';
@@ -43,9 +43,7 @@ export async function startNode(paths, apiServerReady) {
   const containerd = new Unit(vm, 'containerd', () => vm.run(['ctr', 'version']));
   const kubelet = new Unit(vm, 'kubelet', () => expectOk(`http://${GUEST_ADDRESS}:10248/healthz`));
   await containerd.start();
-  const load = (archive) =>
-    vm.run(['ctr', '--namespace=k8s.io', 'images', 'import', join(paths.images, archive)]);
-  await Promise.all([kubelet.start(), ...readdirSync(paths.images).map(load)]);
+  await kubelet.start();
   await kubelet.until('make the node ready', () => expectNodeReady(paths));
   return [containerd, kubelet];
 }
