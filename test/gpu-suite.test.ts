@@ -34,7 +34,7 @@ describe('the suite for a real GPU', function () {
   it('says so and fails without a GPU', async () => {
     const { status, stderr } = await suite(scratch.dir());
     assert.equal(status, 1);
-    assert.match(stderr, /need an NVIDIA GPU, and found none: there is no NVIDIA driver under/);
+    assert.match(stderr, /need an NVIDIA GPU, and found none: there is no NVIDIA driver: no libnvidia-ml/);
   });
 
   describe('on the fake driver', () => {

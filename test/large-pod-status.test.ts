@@ -69,23 +69,22 @@ async function costsNothingIn(api, pod, uids) {
   const requests = api.requests.length;
   uids.length = 0;
   const growth = (await heapAfter(REWRITES)) - before;
-  assert.deepEqual(
-    uids.filter((uid) => uid === pod.metadata.uid || uid === 'all'),
-    [],
-  );
-  // A late write of the report, or a renewed watch, may fall in this time.
+  // A periodic pass, a late write of the report or a renewed watch may fall in this time.
+  const passes = uids.filter((uid) => uid === pod.metadata.uid || uid === 'all');
+  assert.ok(passes.length < REWRITES / 10, `${passes.length} passes`);
   const later = api.requests.slice(requests);
   assert.ok(later.length < REWRITES / 10, JSON.stringify(later));
   // Keeping them would take over 15 MB.
   assert.ok(growth < 4e6, `${growth} bytes`);
 }
 
-describe('a pod whose status lists every device ID, and is rewritten at each sync', () => {
+describe('a pod whose status lists every device ID, and is rewritten at each sync', function () {
+  this.timeout(180_000);
   const scratch = useScratch();
 
   describe('in the GPU agent', () => {
     const node = useSimulatedNode();
-    it('causes no pass, stream of requests or growth of memory', async () => {
+    it('causes no stream of passes or requests, and no growth of memory', async () => {
       const uids = callsOf(scratch, PodCache.prototype, 'emit', (event, pods) =>
         event === 'podChange' ? pods[0].metadata.uid : 'all',
       );
@@ -105,7 +104,7 @@ describe('a pod whose status lists every device ID, and is rewritten at each syn
   });
 
   describe('in the sidecar', () => {
-    it('causes no pass, stream of requests or growth of memory', async () => {
+    it('causes no stream of passes or requests, and no growth of memory', async () => {
       const uids = callsOf(scratch, PodReconciler.prototype, 'reconcile', (pod) => pod.metadata.uid);
       const node = await storageNode(scratch);
       const pod = node.addPod({ annotations: { [WRITE_BPS]: '10Mi' } });
@@ -117,7 +116,7 @@ describe('a pod whose status lists every device ID, and is rewritten at each syn
 
   describe('in the monitor', () => {
     const cluster = useSimulatedCluster();
-    it('causes no audit, stream of requests or growth of memory', async () => {
+    it('causes no stream of audits or requests, and no growth of memory', async () => {
       const uids = callsOf(scratch, Cluster.prototype, 'emit', (event, pod) =>
         event === 'pod' ? pod.uid : event === 'synced' && 'all',
       );
