@@ -83,6 +83,8 @@ export function useStagedCluster() {
     stage.lab = Lab.current();
     // This installs the CRD.
     await stage.lab.accounts.kubeconfig('monitor');
+    // An earlier file's agent may have left a report, of pods that are gone.
+    await stage.lab.delete(reportObject(stage.lab.nodeName));
   });
   beforeEach(async () => {
     [objects, monitors] = [[], []];
