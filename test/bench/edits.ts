@@ -2,6 +2,7 @@
 import { watch } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Lab } from '../lab/lab.ts';
+import { progress } from '../lab/progress.ts';
 import { cgroupVersion, readThrottles, throttledCgroup, throttleFile } from '../node/throttles.ts';
 import { printLatencies, timed } from './figures.ts';
 import { fillNode, POD_COUNT } from './full-node.ts';
@@ -31,6 +32,7 @@ const pods = await fillNode(lab, async () => ({
   volumes: { data: await lab.csiVolume({ disk }) },
 }));
 
+progress('editing');
 const [toKernel, toReply] = [[], []];
 for (let round = 1; round <= ROUNDS; round++) {
   for (const pod of pods) {
@@ -47,5 +49,5 @@ for (let round = 1; round <= ROUNDS; round++) {
 console.log(`cgroup v${cgroupVersion()}, ${POD_COUNT} pods, each with a limited claim of its own`);
 printLatencies([
   { name: "patch sent → the API server's reply", ms: toReply },
-  { name: "patch sent → the kernel's file", ms: toKernel, p99Under: 100 },
+  { name: "patch sent → the kernel's file", ms: toKernel, p99Under: 50 },
 ]);
