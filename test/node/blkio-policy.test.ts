@@ -126,6 +126,19 @@ describe("ration blkio's limits on a real node", () => {
     await node.holds(pod, { [data.device]: { 'write-bps': 5 * MI } });
   });
 
+  it('starts a pod whose reservation cannot hold, with a Warning that names the key and the cause', async () => {
+    const { lab } = node;
+    const storageClass = await lab.storageClass({ annotations: io({ 'max-reserved-read-iops': '100' }) });
+    const data = await node.volume('csiVolume', { storageClass });
+    await node.startSidecar();
+    const pod = await node.start({ annotations: io({ 'reserved-read-iops': '50' }), volumes: { data } });
+    const cause = cgroupVersion() === 1 ? 'this node has cgroup v1' : '(is not known|has no io.cost.qos)';
+    await eventually(async () => {
+      const warnings = (await lab.events(pod)).filter(({ type }) => type === 'Warning');
+      assert.match(warnings.map(({ message }) => message).join('\n'), RegExp(`reserved-read-iops.*${cause}`));
+    }, node.patience);
+  });
+
   it('holds through bad values, drift, its own restarts and an absent API server', async () => {
     const { lab } = node;
     const data = await node.volume('csiVolume');
