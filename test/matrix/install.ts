@@ -22,11 +22,25 @@ export async function installDriver(lab, row) {
   return programs;
 }
 
+/** Under emulation, four starts of Node at once outlast the startup probes, and each probe takes their CPU time. */
+const EMULATED = {
+  replicas: [{ name: 'kube-ration-monitor', count: 0 }],
+  patches: [
+    {
+      target: { kind: 'DaemonSet' },
+      patch: JSON.stringify([
+        { op: 'replace', path: '/spec/template/spec/containers/0/startupProbe/periodSeconds', value: 5 },
+      ]),
+    },
+  ],
+};
+
 /** Installs kube-ration as docs/install.md says for such a node. */
 export async function installManifests(lab, row) {
   await serveApiToPods(lab);
   if (row.vm) await run(['busybox', 'ip', 'route', 'add', POD_NETWORK, 'via', lab.machine.address]);
-  await lab.kubectl(['apply', '-k', overlay({ components: [...row.components, 'exclusive-cpus'] })]);
+  const components = [...row.components, 'exclusive-cpus'];
+  await lab.kubectl(['apply', '-k', overlay({ components, ...(row.vm && EMULATED) })]);
   await lab.kubectl(['label', 'node', lab.nodeName, 'kube-ration.io/gpu=true']);
   const timeout = `--timeout=${lab.patience.timeoutMs}ms`;
   await lab.kubectl(['rollout', 'status', timeout, '-n', INSTALL_NAMESPACE, 'daemonsets,deployments']);
