@@ -1,10 +1,9 @@
-import { Counter, Gauge, type GaugeConfiguration, type Registry } from 'prom-client';
+import { Counter, Gauge, type Registry } from 'prom-client';
 import { type CgroupFs, IO_KEYS } from '../../shared/cgroup/index.js';
-import { coalesce } from '../../shared/service/index.js';
 import type { Pass } from './pass.js';
 import { actualLimit, reportPod } from './pod-report.js';
+import { BY_DEVICE, scrapedSeries } from './scraped-series.js';
 
-const BY_DEVICE = ['namespace', 'pod', 'volume', 'device', 'direction'];
 /** A pod can name any number of volumes that cost it nothing. Those with no device of their own get this many names. */
 const MAX_NAMED_VOLUMES = 16;
 
@@ -20,17 +19,9 @@ export class BlkioMetrics {
   readonly #series;
 
   constructor(registry: Registry, fs: CgroupFs, { passes, failedSaves }: MetricSources) {
-    // The registry asks all metrics at once, so they share one refresh.
-    const collect = coalesce(() => {
+    const define = scrapedSeries(registry, () => {
       this.#refresh(passes());
       return Promise.resolve();
-    });
-    const define = (name: string, labelNames: string[], help: string): GaugeConfiguration<string> => ({
-      name: `ration_blkio_${name}`,
-      help,
-      labelNames,
-      registers: [registry],
-      collect,
     });
     this.#series = {
       bpsLimit: new Gauge(

@@ -1,18 +1,9 @@
-import {
-  Counter,
-  type CounterConfiguration,
-  Gauge,
-  type GaugeConfiguration,
-  type Registry,
-} from 'prom-client';
+import { Counter, Gauge, type Registry } from 'prom-client';
 import { type IoUsage, NO_IO } from '../../shared/cgroup/io-usage.js';
-import { coalesce } from '../../shared/service/index.js';
+import { BY_DEVICE, scrapedSeries } from '../report/scraped-series.js';
 import { plus } from './io-counts.js';
 import type { PodUsage, UsageSample } from './node-usage.js';
 
-type Definition = CounterConfiguration<string> & GaugeConfiguration<string>;
-
-const BY_DEVICE = ['namespace', 'pod', 'volume', 'device', 'direction'];
 /** A privileged pod, such as a CSI driver's, may read every device of the node. */
 const MAX_OTHER_DEVICES = 8;
 
@@ -31,15 +22,7 @@ export class UsageMetrics {
 
   constructor(registry: Registry, sources: UsageSources) {
     this.#sources = sources;
-    // The registry asks all metrics at once, so they share one refresh.
-    const collect = coalesce(() => this.#refresh());
-    const define = (name: string, labelNames: string[], help: string): Definition => ({
-      name: `ration_blkio_${name}`,
-      help,
-      labelNames,
-      registers: [registry],
-      collect,
-    });
+    const define = scrapedSeries(registry, () => this.#refresh());
     this.#series = {
       bytes: new Counter(define('bytes_total', BY_DEVICE, 'Bytes that the pod moved on a device.')),
       operations: new Counter(define('operations_total', BY_DEVICE, "The pod's operations on a device.")),
