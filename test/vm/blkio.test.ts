@@ -4,6 +4,7 @@ import { MIB } from '../device-plugin/gpu-pod.ts';
 import { eventually } from '../eventually.ts';
 import { checkCeiling } from '../node/shared-budget.ts';
 import { samples, sampleValue } from '../samples.ts';
+import { startSidecarAsItsPod } from './as-its-pod.ts';
 import { podSlice } from './pod-slice.ts';
 import { FIO_IMAGE, Vm } from './vm.ts';
 
@@ -20,15 +21,6 @@ const KINDS = {
   raw: { block: true },
 };
 
-/** As its pod runs on v2: in a cgroup namespace of its own, from which the pods lie above the root, and with no capability. */
-const AS_ITS_POD = [
-  'unshare',
-  '--cgroup',
-  'setpriv',
-  '--bounding-set=-all',
-  '--inh-caps=-all',
-  '--no-new-privs',
-];
 const A_USERS_CGROUP = '/sys/fs/cgroup/private';
 
 const DEBUG_STATS = '/sys/module/blk_cgroup/parameters/blkcg_debug_stats';
@@ -84,10 +76,7 @@ describe('ration blkio on cgroup v2 under systemd', function () {
   before(async () => {
     namespace = await vm.namespace();
     await vm.run(['install', '--directory', '--mode=700', '--owner=1000', A_USERS_CGROUP]);
-    agent = await vm.startAgent('blkio', ['--resync-seconds', '5']);
-    await agent.kill();
-    agent.argv.unshift(...AS_ITS_POD);
-    await agent.start();
+    agent = await startSidecarAsItsPod(vm, ['--resync-seconds', '5']);
     storageClass = await vm.storageClass();
     await Promise.all(
       Object.entries({ ...KINDS, spare: {}, common: { block: true, storageClass } }).map(
