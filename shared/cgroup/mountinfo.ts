@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { readBoundedSync } from '../service/bounded-read.js';
 import { excerpt } from '../service/excerpt.js';
 import { messageOf, RationError } from '../service/ration-error.js';
@@ -31,18 +30,23 @@ export function mountOptionsOf(path: string, procRoot = '/proc'): Promise<string
 
 /** The mount in the file `mountinfo` on which `path` lies, with its own options. `path` may have no link in it. */
 export function mountOf(path: string, mountinfo: string): (Mount & { options: string[] }) | undefined {
-  const text = readBoundedSync(mountinfo, MAX_MOUNTINFO_BYTES).toString();
-  const [mount] = visibleMounts(parseMountinfo(text))
-    .filter(({ mountPoint }) => `${path}/`.startsWith(join(mountPoint, '/')))
-    .sort((a, b) => b.mountPoint.length - a.mountPoint.length);
-  const line = text.split('\n').find((each) => each.startsWith(`${mount?.id ?? ''} `));
-  return mount && { ...mount, options: line?.split(' ')[5]?.split(',') ?? [] };
+  const isAbove = (mountPoint: string): boolean =>
+    mountPoint === '/' || `${path}/`.startsWith(`${mountPoint}/`);
+  // Only mounts at or above a folder can hide one that is, and a full node has a thousand others.
+  const lines = linesOf(readBoundedSync(mountinfo, MAX_MOUNTINFO_BYTES).toString()).filter((line) =>
+    isAbove(unescapeOctal(line.split(' ', 5)[4] ?? '/')),
+  );
+  const mounts = lines.map(parseLine);
+  const [mount] = visibleMounts(mounts).sort((a, b) => b.mountPoint.length - a.mountPoint.length);
+  return mount && { ...mount, options: lines[mounts.indexOf(mount)]?.split(' ')[5]?.split(',') ?? [] };
 }
 
 /** As `readMounts`, for frequent callers: it returns the same list again while no mount has changed. */
 export class MountTable {
   readonly #path: string;
   #last: { text: string; mounts: readonly Mount[] } | undefined;
+  /** The last read's mounts, by their lines. Few change from one read to the next. */
+  #parsed = new Map<string, Mount>();
 
   constructor(procRoot = '/proc', pid: number | string = 'self') {
     this.#path = `${procRoot}/${pid}/mountinfo`;
@@ -52,7 +56,13 @@ export class MountTable {
     try {
       // The kernel gives a page a read, which on a full node means dozens of trips through the thread pool.
       const text = readBoundedSync(this.#path, MAX_MOUNTINFO_BYTES).toString();
-      if (text !== this.#last?.text) this.#last = { text, mounts: visibleMounts(parseMountinfo(text)) };
+      if (text !== this.#last?.text) {
+        const parsed = linesOf(text).map(
+          (line) => [line, this.#parsed.get(line) ?? parseLine(line)] as const,
+        );
+        this.#parsed = new Map(parsed);
+        this.#last = { text, mounts: visibleMounts(parsed.map(([, mount]) => mount)) };
+      }
       return this.#last.mounts;
     } catch (cause) {
       throw new RationError('unreadable', `cannot read ${this.#path}: ${messageOf(cause)}`, { cause });
@@ -63,25 +73,29 @@ export class MountTable {
 const LINE = /^(\d+) (\d+) (\d+:\d+) ([^ ]+) ([^ ]+) .*? - ([^ ]+) ([^ ]*) (.*)$/s;
 
 export function parseMountinfo(text: string): Mount[] {
-  return text
-    .split('\n')
-    .filter((line) => line !== '')
-    .map((line) => {
-      const match = LINE.exec(line);
-      if (!match) throw new RationError('invalid', `not a mountinfo line: ${excerpt(line, 200)}`);
-      const field = (index: number): string => unescapeOctal(match[index] ?? '');
-      return {
-        id: Number(field(1)),
-        parentId: Number(field(2)),
-        device: field(3),
-        root: field(4),
-        mountPoint: field(5),
-        fsType: field(6),
-        source: field(7),
-        // A comma within an option is escaped.
-        superOptions: (match[8] ?? '').split(',').map(unescapeOctal),
-      };
-    });
+  return linesOf(text).map(parseLine);
+}
+
+function linesOf(text: string): string[] {
+  return text.split('\n').filter((line) => line !== '');
+}
+
+function parseLine(line: string): Mount {
+  // In V8 a part of a string keeps the whole alive. Without a copy, each remembered mount would hold a table.
+  const match = LINE.exec(Buffer.from(line).toString());
+  if (!match) throw new RationError('invalid', `not a mountinfo line: ${excerpt(line, 200)}`);
+  const field = (index: number): string => unescapeOctal(match[index] ?? '');
+  return {
+    id: Number(field(1)),
+    parentId: Number(field(2)),
+    device: field(3),
+    root: field(4),
+    mountPoint: field(5),
+    fsType: field(6),
+    source: field(7),
+    // A comma within an option is escaped.
+    superOptions: (match[8] ?? '').split(',').map(unescapeOctal),
+  };
 }
 
 function unescapeOctal(text: string): string {

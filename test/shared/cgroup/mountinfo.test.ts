@@ -1,5 +1,10 @@
 import assert from 'node:assert/strict';
-import { parseMountinfo, readMounts, visibleMounts } from '../../../shared/cgroup/mountinfo.ts';
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { mountOf, parseMountinfo, readMounts, visibleMounts } from '../../../shared/cgroup/mountinfo.ts';
+import { PROJECT_ROOT } from '../../lab/layout.ts';
+import { useScratch } from '../../scratch.ts';
 
 const visibleIds = (...mounts) =>
   visibleMounts(
@@ -53,5 +58,50 @@ describe('mountinfo', () => {
 
   it('names the file when there is none', async () => {
     await assert.rejects(readMounts('/no-such-proc'), /cannot read \/no-such-proc\/self\/mountinfo/);
+  });
+});
+
+describe('a table of mounts', () => {
+  const scratch = useScratch();
+
+  it('gives the visible mount on which a path lies, with its own options', () => {
+    const table = join(scratch.dir(), 'mountinfo');
+    const lines = [
+      [1, 0, '/', 'rw'],
+      [2, 1, '/var/lib/x', 'ro'],
+      [3, 1, '/var/lib', 'rw,noexec'],
+      [4, 1, '/var/lib2', 'ro'],
+      [5, 1, '/my\\040disk', 'ro,nodev'],
+    ].map(([id, parent, path, options]) => `${id} ${parent} 0:1 / ${path} ${options} - tmpfs t rw\n`);
+    writeFileSync(table, lines.join(''));
+    const found = ['/var/lib/x/y', '/var/lib', '/var/lib22', '/my disk/a'].map((path) =>
+      mountOf(path, table),
+    );
+    assert.deepEqual(
+      found.map(({ id, options }) => `${id} ${options}`),
+      ['3 rw,noexec', '3 rw,noexec', '1 rw', '5 ro,nodev'],
+    );
+  });
+
+  it('is not kept in memory by a mount that is remembered', () => {
+    const proc = scratch.dir();
+    mkdirSync(join(proc, 'self'));
+    // Each of 100 volumes comes with a new table of 0.5 MiB, and keeps its mount.
+    const script = `
+      import { appendFileSync } from 'node:fs';
+      const { MountTable } = await import(process.argv[1]);
+      const add = (id, options) => appendFileSync(process.argv[2] + '/self/mountinfo',
+        id + ' 1 0:1 / /var/lib/kubelet/pods/' + id + ' rw - tmpfs t ' + options + '\\n');
+      add(2, 'x'.repeat(2 ** 19));
+      const table = new MountTable(process.argv[2]);
+      const heap = () => (gc(), process.memoryUsage().heapUsed / 2 ** 20);
+      const before = heap();
+      const kept = Array.from({ length: 100 }, (_, at) => (add(3 + at, 'rw'), table.read().at(-1)));
+      console.log(JSON.stringify([heap() - before, new Set(kept.map(({ id }) => id)).size]));`;
+    const module = join(PROJECT_ROOT, 'dist/shared/cgroup/mountinfo.js');
+    const args = ['--expose-gc', '--input-type=module', '-e', script, module, proc];
+    const [grownMib, mounts] = JSON.parse(execFileSync(process.execPath, args, { encoding: 'utf8' }));
+    assert.equal(mounts, 100);
+    assert.ok(grownMib < 10, `the heap grew by ${grownMib} MiB`);
   });
 });
