@@ -153,13 +153,16 @@ export async function startGpuAgent(service: Service, options: GpuAgentOptions):
   meter.on('period', () => void limitCounter?.sample(store.saved, meter.isQuiet));
 
   const { linkerHook, driverMemoryLimit } = options;
-  const hooks = new HookFolder({
-    ...{ hostRoot, procRoot, log },
-    stateDir: service.stateDir,
-    hookDir: options.hookDir,
-    isWanted: Boolean(linkerHook) || Boolean(driverMemoryLimit),
-    onProblem: (message) => recordNodeEvent({ type: 'Warning', reason: 'GpuHookUnavailable', message }),
-  });
+  const hooks = new HookFolder(
+    {
+      ...{ hostRoot, procRoot, log },
+      stateDir: service.stateDir,
+      hookDir: options.hookDir,
+      isWanted: Boolean(linkerHook) || Boolean(driverMemoryLimit),
+      onProblem: (message) => recordNodeEvent({ type: 'Warning', reason: 'GpuHookUnavailable', message }),
+    },
+    watches.started,
+  );
   const specs = new SpecFolder(options.cdiDir, stateDir, {
     ...{ hooks, linkerHook, driverFolders: profile.driverFolders },
     labeller: new Labeller(procRoot, log),

@@ -22,6 +22,7 @@ export interface Watches {
   readonly driverTried: Promise<void>;
   /** Registering needs none of them, and kubelet fails running pods if it is late. So they wait for this call. */
   readonly start: () => void;
+  readonly started: Promise<void>;
 }
 
 export function createWatches(
@@ -65,5 +66,5 @@ export function createWatches(
     await driver.start();
     await nodeCache.tried;
   });
-  return { pods, nodeCache, cdi, driver, driverTried, start };
+  return { pods, nodeCache, cdi, driver, driverTried, start, started };
 }

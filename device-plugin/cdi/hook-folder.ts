@@ -60,10 +60,10 @@ export class HookFolder {
     await this.#report(this.#copy || failures.length === 0 ? undefined : failures.join('; '));
   });
 
-  /** Starts installing. Call it only while holding the agent's state. */
-  constructor(options: HookFolderOptions) {
+  /** Installs once `turn` has come. Call it only while holding the agent's state. */
+  constructor(options: HookFolderOptions, turn = Promise.resolve()) {
     this.#options = options;
-    this.ready = this.repair();
+    this.ready = turn.then(this.repair);
   }
 
   /** What runs one of the program's hooks. A deleted copy is made again. Undefined if no hook can run here. It never rejects. */
