@@ -32,5 +32,8 @@ const NODE_MODULES = [
 export function keepEngineSmall(): void {
   for (const name of NODE_MODULES) process.getBuiltinModule(name);
   setFlagsFromString(SMALL_ENGINE_FLAGS.join(' '));
-  setTimeout(() => setFlagsFromString('--optimize-for-size'), START_MS).unref();
+  setTimeout(() => {
+    setFlagsFromString('--optimize-for-size');
+    void import('./malloc-trim.js').then(({ trimMallocRegularly }) => trimMallocRegularly());
+  }, START_MS).unref();
 }
