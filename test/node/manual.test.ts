@@ -17,8 +17,8 @@ import { removeInstall } from './installed-objects.ts';
 import { MI } from './storage-node.ts';
 import { readThrottles, throttledCgroup } from './throttles.ts';
 
-/** The lab has the image and the plugin, whose builds the matrix and test:package try. `--follow` never ends. */
-const NOT_RUN = /^(docker|npm) |--follow/;
+/** The lab has the image and the plugin, whose builds the matrix and test:package try. `--watch` never ends. */
+const NOT_RUN = /^(docker|npm) |--watch/;
 
 // Each test goes on from the one before. Those of dra.md and of the chart's values are in their own files.
 describe("the manual's opening examples, as a new user runs them", () => {

@@ -131,8 +131,8 @@ async function whyNoGpuFits(api: Api, pod: WhyPod, object: unknown): Promise<Fin
           finding(
             'cause',
             'AgentDown',
-            `a GPU has room on ${someOf(down)}, but kubelet offers none there: the GPU agent is down`,
-            agentFix(api),
+            `a GPU has room on ${someOf(down)}, but kubelet offers none there: the GPU agent is down, or has only just started`,
+            `kubelet reports a new agent within 10 s; if this lasts, ${agentFix(api)}`,
           ),
         ];
   }
