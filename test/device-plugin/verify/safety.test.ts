@@ -34,9 +34,14 @@ describe('`ration verify` on a node', function () {
       message: RegExp(`^GPU 0: it is in use by pid ${pid}\\.`),
     });
 
-    const before = readdirSync(node.stateDir, { recursive: true }).sort();
+    // The agent itself saves the usage file, on a timer.
+    const files = () =>
+      readdirSync(node.stateDir, { recursive: true })
+        .filter((name) => !name.includes('usage.json'))
+        .sort();
+    const before = files();
     assert.equal((await node.ration('--allow-busy', '--checks', 'cap')).status, 0);
-    assert.deepEqual(readdirSync(node.stateDir, { recursive: true }).sort(), before);
+    assert.deepEqual(files(), before);
     await node.granted('one');
   });
 
