@@ -6,7 +6,9 @@ import { MountChanges } from './mount-changes.js';
 export class LiveMounts {
   readonly #table: MountTable;
   readonly #changes: MountChanges;
-  #byMountPoint: Map<string, Mount> | undefined;
+  /** Undefined once it may be out of date. */
+  #list: readonly Mount[] | undefined;
+  #indexed: { list: readonly Mount[]; byMountPoint: Map<string, Mount> } | undefined;
 
   constructor(procRoot: string, pid: number | 'self') {
     this.#table = new MountTable(procRoot, pid);
@@ -15,8 +17,11 @@ export class LiveMounts {
 
   /** By mount point. It is the same map for as long as nothing has changed. */
   all(): ReadonlyMap<string, Mount> {
-    if (this.#changes.take()) this.#byMountPoint = undefined;
-    return (this.#byMountPoint ??= new Map(this.#table.read().map((mount) => [mount.mountPoint, mount])));
+    if (this.#changes.take()) this.#list = undefined;
+    const list = (this.#list ??= this.#table.read());
+    if (this.#indexed?.list !== list)
+      this.#indexed = { list, byMountPoint: new Map(list.map((mount) => [mount.mountPoint, mount])) };
+    return this.#indexed.byMountPoint;
   }
 
   /** The mount on which an absolute path lies, if it has no link in it. */
