@@ -69,6 +69,8 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
   readonly #failures = { total: 0, inARow: 0 };
   #retry: NodeJS.Timeout | undefined;
   #stopped = false;
+  /** An index of the pods' last good values. Most objects have none, and each pass would search every pod for them. */
+  #ofAnyPod: Map<string, LastGood> | undefined;
   #problem: string | undefined;
   readonly #write = coalesce(() => this.#writeNow());
 
@@ -117,6 +119,7 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
     for (const { uid, values } of claims) if (!this.#claims.has(uid)) this.#claims.set(uid, values);
     for (const { uid, values } of storageClasses) if (!this.#classes.has(uid)) this.#classes.set(uid, values);
     if (inherited) this.#inherited = [...(this.#inherited ?? []), ...inherited];
+    this.#ofAnyPod = undefined;
     this.#dirty = true;
   }
 
@@ -134,6 +137,7 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
     if (JSON.stringify(entry) === JSON.stringify(this.pod(uid))) return false;
     if (entry.owned.length + entry.lastGood.length + entry.announced.length > 0) this.#pods.set(uid, entry);
     else this.#pods.delete(uid);
+    if (change.lastGood) this.#ofAnyPod = undefined;
     this.#changed.add(uid);
     this.#dirty = true;
     return true;
@@ -167,15 +171,17 @@ export class BlkioCheckpoint extends EventEmitter<CheckpointEvents> {
 
   /** The last good values of a pod, a claim or a class. With another `podUid`, they may come from any pod that uses or used it. */
   lastGood(uid: string, podUid = uid): LastGood {
-    const among = (entry: PodEntry): LastGood | undefined =>
-      entry.lastGood.find((each) => each.uid === uid)?.values;
-    const known = this.#classes.get(uid) ?? this.#namespaces.get(uid) ?? among(this.pod(podUid));
+    const own = this.pod(podUid).lastGood.find((each) => each.uid === uid)?.values;
+    const known = this.#classes.get(uid) ?? this.#namespaces.get(uid) ?? own;
     if (known || uid === podUid) return known ?? {};
-    for (const entry of this.#pods.values()) {
-      const values = among(entry);
-      if (values) return values;
-    }
-    return this.#claims.get(uid) ?? {};
+    // Reversed, so that the first pod's values win.
+    this.#ofAnyPod ??= new Map(
+      [...this.#pods.values()]
+        .flatMap((entry) => entry.lastGood)
+        .reverse()
+        .map((each) => [each.uid, each.values]),
+    );
+    return this.#ofAnyPod.get(uid) ?? this.#claims.get(uid) ?? {};
   }
 
   /**
