@@ -1,3 +1,4 @@
+import { isIPv6 } from 'node:net';
 import { delimiter } from 'node:path';
 import { messageOf, RationError } from '../service/ration-error.js';
 import type { Credentials } from './credentials.js';
@@ -13,7 +14,7 @@ export function readAccess(kubeconfig = '', context?: string): Access {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = '443' } = process.env;
   if (!host)
     throw new RationError('not-found', 'cannot find the API server: set --kubeconfig, or run in a pod');
-  const server = `https://${host.includes(':') ? `[${host}]` : host}:${port}`;
+  const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
   return {
     cluster: { name: 'own', server, caFile: `${SERVICE_ACCOUNT}/ca.crt`, skipTLSVerify: false },
     user: { tokenFile: `${SERVICE_ACCOUNT}/token` },
