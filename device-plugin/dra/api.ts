@@ -1,5 +1,6 @@
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
-import { loadProtoService, type ServiceDefinition } from '../../shared/grpc/proto-service.js';
+import { loadProtoService } from '../../shared/grpc/proto-service.js';
 
 /** They go into a URL and into file names. */
 const dnsName = z.string().regex(/^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/);

@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
-import type { ServiceDefinition } from '../../shared/grpc/proto-service.js';
 import { UnixClient } from '../../shared/grpc/unix-client.js';
 import { UnixServer } from '../../shared/grpc/unix-server.js';
 import { listenerAt } from '../../shared/node/socket-listener.js';

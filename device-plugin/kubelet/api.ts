@@ -1,5 +1,6 @@
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
-import { ProtoFile, type ServiceDefinition } from '../../shared/grpc/proto-service.js';
+import { ProtoFile } from '../../shared/grpc/proto-service.js';
 
 export const API_VERSION = 'v1beta1';
 

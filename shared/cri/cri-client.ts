@@ -1,5 +1,6 @@
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
-import { type MessageCodec, ProtoFile, type ServiceDefinition } from '../grpc/proto-service.js';
+import { type MessageCodec, ProtoFile } from '../grpc/proto-service.js';
 import { isTooLarge, UnixClient } from '../grpc/unix-client.js';
 import { lazy } from '../service/lazy.js';
 import { codeOf, ignoring, RationError } from '../service/ration-error.js';

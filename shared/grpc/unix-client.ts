@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { Client, connectivityState, credentials, type ServiceError, status } from '@grpc/grpc-js';
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import { type ErrorCode, RationError } from '../service/ration-error.js';
-import type { ServiceDefinition } from './proto-service.js';
 
 /** The runtimes' own limit, and kubelet's. The default of 4 MiB is too small for a busy node's container list. */
 const MAX_REPLY_BYTES = 16 * 2 ** 20;

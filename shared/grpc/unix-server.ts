@@ -7,8 +7,8 @@ import {
   status,
   type UntypedServiceImplementation,
 } from '@grpc/grpc-js';
+import type { ServiceDefinition } from '@grpc/proto-loader';
 import { messageOf, RationError } from '../service/ration-error.js';
-import type { ServiceDefinition } from './proto-service.js';
 
 /** Node cuts a longer path short without a word. */
 export const MAX_SOCKET_PATH = process.platform === 'linux' ? 107 : 103;

@@ -1,6 +1,7 @@
 import { connect, type Socket } from 'node:net';
+import type { MethodDefinition } from '@grpc/proto-loader';
 import * as z from 'zod';
-import { loadProtoService, type MessageCodec, ProtoFile, type Method } from '../../grpc/proto-service.js';
+import { loadProtoService, type MessageCodec, ProtoFile } from '../../grpc/proto-service.js';
 import { codeOf, messageOf, RationError } from '../../service/ration-error.js';
 import {
   chunkReader,
@@ -21,6 +22,7 @@ const RUNTIME_CHANNEL = 2;
 const UNKNOWN = 2;
 const UNIMPLEMENTED = 12;
 
+type Method = MethodDefinition<object, object>;
 export type Handlers = ReadonlyMap<string, (request: unknown) => object | Promise<object>>;
 
 export interface NriApi {
