@@ -8,10 +8,11 @@ import { ReservationControl } from './controls/reservation-control.js';
 import { readActualLimits } from './controls/throttles.js';
 import { forgetGoneThrottles } from './inheritance.js';
 import type { Reservations } from './model/reservation.js';
+import { NodeNameCheck } from './node-name-check.js';
 import { PassQueue } from './pass-queue.js';
 import { PodReconciler } from './pod-reconciler.js';
 import type { PolicyOptions } from './policy/pod-policy.js';
-import { idOf, readClass, readLookup } from './policy/shared-objects.js';
+import { idOf, readLookup } from './policy/shared-objects.js';
 import { type BlkioStatus, type PodStatus, V1_CAVEATS } from './report/blkio-status.js';
 import { BlkioMetrics } from './report/metrics.js';
 import type { Pass } from './report/pass.js';
@@ -19,11 +20,12 @@ import { reportPod } from './report/pod-report.js';
 import { registerPolicyMetric } from './report/policy-metric.js';
 import { registerReservationMetrics } from './report/reservation-metrics.js';
 import { type Launch, startGate } from './start-gate.js';
+import { StorageClasses } from './storage-classes.js';
 import { Claims } from './targets/claims.js';
 import { PodCgroups } from './targets/pod-cgroups.js';
 import { claimNames, describeVolumes, type PodVolume } from './targets/pod-volumes.js';
 import { ATTRIBUTES_CLASSES, NAMESPACES, PolicyWatch } from './targets/policy-watch.js';
-import { type PolicyObject, type StorageClass, storageClassSchema } from './targets/storage-objects.js';
+import type { PolicyObject } from './targets/storage-objects.js';
 import { type StoragePod, storagePodSchema } from './targets/storage-pod.js';
 import type { DeviceSources } from './targets/volume-devices.js';
 import type { NodePod } from './usage/device-volumes.js';
@@ -56,15 +58,14 @@ export class Sidecar {
   readonly #deps: SidecarDependencies;
   readonly #queue: PassQueue;
   readonly #pods: Watch<StoragePod>;
-  readonly #classes: Watch<StorageClass>;
+  readonly #classes: StorageClasses;
   readonly #namespaces: PolicyWatch;
   /** It starts once a claim on this node names one. */
   readonly #attributesClasses: PolicyWatch;
   readonly #claims: Claims;
   readonly #podCgroups: PodCgroups;
   readonly #reconciler: PodReconciler;
-  #classesByName = new Map<string, StorageClass>();
-  #nodeProblem: string | undefined;
+  readonly #nodeName: NodeNameCheck;
   /** The watch on pods has failed since its last list. */
   #hasLostPods = false;
 
@@ -103,15 +104,11 @@ export class Sidecar {
         log.warn({ path: PODS_PATH, reason: messageOf(error) }, 'watch failed');
       },
     });
-    this.#classes = new Watch({
-      client,
-      log,
-      path: '/apis/storage.k8s.io/v1/storageclasses',
-      schema: storageClassSchema,
-      onChange: () => this.#classesChanged(),
-      onSync: () => this.#classesChanged(),
+    this.#classes = new StorageClasses({
+      ...{ client, log, checkpoint },
+      onChange: () => this.#passOverClaimUsers(),
       onStale: () => {
-        if (this.#classes.stale === undefined && this.#pods.problem !== undefined) this.#pods.refresh();
+        if (this.#classes.watch.stale === undefined && this.#pods.problem !== undefined) this.#pods.refresh();
         this.#passOverLimited();
       },
     });
@@ -130,6 +127,10 @@ export class Sidecar {
       ...{ client, log, ...ATTRIBUTES_CLASSES },
       onChange: () => this.#passOverClaimUsers(),
       onState: () => this.#passOverClaimUsers(),
+    });
+    this.#nodeName = new NodeNameCheck({
+      ...{ nodeName, cgroups, kubelet: deps.devices.kubelet },
+      isListEmpty: () => this.#pods.synced && this.#pods.values().length === 0,
     });
     this.#claims = new Claims(client, log, enqueue);
     this.#podCgroups = new PodCgroups(cgroups, cri, log, enqueue);
@@ -162,7 +163,7 @@ export class Sidecar {
       requestPass: enqueue,
       otherUsersOf: (pod, claimName) => this.#otherUsersOf(pod, claimName),
       usesNri: () => hooks.status().transport === 'nri',
-      isServerAway: () => this.#pods.problem !== undefined && this.#classes.problem !== undefined,
+      isServerAway: () => this.#pods.problem !== undefined && this.#classes.watch.problem !== undefined,
     });
     hooks.register(
       startGate({
@@ -176,10 +177,10 @@ export class Sidecar {
     );
     readiness.follow('hooks', () => hooks.problem);
     readiness.follow('pods', () => this.#pods.problem);
-    readiness.follow('storage classes', () => this.#classes.problem);
+    readiness.follow('storage classes', () => this.#classes.watch.problem);
     readiness.follow('claims', () => this.#claims.problem);
     readiness.follow('state', () => checkpoint.problem);
-    readiness.follow('node', () => this.#nodeProblem);
+    readiness.follow('node', () => this.#nodeName.problem);
     readiness.set('kubelet', 'not checked yet');
   }
 
@@ -191,7 +192,7 @@ export class Sidecar {
     await this.#namespaces.start(signal);
     await Promise.all([
       this.#pods.run(signal),
-      this.#classes.run(signal),
+      this.#classes.watch.run(signal),
       hooks.run(signal),
       this.#resync(signal),
     ]);
@@ -269,19 +270,14 @@ export class Sidecar {
   #volumesOf(pod: StoragePod): PodVolume[] {
     return describeVolumes(pod, {
       claim: (namespace, name) => this.#claims.get(namespace, name),
-      storageClass: (name) => this.#classesByName.get(name),
+      storageClass: (name) => this.#classes.get(name),
       attributesClass: (name) => {
         void this.#attributesClasses.start(this.#deps.service.signal);
         return this.#attributesClasses.lookup(name);
       },
-      isAnyClassLimited: () =>
-        this.#classes
-          .values()
-          .some(
-            (each) => readClass(each, this.#deps.checkpoint.lastGood(each.metadata.uid)).settings.size > 0,
-          ),
-      classesMissing: this.#classes.synced ? undefined : this.#classes.problem,
-      stale: { pods: this.#pods.stale, classes: this.#classes.stale },
+      isAnyClassLimited: () => this.#classes.isAnyLimited(),
+      classesMissing: this.#classes.watch.synced ? undefined : this.#classes.watch.problem,
+      stale: { pods: this.#pods.stale, classes: this.#classes.watch.stale },
       drivers: this.#deps.policy.drivers,
     });
   }
@@ -332,7 +328,7 @@ export class Sidecar {
     if (!pod && this.#pods.problem !== undefined) this.#pods.refresh();
     if (!pod || podHasEnded(pod)) return;
     const { uid, namespace } = pod.metadata;
-    if (claimNames(pod).length > 0 && !this.#classes.synced) this.#classes.refresh();
+    if (claimNames(pod).length > 0 && !this.#classes.watch.synced) this.#classes.watch.refresh();
     this.#claims.setClaimsOf(uid, namespace, claimNames(pod));
     this.#claims.hurry(uid);
   }
@@ -341,14 +337,10 @@ export class Sidecar {
     // Pods that were deleted while the sidecar was down are only in the checkpoint.
     const { checkpoint, reservations } = this.#deps;
     for (const uid of [...checkpoint.podUids(), ...(reservations?.podUids() ?? [])]) this.#queue.add(uid);
-    if (this.#pods.size === 0) {
-      // A moment's readiness would take a rolling update with a wrong node name to the next node.
-      this.#nodeProblem ??= 'not checked yet';
-      void this.#checkNodeName();
-    }
+    if (this.#pods.size === 0) this.#nodeName.suspect();
     if (!this.#hasLostPods) return;
     this.#hasLostPods = false;
-    this.#classes.refresh();
+    this.#classes.watch.refresh();
     this.#namespaces.refresh();
     this.#attributesClasses.refresh();
     this.#claims.refresh();
@@ -364,22 +356,6 @@ export class Sidecar {
     await this.#queue.runNow(uid);
     const pass = this.#reconciler.passOf(uid);
     return pass && reportPod(pass);
-  }
-
-  /** Classes are remembered even while unused, so that a ceiling that is later mistyped still binds new pods. */
-  #classesChanged(): void {
-    const { checkpoint } = this.#deps;
-    const classes = this.#classes.values();
-    this.#classesByName = new Map(classes.map((each) => [each.metadata.name, each]));
-    const lastGood = classes
-      .map(
-        (each) =>
-          [each.metadata.uid, readClass(each, checkpoint.lastGood(each.metadata.uid)).lastGood] as const,
-      )
-      .filter(([, values]) => Object.keys(values).length > 0);
-    checkpoint.setClasses(new Map(lastGood));
-    void checkpoint.save();
-    this.#passOverClaimUsers();
   }
 
   /** As classes are, a namespace is remembered even while it has no pod here. */
@@ -399,28 +375,6 @@ export class Sidecar {
       if (pod.hasTooManyVolumes || claimNames(pod).length > 0) this.#queue.add(pod.metadata.uid);
   }
 
-  async #checkNodeName(): Promise<void> {
-    this.#nodeProblem = (await this.#runsUnlistedPods())
-      ? `pods run here, but the API server has none on node "${this.#deps.nodeName}"; check --node-name`
-      : undefined;
-  }
-
-  /** Under a wrong node name the watch works, and is simply empty. */
-  async #runsUnlistedPods(): Promise<boolean> {
-    const { devices, cgroups } = this.#deps;
-    const isEmpty = (): boolean => this.#pods.synced && this.#pods.values().length === 0;
-    if (!isEmpty()) return false;
-    for (const uid of await devices.kubelet.podUids().catch(() => [])) {
-      // A folder may outlast its pod.
-      const runs = await cgroups
-        .ofPod(uid)
-        .then((cgroup) => cgroups.hasProcesses(cgroup))
-        .catch(() => false);
-      if (runs) return isEmpty();
-    }
-    return false;
-  }
-
   /** Repairs drift, and retries what no event would. */
   async #resync(signal: AbortSignal): Promise<void> {
     const { service, devices, checkpoint, cgroups, resyncMs } = this.#deps;
@@ -428,7 +382,7 @@ export class Sidecar {
       service.readiness.set('kubelet', await devices.kubelet.podsFolder().then(() => undefined, messageOf));
       for (let batch = 0; batch < RESYNC_BATCHES; batch++) {
         await pause(resyncMs / RESYNC_BATCHES, signal);
-        await this.#checkNodeName();
+        await this.#nodeName.check();
         for (const { pod } of this.#reconciler.passes())
           if (resyncBatchOf(pod.metadata.uid) === batch) this.#queue.add(pod.metadata.uid);
         // This also notices a deleted file, and with it the lock that keeps `ration lift` off a running sidecar.
