@@ -3,12 +3,12 @@ import * as z from 'zod';
 import { loadNodeAnnotations, parseGpuSelection } from '../../device-plugin/index.js';
 import { GPU_NODE_KEYS } from '../../shared/annotation-keys.js';
 import { shortUuid } from '../../shared/gpu/gpu-uuid.js';
+import { strings } from '../../shared/kube/pod.js';
 import { gpusOf, type ReportedGpu } from '../../shared/report/node-report.js';
 import { messageOf, RationError } from '../../shared/service/ration-error.js';
 import { absentOrHidden, type Api, hasStatus } from './api.js';
 import { someOf } from './figures.js';
 import { getReport } from './node-reports.js';
-import { strings } from './pod-resources.js';
 
 export type ServiceChange = 'cordon' | 'drain' | 'uncordon';
 

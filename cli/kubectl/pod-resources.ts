@@ -1,18 +1,9 @@
 import * as z from 'zod';
 import { withRoles } from '../../shared/gpu/pod-containers.js';
+import { containerSchema } from '../../shared/kube/pod.js';
 import { parseQuantity, type Quantity } from '../../shared/kube/quantity.js';
 
-export const strings = z.record(z.string(), z.string()).default({});
-
-const containers = z
-  .array(
-    z.object({
-      name: z.string(),
-      restartPolicy: z.string().optional(),
-      resources: z.object({ limits: strings, requests: strings }).prefault({}),
-    }),
-  )
-  .default([]);
+const containers = z.array(containerSchema).default([]);
 
 /** Of a pod's spec or a template's. */
 export const resourcesSpec = z.object({ containers, initContainers: containers });

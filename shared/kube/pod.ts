@@ -1,7 +1,8 @@
 import * as z from 'zod';
 import { Watch, type WatchOptions } from './watch.js';
 
-const strings = z.record(z.string(), z.string()).default({});
+/** Labels, annotations or resources. */
+export const strings = z.record(z.string(), z.string()).default({});
 
 export const metadataSchema = z.object({
   uid: z.string(),
@@ -13,13 +14,16 @@ export const metadataSchema = z.object({
   ownerReferences: z.array(z.object({ kind: z.string(), uid: z.string() })).default([]),
 });
 
+export const containerSchema = z.object({
+  name: z.string(),
+  /** `Always` on an init container makes it a sidecar. */
+  restartPolicy: z.string().optional(),
+  resources: z.object({ limits: strings, requests: strings }).prefault({}),
+});
+
 const containers = z
   .array(
-    z.object({
-      name: z.string(),
-      /** `Always` on an init container makes it a sidecar. */
-      restartPolicy: z.string().optional(),
-      resources: z.object({ limits: strings, requests: strings }).prefault({}),
+    containerSchema.extend({
       volumeMounts: z.array(z.object({ name: z.string() })).default([]),
       volumeDevices: z.array(z.object({ name: z.string() })).default([]),
     }),

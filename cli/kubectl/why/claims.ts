@@ -2,12 +2,12 @@
 import * as z from 'zod';
 import { shortUuid } from '../../../shared/gpu/gpu-uuid.js';
 import { CORE_PER_GPU } from '../../../shared/gpu/resources.js';
+import { strings } from '../../../shared/kube/pod.js';
 import { countOf, parseQuantity, roundedBytes } from '../../../shared/kube/quantity.js';
 import { gpuRows } from '../../../shared/live-usage/rows.js';
 import { absentOrHidden, type Api, unlessHidden } from '../api.js';
 import { someOf } from '../figures.js';
 import { listReports } from '../node-reports.js';
-import { strings } from '../pod-resources.js';
 import { type Finding, finding } from './explanation.js';
 import type { WhyPod } from './pod.js';
 import { tightQuotas } from './quota.js';

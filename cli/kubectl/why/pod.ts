@@ -1,6 +1,7 @@
 import * as z from 'zod';
+import { strings } from '../../../shared/kube/pod.js';
 import type { PodDetail } from '../../../shared/live-usage/answers.js';
-import { resourcesSpec, strings } from '../pod-resources.js';
+import { resourcesSpec } from '../pod-resources.js';
 import type { PastEvent } from './events.js';
 
 export const conditions = z

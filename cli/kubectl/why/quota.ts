@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { DEFAULT_PROFILE } from '../../../shared/gpu/profile.js';
+import { strings } from '../../../shared/kube/pod.js';
 import {
   formatBytes,
   formatQuantity,
@@ -9,7 +10,7 @@ import {
 } from '../../../shared/kube/quantity.js';
 import { type Api, unlessHidden } from '../api.js';
 import { someOf } from '../figures.js';
-import { podAmount, type ResourcesSpec, strings } from '../pod-resources.js';
+import { podAmount, type ResourcesSpec } from '../pod-resources.js';
 import { type Finding, finding } from './explanation.js';
 
 export const QUOTA_FIX = 'ask for less, end another pod of the namespace, or have the quota raised';

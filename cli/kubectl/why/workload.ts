@@ -1,10 +1,10 @@
 // A workload that lacks pods. A quota or a policy refuses a pod before it exists, so only its controller shows that.
 import * as z from 'zod';
 import { featureOfKey } from '../../../shared/annotation-keys.js';
-import { podHasEnded } from '../../../shared/kube/pod.js';
+import { podHasEnded, strings } from '../../../shared/kube/pod.js';
 import { type Api, unlessHidden } from '../api.js';
 import { someOf } from '../figures.js';
-import { resourcesSpec, strings } from '../pod-resources.js';
+import { resourcesSpec } from '../pod-resources.js';
 import { eventsAbout, fromEvent } from './events.js';
 import { explainPod } from './explain-pod.js';
 import { type Explanation, type Finding, finding, inOrder } from './explanation.js';
