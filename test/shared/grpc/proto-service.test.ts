@@ -3,10 +3,10 @@ import { ProtoFile } from '../../../shared/grpc/proto-service.ts';
 
 describe('a .proto file', () => {
   it('keeps all 64 bits of a number', () => {
-    const codec = new ProtoFile('cri.proto').message('runtime.v1.UpdateContainerResourcesRequest.Linux');
-    const bytes = codec.serialize({ memoryLimitInBytes: '9223372036854775807' });
-    assert.equal(bytes.toString('hex'), '20ffffffffffffffff7f');
-    assert.equal(codec.deserialize(bytes).memoryLimitInBytes, '9223372036854775807');
+    const codec = new ProtoFile('cri.proto').message('runtime.v1.UpdateContainerResourcesRequest');
+    const bytes = codec.serialize({ linux: { memoryLimitInBytes: '9223372036854775807' } });
+    assert.equal(bytes.toString('hex'), '120a20ffffffffffffffff7f');
+    assert.equal(codec.deserialize(bytes).linux.memoryLimitInBytes, '9223372036854775807');
   });
 
   it('names what it lacks', () => {
