@@ -14,6 +14,10 @@ const CAPACITY = [
 ];
 const DEVICES = ['internal/runtime/maps.fatal', `${CM}/devicemanager.(*ManagerImpl).Allocate`];
 const failed = (reason) => `E1230 run.go:72] "command failed" err="failed to run Kubelet: ${reason}"\n`;
+const oops = ({ trap = 'int3', task = 'PID: 1 Comm: swapper/0', byte = '66' } = {}) =>
+  [`Oops: ${trap}: 0000 [#1] SMP`, `CPU: 1 UID: 0 ${task} Not tainted`, `Code: 55 53 ${byte} <90> e8`]
+    .map((line) => `[   12.227815] ${line}\r\n`)
+    .join('');
 
 const CASES = {
   "kubelet's race on its capacity map": {
@@ -31,6 +35,15 @@ const CASES = {
   'Node starting under emulation': {
     crash: { program: 'CSI driver csi.lab.test', status: 139, log: '', emulated: true },
     others: [{ emulated: false }, { log: 'registered with kubelet\n' }],
+  },
+  "QEMU running stale code of the guest's kernel": {
+    crash: { program: 'qemu', status: 0, log: oops() },
+    others: [
+      { log: oops({ byte: 'cc' }) },
+      { log: oops({ trap: 'divide error' }) },
+      { log: oops({ task: 'PID: 812 Comm: node' }) },
+      { log: `Welcome to Debian\r\n${oops()}` },
+    ],
   },
 };
 

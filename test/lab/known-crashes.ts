@@ -26,6 +26,15 @@ const KNOWN_CRASHES = [
     log: /^$/,
     emulated: true,
   },
+  {
+    // The kernel puts a breakpoint (cc) on an instruction while it patches it, and QEMU's emulation may run that after
+    // it is gone: https://github.com/ClangBuiltLinux/boot-utils/issues/111. The dump then has another byte before the
+    // marked one. Only an oops before init starts counts, as the disks are still untouched.
+    name: "QEMU running stale code of the guest's kernel",
+    program: /^qemu$/,
+    status: 0,
+    log: /^\[.*\] Oops: int3: [^]*? PID: 1 Comm: swapper\/0 [^]*? Code: .* (?!cc)\w\w </,
+  },
 ];
 
 /** The name of the known crash that this one is, or undefined. */

@@ -24,15 +24,16 @@ async function boot(vm, paths, apiServerReady) {
 
   progress(`booting the VM ${settings.accelerator === 'kvm' ? 'with KVM' : 'under software emulation'}`);
   const argv = qemuCommand(settings, [rootDisk, ...spares], qmpSocket(paths));
-  const qemu = new Daemon(paths, {
+  // A tap that QEMU made would lose its address when QEMU restarts after a known crash.
+  await run(['busybox', 'tunctl', '-t', TAP]);
+  await run(['busybox', 'ip', 'address', 'add', `${HOST_ADDRESS}/24`, 'dev', TAP]);
+  await run(['busybox', 'ip', 'link', 'set', TAP, 'up']);
+  await new Daemon(paths, {
     name: 'qemu',
     argv,
     patience: vm.patience,
-    probe: () => run(['busybox', 'ip', 'link', 'set', TAP, 'up']),
-  });
-  await qemu.start();
-  await run(['busybox', 'ip', 'address', 'add', `${HOST_ADDRESS}/24`, 'dev', TAP]);
-  await qemu.until('boot the guest', () => vm.run(['true']));
+    probe: () => vm.run(['true']),
+  }).start();
 }
 
 /** Boots the VM, has its kubelet join the lab's control plane, and gives its containerd and kubelet. */
