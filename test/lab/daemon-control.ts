@@ -17,7 +17,9 @@ export async function serveDaemonControl(daemons) {
     const [, name, verb, signal] = pathname.split('/');
     try {
       const daemon = daemons.find((each) => each.name === name);
-      if (verb === 'start') daemon.argv = [...usualArgv.get(name), ...searchParams.getAll('flag')];
+      const [usual, flags] = [usualArgv.get(name), searchParams.getAll('flag')];
+      // A systemd unit in the VM has no argv, and takes no flags.
+      if (verb === 'start') daemon.argv = flags.length > 0 ? [...usual, ...flags] : usual;
       await (verb === 'start' ? daemon.start() : daemon.stop(signal));
       response.end();
     } catch (error) {
